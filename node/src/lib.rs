@@ -27,6 +27,8 @@ pub mod replay;
 #[doc(hidden)]
 pub mod runner;
 #[doc(hidden)]
+pub mod sharing;
+#[doc(hidden)]
 pub mod shell;
 #[doc(hidden)]
 pub mod signals;

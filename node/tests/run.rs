@@ -14,6 +14,28 @@ fn desk() -> Desk {
 }
 
 #[test]
+fn check_says_which_queries_every_event_visits_and_sums_up_many() {
+    let desk = desk();
+    let rule = |n| format!("@info(name='odd{n}') from S[a * b % 7 == a + {n}] insert into Out;");
+    let rules: String = (0..2_000).map(rule).collect();
+    desk.write(
+        "app.siddhi",
+        format!(
+            "define stream S (a int, b int); @info(name='picky') from S[a == 1] insert into Out; {rules}
+             @info(name='mean') from S#window.length(9) select avg(a) as mean insert into Means;"
+        ),
+    );
+    let outcome = desk.run("check app.siddhi");
+    let [_, many, one] = outcome.stderr.lines().collect::<Vec<_>>()[..] else { panic!("{outcome:?}") };
+    assert!(
+        many.contains("each of 2,000 queries (odd0, odd1, odd2, …) is visited for every event of `S`: "),
+        "{many}"
+    );
+    assert!(one.contains("mean is visited for every event of `S`: its window takes every event"), "{one}");
+    assert_eq!(outcome.succeeds(), "");
+}
+
+#[test]
 fn results_are_json_lines_in_the_order_of_the_select() {
     assert_eq!(
         desk().run("run app.siddhi --input Trades=trades.csv").succeeds(),

@@ -114,6 +114,10 @@ pub struct PeerRecord {
     /// Its engine has work and does not get on with it.
     pub stuck: bool,
     pub seats: BTreeMap<FeedId, Seat>,
+    /// It cannot read this release's checkpoints. Whoever receives the record finds that out.
+    #[doc(hidden)]
+    #[serde(skip)]
+    pub is_outdated: bool,
 }
 
 impl PeerRecord {
@@ -138,6 +142,7 @@ impl PeerRecord {
             stopping: false,
             stuck: false,
             seats: BTreeMap::new(),
+            is_outdated: false,
         }
     }
 

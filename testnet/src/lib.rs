@@ -2,9 +2,11 @@
 
 pub mod bench;
 pub mod checker;
+pub mod cliffs;
 pub mod differential;
 pub mod experiments;
 pub mod flow;
+mod grammar;
 pub mod measure;
 pub mod patterns;
 pub mod real;

@@ -35,6 +35,8 @@ enum Command {
     },
     /// Measure the engine alone, on one thread
     Bench(bench::Args),
+    /// List the random shapes of rules whose cost grows with their number
+    Cliffs(dunlin_testnet::cliffs::Args),
     /// Measure how plans of patterns adapt, and the memory of partitions
     #[command(subcommand)]
     Patterns(dunlin_testnet::patterns::Args),
@@ -77,7 +79,8 @@ fn execute(command: Command) -> anyhow::Result<()> {
         Command::Generate { workload, queries, events, seed, out } => {
             Workload { kind: workload, queries: queries.get(), seed }.write(events, &out)
         }
-        Command::Bench(args) => args.run(),
+        Command::Bench(args) => args.run(&program),
+        Command::Cliffs(args) => args.run(),
         Command::Patterns(args) => args.run(),
         Command::Differential(args) => args.run(),
         Command::Sim(args) => args.run(),

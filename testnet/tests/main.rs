@@ -1,5 +1,7 @@
 //! Clusters of real processes, in one test binary because linking is slow.
 
+mod families;
+
 use std::io::Write;
 use std::path::Path;
 use std::process::{Command, Output, Stdio};

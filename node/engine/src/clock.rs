@@ -1,21 +1,18 @@
-//! Clocks, and the queue of units that wait on each.
+//! Clocks, and the queue of tasks that wait on each.
 //!
-//! Every unit has a clock of its own, since it may have started at any time. Units whose clocks follow the
+//! Every task has a clock of its own, since it may have started at any time. Tasks whose clocks follow the
 //! same events and show the same time share a [`Domain`], and domains merge as soon as they agree.
 
 use std::collections::BTreeSet;
 
+use dunlin_plan::{Clock, Playback};
 use dunlin_protocol::{NO_TIME, Timestamp};
-use dunlin_query::plan::{Clock, Playback};
 use hashbrown::{HashMap, HashSet};
-use serde::{Deserialize, Serialize};
 use slab::Slab;
 
+use crate::rows::NEVER;
 use crate::slice::{Part, Slice};
-use crate::unit::Unit;
-
-/// A deadline that never comes.
-pub(crate) const NEVER: Timestamp = Timestamp::MAX;
+use crate::state::Reading;
 
 /// What moves the clocks during one step.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -28,15 +25,6 @@ pub(crate) enum Motion {
     All(Timestamp),
     /// No clock moves, but every timer that is pending fires.
     Flush,
-}
-
-/// All that a clock remembers.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub(crate) struct Reading {
-    /// `NO_TIME` until it has started.
-    pub now: Timestamp,
-    /// For `idle.time`: the time of arrival up to which silence has been counted.
-    counted: Timestamp,
 }
 
 impl Reading {
@@ -69,6 +57,10 @@ pub(crate) struct Domain {
 }
 
 impl Domain {
+    pub fn shown(&self) -> (&Clock, Reading) {
+        (&self.clock, self.reading)
+    }
+
     /// Works out `times`, and returns the number of events that came late.
     fn step(&mut self, slice: &Slice<'_>, motion: Motion) -> u64 {
         let before = self.reading;
@@ -136,8 +128,8 @@ impl Default for Clocks {
 }
 
 impl Clocks {
-    /// Gives `unit` a clock, and returns its domain.
-    pub fn join(&mut self, unit: u32, clock: &Clock, reading: Reading) -> u32 {
+    /// Gives `task` a clock, and returns its domain.
+    pub fn join(&mut self, task: u32, clock: &Clock, reading: Reading) -> u32 {
         let found =
             self.domains.iter().find(|(_, domain)| domain.reading == reading && domain.clock == *clock);
         let id = found.map(|(id, _)| id).unwrap_or_else(|| {
@@ -153,28 +145,25 @@ impl Clocks {
                 has_moved: false,
             })
         });
-        self.domains[id].members.insert(unit);
+        self.domains[id].members.insert(task);
         id as u32
     }
 
-    pub fn leave(&mut self, unit: u32, id: u32, deadline: Timestamp) {
+    pub fn leave(&mut self, task: u32, id: u32, deadline: Timestamp) {
         let domain = &mut self.domains[id as usize];
-        domain.members.remove(&unit);
-        domain.queue.remove(&(deadline, unit));
+        domain.members.remove(&task);
+        domain.queue.remove(&(deadline, task));
         if domain.members.is_empty() {
             self.domains.remove(id as usize);
         }
     }
 
-    /// Brings the unit's place in its queue up to date.
-    pub fn requeue(&mut self, slot: u32, unit: &mut Unit) {
-        let deadline = unit.state.deadline();
-        if let Some(domain) = unit.domain.filter(|_| deadline != unit.queued) {
+    /// Moves a task's place in the queue of its domain from `queued` to `deadline`.
+    pub fn requeue(&mut self, (task, domain): (u32, u32), queued: &mut Timestamp, deadline: Timestamp) {
+        if deadline != *queued {
             let queue = &mut self.domains[domain as usize].queue;
-            queue.remove(&(std::mem::replace(&mut unit.queued, deadline), slot));
-            if deadline != NEVER {
-                queue.insert((deadline, slot));
-            }
+            queue.remove(&(std::mem::replace(queued, deadline), task));
+            queue.extend((deadline != NEVER).then_some((deadline, task)));
         }
     }
 
@@ -189,7 +178,7 @@ impl Clocks {
         self.arrival = self.arrival.max(latest.unwrap_or(NO_TIME));
     }
 
-    /// Merges domains that agree, and tells `moved` of each unit's new one.
+    /// Merges domains that agree, and tells `moved` of each task's new one.
     pub fn merge(&mut self, mut moved: impl FnMut(u32, u32)) {
         if self.domains.len() < 2 {
             return;
@@ -207,7 +196,7 @@ impl Clocks {
                 continue;
             };
             let merged = self.domains.remove(id);
-            merged.members.iter().for_each(|&unit| moved(unit, into as u32));
+            merged.members.iter().for_each(|&task| moved(task, into as u32));
             let domain = &mut self.domains[into];
             domain.members.extend(merged.members);
             domain.queue.extend(merged.queue);

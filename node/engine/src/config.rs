@@ -43,16 +43,14 @@ pub(crate) fn abandon(reason: String) -> ! {
 
 struct Abandoned(String);
 
-impl Failure {
-    pub(crate) fn caught(unit: UnitId, payload: Box<dyn std::any::Any + Send>) -> Self {
-        let reason = match payload.downcast::<Abandoned>() {
-            Ok(abandoned) => abandoned.0,
-            Err(panic) => {
-                let message = panic.downcast_ref::<String>().map(String::as_str);
-                let message = message.or_else(|| panic.downcast_ref::<&str>().copied());
-                format!("it met a fault in Dunlin: {}", message.unwrap_or("no message"))
-            }
-        };
-        Self { unit, reason }
+/// Why a unit was abandoned, or what its panic said.
+pub(crate) fn reason_of(payload: Box<dyn std::any::Any + Send>) -> String {
+    match payload.downcast::<Abandoned>() {
+        Ok(abandoned) => abandoned.0,
+        Err(panic) => {
+            let message = panic.downcast_ref::<String>().map(String::as_str);
+            let message = message.or_else(|| panic.downcast_ref::<&str>().copied());
+            format!("it met a fault in Dunlin: {}", message.unwrap_or("no message"))
+        }
     }
 }

@@ -2,16 +2,22 @@
 
 use std::fmt;
 
+use dunlin_plan::nested::{Nested, Tree, members};
+use dunlin_plan::{Input, Lookup, Query, Source};
 use dunlin_protocol::UnitId;
-use dunlin_query::plan::nested::{Nested, Tree, members};
-use dunlin_query::plan::{Input, Lookup, Query, Source};
 
 use crate::engine::Engine;
+use crate::graph::{Graph, Tally};
 use crate::operator::nested::exchange::Role;
 use crate::operator::nested::{NestedState, planner};
 use crate::operator::{QueryState, SourceState};
-use crate::step::Target;
-use crate::unit::{State, Tally, Unit};
+use crate::physical::strategy::Strategy;
+use crate::physical::visits::visits_of;
+use crate::runtime::task::{Inlet, Job, Target};
+use crate::runtime::{Body, Runtime, Share};
+
+const BY_KEY: &str = "filed by key";
+const SCANNED: &str = "scanned";
 
 /// For people to read. The wording may change from one version to the next.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -32,35 +38,65 @@ impl Engine {
     /// The unit's use of indexes, how far its events have got since it came to this engine, and the plans,
     /// statistics and invariants of its nested patterns.
     pub fn explain(&self, id: UnitId) -> Option<Explanation> {
-        let unit = self.unit(id)?;
-        let manner = match unit.state {
-            State::Projection => "column by column, with no state",
-            State::Fold(_) => "as totals over masks, keeping no rows",
-            State::Graph(_) => "row by row",
-            State::Rolling(_) => "column by column",
-            State::Track(_) => "as independent matches",
+        let (runtime, part) = (&self.runtime, self.parts.all.get(&id));
+        let (plan, physical) = match (part, runtime.units.get(&id)) {
+            (Some(part), _) => (&part.plan, &part.physical),
+            (None, unit) => (&unit?.plan, &*runtime.plans[unit?.physical]),
         };
-        let names: Vec<_> = unit.plan.query_names().map(|name| &**name).collect();
-        let headline =
-            format!("unit {}: runs {manner}; {} bytes of state", names.join(", "), unit.state.size_bytes());
+        let names: Vec<_> = plan.query_names().map(|name| &**name).collect();
+        let headline = format!("unit {}: {} bytes of state", names.join(", "), self.state_bytes(id)?);
         let mut explanation = Explanation { replans: 0, lines: vec![headline] };
-        for inlet in &unit.inlets {
-            let schema = self.streams.key(inlet.stream);
-            let index = &self.streams[inlet.stream];
-            let (rows, how) = (index.rows - inlet.rows_before, index.describe(inlet.tap, schema));
-            explanation.lines.push(format!("  reads {}: {rows} events, {how}", schema.stream));
-            if let Target::Projection(projection) = &index.taps[inlet.tap as usize].target {
-                explanation
-                    .say(format!("{} passed its filter, and are its results", projection.results.get()));
-            }
+        explanation.lines.extend(part.map(|part| format!("  {}", part.describe())));
+        let (mut own, tasks) = (part.map(|part| (&part.graph, &*part.tallies)), runtime.tasks_of(id));
+        if let Some(task) = tasks.and_then(|tasks| tasks.graph).map(|task| &runtime.tasks[task as usize])
+            && let Job::Graph(pipeline) = &task.job
+        {
+            explanation.lines.extend(task.inlets.iter().map(|inlet| format!("  {}", reads(runtime, inlet))));
+            own = Some((&pipeline.graph, &pipeline.tallies));
         }
-        explanation.lines.extend(self.parts.get(&id).map(|part| format!("  {}", part.describe())));
-        (0..)
-            .zip(&unit.plan.queries)
-            .filter(|(index, _)| unit.plan.runs(*index))
-            .for_each(|(index, query)| explanation.query(unit, index, query));
+        let visits = visits_of(physical, &plan.constants);
+        for (index, query) in (0..).zip(&plan.queries).filter(|(index, _)| plan.runs(*index)) {
+            explanation.lines.push(format!(
+                "  query {} into {}",
+                plan.labels[index as usize].name,
+                query.target.name()
+            ));
+            let shares = tasks.map_or(&[][..], |tasks| &tasks.shares);
+            match (
+                &physical.queries[index as usize].strategy,
+                shares.binary_search_by_key(&index, |share| share.query),
+            ) {
+                (Strategy::Folded, _) => explanation.say("is folded into its readers".to_owned()),
+                (_, Ok(at)) => explanation.share(runtime, shares[at], query),
+                _ if let Some((graph, tallies)) = own => {
+                    explanation.say("runs row by row, in the unit's own graph".to_owned());
+                    let tally = &tallies[index as usize];
+                    explanation.query(query, (graph, index), (tally, tally.results));
+                }
+                _ => explanation.projection(runtime, &runtime.units.get(&id)?.body),
+            }
+            if !query.is_silent && query.channel.is_some_and(|channel| physical.routes.is_folded(channel)) {
+                explanation.say("is also folded into its readers".to_owned());
+            }
+            let first = visits.partition_point(|visit| visit.query < index);
+            visits[first..]
+                .iter()
+                .take_while(|visit| visit.query == index)
+                .for_each(|it| explanation.say(it.to_string()));
+        }
         Some(explanation)
     }
+}
+
+fn reads(runtime: &Runtime, &Inlet { stream, tap, watch, rows_before, .. }: &Inlet) -> String {
+    describe_tap(runtime, (stream, tap), rows_before, watch.is_some())
+}
+
+fn describe_tap(runtime: &Runtime, (stream, tap): (u32, u32), rows_before: u64, is_watch: bool) -> String {
+    let (schema, index) = (runtime.streams.key(stream), &runtime.streams[stream]);
+    let how =
+        if is_watch { "woken by key, while its state waits".to_owned() } else { index.describe(tap, schema) };
+    format!("reads {}: {} events, {how}", schema.stream, index.rows.wrapping_sub(rows_before))
 }
 
 impl Explanation {
@@ -68,17 +104,69 @@ impl Explanation {
         self.lines.push(format!("    {line}"));
     }
 
-    fn query(&mut self, unit: &Unit, index: u32, query: &Query) {
-        self.lines.push(format!("  query {} into {}", query.name, query.target.name()));
-        let states: Vec<&QueryState> = match &unit.state {
-            State::Graph(graph) => graph.states(&unit.plan, index).collect(),
-            _ => Vec::new(),
-        };
-        let tally = unit.tallies.get(index as usize);
-        if let Some(Tally { received, selected, results, .. }) = tally {
-            self.say(format!("{received} rows received, {selected} reached `select`, {results} results"));
+    fn projection(&mut self, runtime: &Runtime, body: &Body) {
+        let &Body::Projection { stream, tap, rows_before, .. } = body else { return };
+        self.say("runs column by column, with no state".to_owned());
+        self.say(describe_tap(runtime, (stream, tap), rows_before, false));
+        if let Target::Projection(projection) = &runtime.streams[stream].taps[tap as usize].target {
+            self.say(format!("{} passed its filter, and are its results", projection.results.get()));
         }
-        if query.partition.is_some() && matches!(unit.state, State::Graph(_)) {
+    }
+
+    fn share(&mut self, runtime: &Runtime, Share { task: id, reader, .. }: Share, query: &Query) {
+        let task = &runtime.tasks[id as usize];
+        let Some(readers) = task.job.readers() else { return };
+        let (manner, rows) = match &task.job {
+            Job::Sliding(_, sliding) => ("a sliding aggregate", sliding.rows),
+            Job::Tumbling(tumbling) => ("a tumbling aggregate, which keeps no rows", tumbling.rows),
+            Job::Pattern(_) => ("a keyed pattern, whose matches are woken by key", 0),
+            Job::Graph(_) | Job::Buffer(_) => ("a shared graph, row by row", 0),
+        };
+        let sharers = Some(readers.all.len())
+            .filter(|&count| count > 1)
+            .map(|count| format!(", shared by {count} queries"));
+        self.say(format!("runs as {manner}{}", sharers.unwrap_or_default()));
+        task.inlets.iter().for_each(|inlet| self.say(reads(runtime, inlet)));
+        if let Some(shared) = task.job.claim().map(|(buffer, _)| &runtime.buffers[buffer as usize]) {
+            let windows = Some(shared.buffer.claims.len()).filter(|&count| count > 1);
+            let sharers = windows.map(|count| format!(", with its rows shared by {count} windows"));
+            let inlet = &runtime.tasks[shared.task as usize].inlets[0];
+            self.say(format!("{}, into a buffer{}", reads(runtime, inlet), sharers.unwrap_or_default()));
+        }
+        let reader = &readers.all[reader as usize];
+        if reader.is_indexed() {
+            self.say("`having` is indexed".to_owned());
+        }
+        match &task.job {
+            Job::Pattern(job) => {
+                let pattern = &runtime.matcher.patterns[job.pattern as usize];
+                let (received, selected) = (pattern.received, pattern.completed);
+                self.say(format!(
+                    "{received} rows received, {selected} reached `select`, {} results",
+                    reader.results
+                ));
+                let steps = pattern.steps(runtime.now_of(id));
+                self.steps(pattern.advanced.len(), steps, &pattern.advanced, |step| {
+                    if step > 0 { BY_KEY } else { SCANNED }
+                });
+            }
+            Job::Graph(pipeline) => {
+                self.query(query, (&pipeline.graph, 0), (&pipeline.tallies[0], reader.results))
+            }
+            _ => {
+                self.say(format!("{rows} rows received, {rows} reached `select`, {} results", reader.results))
+            }
+        }
+    }
+
+    /// `index` is the place of the query, or of its stateful work, in `graph`.
+    fn query(&mut self, query: &Query, (graph, index): (&Graph, u32), (tally, results): (&Tally, u64)) {
+        let states: Vec<&QueryState> = graph.states(index).collect();
+        self.say(format!(
+            "{} rows received, {} reached `select`, {results} results",
+            tally.received, tally.selected
+        ));
+        if query.partition.is_some() {
             self.say(format!("partition: {} keys", states.len()));
         }
         match &query.source {
@@ -90,20 +178,13 @@ impl Explanation {
                     .for_each(|(side, input)| self.say(side_of_join(&side.lookup, input)));
             }
             Source::Pattern(plan) => {
-                let mut waiting = vec![0; plan.steps.len()];
-                if let State::Track(track) = &unit.state {
-                    track.stages().for_each(|stage| waiting[stage] += 1);
-                }
-                for state in states {
-                    if let SourceState::Pattern(state) = &state.source {
-                        state.partials().for_each(|partial| waiting[usize::from(partial.step)] += 1);
-                    }
-                }
-                for (at, step) in plan.steps.iter().enumerate() {
-                    let how = if step.key.is_some() { "filed by key" } else { "scanned" };
-                    let passed = tally.and_then(|tally| tally.advanced.get(at)).unwrap_or(&0);
-                    self.say(format!("step {}: {passed} passed, {} waiting, {how}", at + 1, waiting[at]));
-                }
+                let patterns = states.iter().filter_map(|state| match &state.source {
+                    SourceState::Pattern(state) => Some(state),
+                    _ => None,
+                });
+                let steps = patterns.flat_map(|state| state.partials()).map(|partial| partial.step);
+                let how = |step: usize| if plan.steps[step].key.is_some() { BY_KEY } else { SCANNED };
+                self.steps(plan.steps.len(), steps, &tally.advanced, how);
             }
             Source::Nested(plan) => {
                 let states = states.iter().filter_map(|state| match &state.source {
@@ -117,6 +198,26 @@ impl Explanation {
                     states.max_by_key(|state| state.size_bytes()).unwrap_or(&NestedState::new(plan)),
                 );
             }
+        }
+    }
+
+    /// `matches` has the step that each waits at, and `passed` how many have got past each.
+    fn steps(
+        &mut self,
+        count: usize,
+        matches: impl Iterator<Item = u8>,
+        passed: &[u64],
+        how: impl Fn(usize) -> &'static str,
+    ) {
+        let mut waiting = vec![0; count];
+        matches.for_each(|step| waiting[usize::from(step)] += 1);
+        for (step, waiting) in waiting.into_iter().enumerate() {
+            self.say(format!(
+                "step {}: {} passed, {waiting} waiting, {}",
+                step + 1,
+                passed.get(step).unwrap_or(&0),
+                how(step)
+            ));
         }
     }
 

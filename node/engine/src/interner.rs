@@ -2,8 +2,11 @@
 
 use std::hash::Hash;
 use std::ops::{Index, IndexMut};
+use std::sync::{Arc, Weak};
 
+use dunlin_plan::Fingerprint;
 use hashbrown::HashMap;
+use serde::Serialize;
 use slab::Slab;
 
 pub(crate) struct Interner<K, V> {
@@ -57,6 +60,14 @@ impl<K: Clone + Eq + Hash, V> Interner<K, V> {
         self.entries[id as usize].users
     }
 
+    pub fn iter(&self) -> impl Iterator<Item = (u32, &K, &V)> {
+        self.entries.iter().map(|(id, entry)| (id as u32, &entry.key, &entry.value))
+    }
+
+    pub fn iter_mut(&mut self) -> impl Iterator<Item = (u32, &K, &mut V)> {
+        self.entries.iter_mut().map(|(id, entry)| (id as u32, &entry.key, &mut entry.value))
+    }
+
     /// Every id is below this.
     pub fn id_bound(&self) -> usize {
         self.entries.capacity()
@@ -74,5 +85,32 @@ impl<K, V> Index<u32> for Interner<K, V> {
 impl<K, V> IndexMut<u32> for Interner<K, V> {
     fn index_mut(&mut self, id: u32) -> &mut V {
         &mut self.entries[id as usize].value
+    }
+}
+
+/// One copy of each value that is in use, so that thousands of users find it in the cache.
+pub(crate) struct Pool<T> {
+    known: HashMap<Fingerprint, Weak<T>>,
+    /// The number of entries at which those that nobody uses are dropped next.
+    sweep_at: usize,
+}
+
+impl<T> Default for Pool<T> {
+    fn default() -> Self {
+        Self { known: HashMap::new(), sweep_at: 0 }
+    }
+}
+
+impl<T: Serialize> Pool<T> {
+    pub fn intern(&mut self, value: &Arc<T>) -> Arc<T> {
+        if self.known.len() >= self.sweep_at {
+            self.known.retain(|_, known| known.strong_count() > 0);
+            self.sweep_at = 2 * self.known.len() + 64;
+        }
+        let known = self.known.entry(Fingerprint::of(value)).or_default();
+        known.upgrade().unwrap_or_else(|| {
+            *known = Arc::downgrade(value);
+            value.clone()
+        })
     }
 }

@@ -22,34 +22,57 @@
 //! assert_eq!(engine.take_output().events.batches()[0].row(2), [Value::Double(4.0)]);
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
+//!
+//! # Layers
+//!
+//! A module uses only those of the layers before its own. A test holds the code to this list.
+//!
+//! 1. `config`, `exact`, `interner`, `packed`, `rows`: limits, exact sums and containers.
+//! 2. `eval`, `slice`, `state`, `watch`: expressions, input, logical state and what state waits for.
+//! 3. `clock`, `index`, `physical`, `writer`: time, the filter index, the physical planner and columns of results.
+//! 4. `operator`, `output`: windows, patterns, joins and selection, and the results that they give.
+//! 5. `snapshot`, `store`, `timeline`: state as bytes, tables and their like, and the times of one step.
+//! 6. `shared`: work that many queries have in common.
+//! 7. `graph`: the queries of one unit, row by row.
+//! 8. `runtime`: all whole units, and the tasks that do their work.
+//! 9. `part`: the parts of units that are cut.
+//! 10. `engine`: the public face.
+//! 11. `explain`, `request`: questions about a running engine.
 
 mod clock;
 mod config;
 mod engine;
 mod eval;
+mod exact;
 mod explain;
+mod graph;
 mod index;
 mod interner;
 mod operator;
 mod output;
 mod packed;
 mod part;
+mod physical;
 mod request;
 mod rows;
+mod runtime;
+mod shared;
 mod slice;
 mod snapshot;
-mod step;
+mod state;
 mod store;
-mod unit;
+mod timeline;
+mod watch;
 mod writer;
 
 pub use config::{Config, Failure, Limits};
 pub use engine::Engine;
 pub use explain::Explanation;
 pub use output::{Origin, Output};
+#[doc(hidden)]
+pub use physical::visits::{Planner, Visit, shared_work, visits};
 pub use request::RequestError;
 pub use slice::Arrival;
 pub use snapshot::RestoreError;
-
-/// A hash map whose order follows from what was done to it, and not from the hashes.
-type OrderedMap<K, V> = indexmap::IndexMap<K, V, hashbrown::DefaultHashBuilder>;
+#[doc(hidden)]
+pub use snapshot::is_earlier_snapshot;

@@ -3,8 +3,8 @@
 use std::mem::take;
 use std::sync::Arc;
 
+use dunlin_plan::{Datum, Unit};
 use dunlin_protocol::{Batch, Events, Schema, Timestamp, UnitId};
-use dunlin_query::plan::Datum;
 
 use crate::interner::Interner;
 use crate::rows::{Row, time_of};
@@ -64,6 +64,11 @@ impl Outbox {
 
     pub fn acquire(&mut self, schema: &Arc<Schema>) -> u32 {
         self.outlets.acquire(schema, Outlet::default)
+    }
+
+    /// The outlet of each query that has one.
+    pub fn acquire_for(&mut self, unit: &Unit) -> Box<[Option<u32>]> {
+        unit.queries.iter().map(|query| query.output().map(|schema| self.acquire(schema))).collect()
     }
 
     pub fn release(&mut self, outlet: u32) {

@@ -2,16 +2,18 @@
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
+use dunlin_plan::Emit;
 use dunlin_protocol::{Attribute, Batch, UnitId};
-use dunlin_query::plan::Emit;
 use dunlin_query::{Diagnostics, UnitPlan};
 
-use crate::config::Failure;
+use crate::config::reason_of;
 use crate::engine::Engine;
 use crate::eval::{Env, Meter};
+use crate::graph::Graph;
 use crate::operator::select::{Groups, Results, Selector};
 use crate::rows::{Kind, time_of};
-use crate::unit::State;
+use crate::runtime::task::Job;
+use crate::state::Reading;
 use crate::writer::ColumnWriter;
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -26,15 +28,25 @@ pub enum RequestError {
 }
 
 impl Engine {
+    /// A unit's plan, the graph that has its tables if there is one, and its clock.
+    fn stores_of(&self, id: UnitId) -> Option<(&UnitPlan, Option<&Graph>, Option<Reading>)> {
+        if let Some(part) = self.parts.all.get(&id) {
+            return Some((&part.plan, Some(&part.graph), Some(part.reading())));
+        }
+        let (runtime, tasks) = (&self.runtime, self.runtime.tasks_of(id));
+        let job = tasks.and_then(|tasks| tasks.graph).map(|task| &runtime.tasks[task as usize].job);
+        let graph = if let Some(Job::Graph(pipeline)) = job { Some(&pipeline.graph) } else { None };
+        Some((&runtime.units.get(&id)?.plan, graph, tasks.and_then(|tasks| runtime.reading(tasks))))
+    }
+
     /// Answers a query on demand, such as `from Prices on price > 10 select symbol`, from what the unit
     /// keeps now. It changes nothing. [`UnitPlan::answers`] tells which unit to ask.
     pub fn request(&self, id: UnitId, text: &str) -> Result<Batch, RequestError> {
-        let unit = self.unit(id).ok_or(RequestError::NoSuchUnit)?;
-        let plan: &UnitPlan = &unit.plan;
+        let (plan, graph, reading) = self.stores_of(id).ok_or(RequestError::NoSuchUnit)?;
         let request = plan.compile_request(text)?;
-        let State::Graph(graph) = &unit.state else { return Err(RequestError::NoSuchUnit) };
-        let now = self.reading(unit).map_or(self.clocks.arrival, |reading| reading.now).max(0);
-        let meter = Meter::new(self.scratch.limits().clone());
+        let graph = graph.ok_or(RequestError::NoSuchUnit)?;
+        let now = reading.map_or(self.runtime.clocks.arrival, |reading| reading.now).max(0);
+        let meter = Meter::new(self.runtime.limits.clone());
         let env = Env::bare(now, &meter);
         let (mut groups, mut results) = (Groups::None, Results::default());
         let read = || {
@@ -53,8 +65,7 @@ impl Engine {
             );
             selector.end();
         };
-        catch_unwind(AssertUnwindSafe(read))
-            .map_err(|cause| RequestError::TooLarge(Failure::caught(id, cause).reason))?;
+        catch_unwind(AssertUnwindSafe(read)).map_err(|cause| RequestError::TooLarge(reason_of(cause)))?;
         let rows = || (0..results.chunks.len()).map(|row| results.chunks.get(row));
         let column = |(at, attribute): (usize, &Attribute)| {
             let mut writer = ColumnWriter::new(attribute.ty, 0);

@@ -3,13 +3,17 @@
 use std::collections::VecDeque;
 use std::ops::Range;
 
+use dunlin_plan::Datum;
 use dunlin_protocol::Timestamp;
-use dunlin_query::plan::Datum;
 use serde::{Deserialize, Serialize};
 
-use crate::OrderedMap;
+/// A hash map whose order follows from what was done to it, and not from the hashes.
+pub(crate) type OrderedMap<K, V> = indexmap::IndexMap<K, V, hashbrown::DefaultHashBuilder>;
 
 pub(crate) type Row = [Datum];
+
+/// A deadline that never comes.
+pub(crate) const NEVER: Timestamp = Timestamp::MAX;
 
 #[inline]
 pub(crate) fn time_of(row: &Row) -> Timestamp {
@@ -34,7 +38,7 @@ pub(crate) fn size_of_cells(cells: &[Datum]) -> usize {
     cells.iter().map(Datum::size_bytes).sum()
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Kind {
     Current,
     Expired,
@@ -51,6 +55,17 @@ pub(crate) enum Key {
 
 impl Key {
     pub const NONE: Key = Key::One(Datum::Null);
+
+    pub fn parts(&self) -> &[Datum] {
+        match self {
+            Key::One(only) => std::slice::from_ref(only),
+            Key::Many(parts) => parts,
+        }
+    }
+
+    pub fn of(mut parts: impl ExactSizeIterator<Item = Datum>) -> Self {
+        if parts.len() > 1 { Key::Many(parts.collect()) } else { Key::One(parts.next().unwrap_or_default()) }
+    }
 
     pub fn size_bytes(&self) -> usize {
         match self {
@@ -76,7 +91,7 @@ pub(crate) trait Sink {
 }
 
 /// Rows of one width, cut into chunks.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default)]
 pub(crate) struct Chunks {
     pub width: usize,
     pub cells: Vec<Datum>,
@@ -147,7 +162,7 @@ impl Sink for Chunks {
 }
 
 /// Rows that leave in the order in which they came.
-#[derive(Debug, Default, Serialize, Deserialize)]
+#[derive(Debug, Default)]
 pub(crate) struct Queue {
     width: u32,
     /// The cells before this one have left. They are dropped once they are half of all.
@@ -157,7 +172,7 @@ pub(crate) struct Queue {
 }
 
 /// The rows of a queue by the value of one column, for a join. Rows are numbered from the first ever.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug)]
 struct QueueIndex {
     column: u16,
     first: u64,
@@ -176,11 +191,9 @@ impl Queue {
         self.head == self.cells.len()
     }
 
-    /// Whether it has at least `count` rows, without a division.
     #[inline]
-    pub fn holds(&self, count: usize) -> bool {
-        count == 0
-            || !self.is_empty() && self.cells.len() - self.head >= count.saturating_mul(self.width as usize)
+    pub fn len(&self) -> usize {
+        (self.cells.len() - self.head) / self.width.max(1) as usize
     }
 
     #[inline]
@@ -202,6 +215,12 @@ impl Queue {
         for number in index.rows.get(&key).into_iter().flatten() {
             visit(&self.cells[self.head + (number - index.first) as usize * width..][..width]);
         }
+    }
+
+    /// Whether a row may have this value in this column.
+    pub fn may_hold(&self, column: u16, value: &Datum) -> bool {
+        let index = self.index.as_ref().filter(|index| index.column == column);
+        index.map_or(!self.is_empty(), |index| index.rows.contains_key(value))
     }
 
     /// Appends `row`, with `time` in place of its own.

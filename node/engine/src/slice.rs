@@ -4,8 +4,8 @@ use std::borrow::Cow;
 use std::cell::RefCell;
 use std::ops::Range;
 
+use dunlin_plan::Datum;
 use dunlin_protocol::{Batch, Column, Dictionary, Events, NO_TIME, Timestamp, UnitId, Values};
-use dunlin_query::plan::Datum;
 use hashbrown::HashMap;
 
 use crate::packed::Packed;
@@ -102,6 +102,17 @@ impl<'a> Part<'a> {
         }
     }
 
+    /// Whether a cell that is not null has this value. A long string is compared where it lies.
+    #[inline]
+    pub fn has(&self, column: u16, row: usize, value: &Datum) -> bool {
+        match &self.column(column).values {
+            Values::String { codes, dictionary } => {
+                value.as_bytes() == Some(dictionary.get(codes[self.first + row]).as_bytes())
+            }
+            _ => self.datum(column, row) == *value,
+        }
+    }
+
     /// Appends a column's values in some rows.
     pub fn gather(&self, column: u16, rows: &[u16], to: &mut Vec<Datum>) {
         let (cells, rows) = (self.column(column), rows.iter().map(|&row| usize::from(row)));
@@ -116,6 +127,16 @@ impl<'a> Part<'a> {
                 to.extend(rows.map(|row| Datum::double(values[self.first + row])));
             }
             _ => to.extend(rows.map(|row| self.datum(column, row))),
+        }
+    }
+
+    #[inline]
+    pub fn packed_at(&self, column: u16, row: usize) -> Packed {
+        match &self.column(column).values {
+            Values::String { codes, dictionary } if !self.column(column).is_null(self.first + row) => {
+                Packed::of_text(dictionary.get(codes[self.first + row]))
+            }
+            _ => Packed::of(&self.datum(column, row)),
         }
     }
 
@@ -135,6 +156,9 @@ impl<'a> Part<'a> {
                 let by_code: Vec<_> =
                     (0..dictionary.len() as u32).map(|code| Packed::of_text(dictionary.get(code))).collect();
                 codes[rows.clone()].iter().map(|&code| by_code[code as usize]).collect()
+            }
+            Values::String { codes, dictionary } => {
+                codes[rows.clone()].iter().map(|&code| Packed::of_text(dictionary.get(code))).collect()
             }
             _ => (0..self.len()).map(|row| Packed::of(&self.datum(column, row))).collect(),
         };

@@ -2,10 +2,9 @@
 
 use std::sync::Arc;
 
+use dunlin_plan::Datum;
 use dunlin_protocol::{Column, Dictionary, Type, Values};
-use dunlin_query::plan::Datum;
 
-use crate::packed::{Packed, Tag};
 use crate::slice::Part;
 
 pub(crate) struct ColumnWriter {
@@ -43,18 +42,6 @@ impl ColumnWriter {
         self.len += 1;
     }
 
-    /// `datum` is the same value, and is only made if need be.
-    #[inline(always)]
-    pub fn push_packed(&mut self, value: Packed, datum: impl FnOnce() -> Datum) {
-        match (&mut self.column.values, value.tag) {
-            (Values::Double(values), Tag::Double) => values.push(f64::from_bits(value.word)),
-            (Values::Int(values), Tag::Int) => values.push(value.word as i32),
-            (Values::Long(values), Tag::Long) => values.push(value.word as i64),
-            _ => self.push_other(&datum()),
-        }
-        self.len += 1;
-    }
-
     fn push_other(&mut self, datum: &Datum) {
         if let (Values::String { codes, .. }, Some(texts), Some(text)) =
             (&mut self.column.values, &mut self.texts, datum.as_str())
@@ -87,11 +74,6 @@ impl ColumnWriter {
             }
             Values::Object(values) => values.push(datum.clone().into()),
         }
-    }
-
-    #[inline]
-    pub fn extend<'a>(&mut self, data: impl Iterator<Item = &'a Datum>) {
-        data.for_each(|datum| self.push(datum));
     }
 
     /// Appends some rows of an input column of the same type.

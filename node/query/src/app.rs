@@ -10,14 +10,17 @@ use crate::check::{Checked, Checker};
 use crate::connector::Connector;
 use crate::diagnostics::{Diagnostics, Problem};
 use crate::distribute::{self, Layout, Piece, Traits};
-use crate::plan::{Clock, Query, Relation, RelationKind, UnitPlan};
+use crate::split::{self, Branch};
 use crate::syntax::Span;
+use crate::unit_plan::Label;
 use crate::units::{self, AppClock, Usage};
-use crate::{spec, wiring};
+use crate::wiring::LoneUnits;
+use crate::{Prelude, UnitPlan, spec, wiring};
+use dunlin_plan::{Clock, Relation, RelationKind, Shapes};
 
 /// A unit with more queries than this is warned of.
 const LARGE_UNIT: usize = 50;
-/// Of the text that shards and groups repeat. With it, the largest app still fits into one message between peers.
+/// Of the text that shards, groups and branches repeat. With it, the largest app still fits into one message between peers.
 const MAX_COPIED_BYTES: usize = 64 << 20;
 
 #[derive(Clone, Debug)]
@@ -48,6 +51,8 @@ pub struct App {
     units: Vec<Arc<UnitPlan>>,
     /// By position, of the units that a cluster does not run as they are, on `main`.
     layouts: BTreeMap<usize, Box<Layout>>,
+    /// By position, of the units that a cluster splits at their stateless derived streams.
+    branches: BTreeMap<usize, Vec<Branch>>,
     /// For each query by position: its statement, and where its name is missing from that.
     places: Vec<(Span, Option<u32>)>,
     unspooled: Vec<Arc<str>>,
@@ -74,24 +79,27 @@ pub fn compile(text: &str, options: &Options) -> Result<App, Diagnostics> {
     let intermediates = streams.clone().filter(|relation| usage.is_intermediate(relation));
     let positions = connectors.iter().map(|(connector, _)| &connector.positions);
     let own = definitions.iter().map(|span| format!("{};\n", span.of(text)));
-    let places =
+    let own = std::iter::once(crate::prelude::SEMANTICS.to_owned()).chain(own);
+    let places: Vec<_> =
         queries.iter().map(|&Checked { statement, unnamed_at, .. }| (statement, unnamed_at)).collect();
-    let groups = units::group(queries, &usage);
-    for group in groups.iter().filter(|group| group.len() > LARGE_UNIT) {
-        let message =
-            format!("this query is tied to {} others, which must all run on one thread", group.len() - 1);
-        let help = "queries are tied by a stream that one writes and another reads, a table, a window or a partition";
-        warnings.push(*Problem::at(group[0].statement, message).help(help));
-    }
-    let (mut units, mut layouts, mut clocks) =
-        (Vec::with_capacity(groups.len()), BTreeMap::new(), BTreeMap::new());
-    let mut copied_bytes = 0;
-    for group in groups {
+    let (mut units, mut layouts, mut clocks) = (Vec::new(), BTreeMap::new(), BTreeMap::new());
+    let (mut copied_bytes, mut shapes, mut branches) = (0, Shapes::default(), BTreeMap::new());
+    let mut lone_units = LoneUnits::default();
+    for mut group in units::group(queries, &usage) {
         let clock = clocks.entry(distribute::home_of(&group)).or_insert_with_key(|home| {
             let on_feed = inputs.clone().filter(|schema| distribute::feed_key(schema) == *home);
             AppClock::new(catalog.playback.as_ref(), on_feed)
         });
-        let (traits, unit) = (Traits::of(&group), wiring::assemble(group, clock));
+        if let Some(unit) = lone_units.assemble(&mut group, clock) {
+            units.push(Arc::new(unit));
+            continue;
+        }
+        let (traits, lone_query) = (Traits::of(&group), LoneUnits::shared_query(&group).cloned());
+        // With `@dist`, the text itself says how the unit is spread.
+        if !Traits::ask_for_a_cut(&traits) {
+            branches.extend(split::branches(&group, &usage, clock).map(|all| (units.len(), all)));
+        }
+        let unit = wiring::assemble(group, clock);
         let layout = Layout::of(&unit, &traits).map_err(|it| Diagnostics::locate(text, vec![*it], false))?;
         copied_bytes += layout.as_ref().map_or(0, |layout| layout.copied_bytes(&traits));
         if copied_bytes > MAX_COPIED_BYTES {
@@ -99,8 +107,29 @@ pub fn compile(text: &str, options: &Options) -> Result<App, Diagnostics> {
             let problem = Problem::at(traits[0].statement, message).help("use fewer, or make several apps");
             return Err(Diagnostics::locate(text, vec![*problem], false));
         }
-        layouts.extend(layout.map(|layout| (units.len(), layout)));
+        let unit = unit.shaped(&mut shapes);
+        match (layout, lone_query) {
+            (Some(layout), _) => drop(layouts.insert(units.len(), layout)),
+            (None, Some(query)) => lone_units.remember(query, &unit),
+            (None, None) => {}
+        }
         units.push(Arc::new(unit));
+    }
+    let statement = |unit: usize, place: u32| places[units[unit].labels[place as usize].position as usize].0;
+    // A unit whose copies would not fit stays whole, which is only slower.
+    branches.retain(|&unit, all: &mut Vec<Branch>| {
+        let silent = all.iter().flat_map(|it| &it.queries).filter(|(_, is_silent)| *is_silent);
+        let text: usize = silent.map(|&(place, _)| statement(unit, place).of(text).len()).sum();
+        let feeds = layouts.get(&unit).map_or(1, |layout| layout.feed_count());
+        let total = copied_bytes + feeds * text + (feeds - 1) * all.len() * distribute::BYTES_OF_A_SPEC;
+        (total <= MAX_COPIED_BYTES).then(|| copied_bytes = total).is_some()
+    });
+    for (position, unit) in units.iter().enumerate().filter(|(_, unit)| unit.labels.len() > LARGE_UNIT) {
+        let of_branch = |branch: &Branch| (branch.own().next().unwrap_or(0), branch.own().count());
+        let whole = || vec![(0, unit.labels.len())];
+        let sizes = branches.get(&position).map_or_else(whole, |all| all.iter().map(of_branch).collect());
+        let large = sizes.into_iter().filter(|&(_, size)| size > LARGE_UNIT);
+        warnings.extend(large.map(|(first, size)| too_large(statement(position, first), size)));
     }
     Ok(App {
         name: catalog.app.clone(),
@@ -111,10 +140,18 @@ pub fn compile(text: &str, options: &Options) -> Result<App, Diagnostics> {
         places,
         units,
         layouts,
+        branches,
         unspooled,
         connectors,
         warnings: Diagnostics::locate(text, warnings, true),
     })
+}
+
+fn too_large(first: Span, queries: usize) -> Problem {
+    let message = format!("this query is tied to {} others, which must all run on one thread", queries - 1);
+    let help = "queries are tied by a table, a window, a partition, or a stream that one writes and another reads, \
+                unless one query derives that stream by filtering and computing alone";
+    *Problem::at(first, message).help(help)
 }
 
 fn definition_of(schema: &Schema) -> String {
@@ -131,9 +168,15 @@ impl App {
         &self.streams
     }
 
-    /// In the order of the text.
+    /// In the order of the text. A cluster splits some of them further; see [`App::definition`].
     pub fn units(&self) -> &[Arc<UnitPlan>] {
         &self.units
+    }
+
+    /// The number of its units, once those with stateless derived streams are split.
+    #[doc(hidden)]
+    pub fn split_unit_count(&self) -> usize {
+        self.units.len() + self.branches.values().map(|all| all.len() - 1).sum::<usize>()
     }
 
     /// Its sources and sinks, which only a cluster serves.
@@ -157,37 +200,69 @@ impl App {
     }
 
     /// The app as a cluster carries it. [`Prelude`](crate::Prelude) turns each unit back into its plan.
+    ///
+    /// The readers of a stateless derived stream are separate units here, each with a copy of the query that derives it.
     pub fn definition(&self) -> AppDefinition {
+        let prelude = (!self.branches.is_empty()).then(|| Prelude::parse(&self.name, &self.prelude).ok());
+        let specs = |unit| {
+            let split = prelude.iter().flatten().find_map(|prelude| self.split_specs(unit, prelude));
+            split.unwrap_or_else(|| self.specs(unit).collect())
+        };
         let connectors = self.connectors.iter().map(|(connector, fingerprint)| connector.spec(*fingerprint));
         AppDefinition {
             text: self.text.clone(),
             prelude: self.prelude.clone(),
             streams: self.streams.clone(),
             unspooled: self.unspooled.clone(),
-            units: (0..self.units.len())
-                .flat_map(|unit| self.specs(unit))
-                .chain(connectors)
-                .map(Arc::new)
-                .collect(),
+            units: (0..self.units.len()).flat_map(specs).chain(connectors).map(Arc::new).collect(),
         }
     }
 
-    /// The units that a cluster runs for the one at this position.
+    /// The units that [`App::definition`] splits, as they are whole. A cluster that already runs one keeps it.
+    #[doc(hidden)]
+    pub fn unsplit_specs(&self) -> Vec<Arc<UnitSpec>> {
+        self.branches.keys().flat_map(|&unit| self.specs(unit)).map(Arc::new).collect()
+    }
+
+    fn pieces(&self, position: usize) -> Vec<Piece> {
+        self.layouts.get(&position).map_or_else(|| vec![Piece::WHOLE], |layout| layout.pieces())
+    }
+
+    /// The units that a cluster runs for the one at this position, if it does not split it.
     fn specs(&self, position: usize) -> impl Iterator<Item = UnitSpec> {
         let (unit, layout) = (&self.units[position], self.layouts.get(&position));
-        let whole = layout.is_none().then_some(Piece::WHOLE);
-        whole.into_iter().chain(layout.into_iter().flat_map(|layout| layout.pieces())).map(move |piece| {
+        self.pieces(position).into_iter().map(move |piece| {
             let cut =
                 layout.zip(piece.part.as_ref()).and_then(|(it, part)| it.cut(&self.name, unit, part.number));
-            spec::describe(unit, self.body(unit), piece, cut.as_ref())
+            spec::describe(unit, self.body(&unit.labels), piece, cut.as_ref())
         })
     }
 
-    /// The unit's statements as they were written, with a name put in front of each unnamed query.
-    fn body(&self, unit: &UnitPlan) -> String {
-        let place = |query: &Query| self.places[query.position as usize];
+    /// Branches are compiled only here, from their bodies, so that an app that never goes to a cluster pays little.
+    fn split_specs(&self, position: usize, prelude: &Prelude) -> Option<Vec<UnitSpec>> {
+        let (whole, mut specs) = (&self.units[position], Vec::new());
+        let clock = AppClock { clock: whole.clock.clone(), digest: 0 };
+        for Branch { queries, fingerprint } in self.branches.get(&position)? {
+            let labels: Vec<_> =
+                queries.iter().map(|&(place, _)| whole.labels[place as usize].clone()).collect();
+            let body = self.body(&labels);
+            let mut checked = prelude.check(&body).ok()?;
+            checked
+                .iter_mut()
+                .zip(queries)
+                .for_each(|(it, &(_, is_silent))| it.query_mut().is_silent = is_silent);
+            let unit = UnitPlan { fingerprint: *fingerprint, ..wiring::assemble(checked, &clock) };
+            let pieces = self.pieces(position).into_iter();
+            specs.extend(pieces.map(|piece| spec::describe(&unit, body.clone(), piece, None)));
+        }
+        Some(specs)
+    }
+
+    /// The statements of these queries as they were written, with a name put in front of each unnamed query.
+    fn body(&self, labels: &[Label]) -> String {
+        let place = |query: &Label| self.places[query.position as usize];
         let mut body = String::new();
-        for queries in unit.queries.chunk_by(|one, next| place(one).0 == place(next).0) {
+        for queries in labels.chunk_by(|one, next| place(one).0 == place(next).0) {
             let mut rest = place(&queries[0]).0;
             for query in queries {
                 if let Some(at) = place(query).1 {

@@ -7,7 +7,8 @@
 
 use dunlin_protocol::QueryType;
 
-use crate::plan::{Expr, Query, Source, UnitPlan, Window};
+use crate::UnitPlan;
+use dunlin_plan::{Expr, Query, Source, Window};
 
 /// The length assumed for a window that does not state one.
 const UNKNOWN_LENGTH: f64 = 1000.0;
@@ -15,13 +16,9 @@ const UNKNOWN_LENGTH: f64 = 1000.0;
 pub(crate) fn cost(query: &Query) -> f64 {
     let comparisons = filters(query).map(comparisons).reduce(|one, other| one + other);
     let filter = comparisons.map_or(0.0, |comparisons| 10.0 + 0.5 * comparisons as f64);
-    let within = is_pattern(query).then(|| query.within().map_or(UNKNOWN_LENGTH, |within| within as f64));
+    let within = query.has_steps().then(|| query.within().map_or(UNKNOWN_LENGTH, |within| within as f64));
     let window: f64 = query.windows().map(length).chain(within).map(|n| 100.0 + libm::pow(n, 1.5)).sum();
     libm::log(10.0 + 0.1 * attributes(query) as f64 + filter + (query.inputs.len() + 1) as f64 + window)
-}
-
-fn is_pattern(query: &Query) -> bool {
-    matches!(query.source, Source::Pattern(_) | Source::Nested(_))
 }
 
 /// Complexity has a bit each for a filter, a window, an aggregate, more than one query, a join and a
@@ -35,7 +32,7 @@ pub(crate) fn query_type(unit: &UnitPlan) -> QueryType {
             | has(|query| query.select.is_grouping()) << 2
             | u8::from(unit.queries.len() > 1) << 3
             | has(|query| matches!(query.source, Source::Join(_))) << 4
-            | has(is_pattern) << 5,
+            | has(Query::has_steps) << 5,
         width: (usize::BITS - widest.leading_zeros()) as u8,
     }
 }

@@ -19,16 +19,16 @@ pub mod connector;
 mod cost;
 mod diagnostics;
 mod distribute;
-#[doc(hidden)]
-pub mod plan;
 mod prelude;
 mod request;
 mod spec;
+mod split;
 mod syntax;
+mod unit_plan;
 mod units;
 mod wiring;
 
 pub use app::{App, Options, compile};
 pub use diagnostics::{Diagnostic, Diagnostics};
-pub use plan::UnitPlan;
 pub use prelude::Prelude;
+pub use unit_plan::UnitPlan;

@@ -1,23 +1,30 @@
 //! Compiles single units, for a node that runs only some of an app.
 
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, PoisonError};
 
+use dunlin_plan::{Shapes, Unit};
 use dunlin_protocol::UnitSpec;
+use hashbrown::HashSet;
 
-use crate::check::{Catalog, Checker};
+use crate::UnitPlan;
+use crate::check::{Catalog, Checked, Checker};
 use crate::connector::Connector;
 use crate::diagnostics::{Diagnostics, Problem};
 use crate::distribute::{self, Traits};
-use crate::plan::UnitPlan;
 use crate::syntax::Span;
 use crate::units::AppClock;
 use crate::wiring;
+
+/// The first line of a prelude. Its number goes up when a release corrects results, so that a unit's start record
+/// tells whether an earlier release has run it.
+pub(crate) const SEMANTICS: &str = "-- semantics 2\n";
 
 /// The annotations and definitions of an app, checked once for all its units.
 #[derive(Debug)]
 pub struct Prelude {
     catalog: Catalog,
     connectors: Vec<(Connector, u128)>,
+    shapes: Mutex<Shapes>,
 }
 
 impl Prelude {
@@ -25,7 +32,13 @@ impl Prelude {
     pub fn parse(app: &str, prelude: &str) -> Result<Prelude, Diagnostics> {
         let mut checker = Checker::new(app, true, &[]);
         checker.check(prelude)?;
-        Ok(Self { catalog: checker.catalog, connectors: checker.connectors })
+        Ok(Self { catalog: checker.catalog, connectors: checker.connectors, shapes: Mutex::default() })
+    }
+
+    /// Whether the release that wrote this prelude gives the same results as this one.
+    #[doc(hidden)]
+    pub fn is_of_this_release(prelude: &str) -> bool {
+        prelude.starts_with(SEMANTICS)
     }
 
     #[doc(hidden)]
@@ -34,25 +47,35 @@ impl Prelude {
         connectors.find(|connector| spec.queries.first() == Some(&connector.name))
     }
 
+    pub(crate) fn check(&self, body: &str) -> Result<Vec<Checked>, Diagnostics> {
+        let mut checker = Checker::under(&self.catalog);
+        checker.check(body)?;
+        if checker.queries.is_empty() {
+            let problem = Problem::at(Span::default(), "a unit has at least one query");
+            return Err(Diagnostics::locate(body, vec![*problem], false));
+        }
+        Ok(checker.queries)
+    }
+
     /// The plan that [`compile`](crate::compile) gave for this unit.
     pub fn compile_unit(&self, spec: &UnitSpec) -> Result<Arc<UnitPlan>, Diagnostics> {
         if spec.is_connector() && self.connector(spec).is_some() {
-            return Ok(Arc::new(UnitPlan::empty(spec.fingerprint)));
+            return Ok(Arc::new(UnitPlan::new(Unit::default(), Box::default(), spec.fingerprint)));
         }
-        let mut checker = Checker::under(&self.catalog);
-        checker.check(&spec.body)?;
-        if checker.queries.is_empty() {
-            let problem = Problem::at(Span::default(), "a unit has at least one query");
-            return Err(Diagnostics::locate(&spec.body, vec![*problem], false));
+        let mut queries = self.check(&spec.body)?;
+        // A part's body holds the queries of the other parts. Any other unit's further queries are silent copies.
+        if spec.part.is_none() && queries.len() > spec.queries.len() {
+            let own: HashSet<_> = spec.queries.iter().collect();
+            queries.iter_mut().for_each(|it| it.query_mut().is_silent = !own.contains(&it.label.name));
         }
         let read = spec.reads.iter().filter_map(|read| self.catalog.get(&read.stream));
         let inputs = read.filter(|read| !read.takes_undecodable()).map(|read| read.schema.clone());
-        let traits = Traits::of(&checker.queries);
-        let mut plan =
-            wiring::assemble(checker.queries, &AppClock::new(self.catalog.playback.as_ref(), inputs));
+        let traits = Traits::of(&queries);
+        let mut plan = wiring::assemble(queries, &AppClock::new(self.catalog.playback.as_ref(), inputs));
         distribute::specialise(&self.catalog.app, &mut plan, &traits, spec)
             .map_err(|problem| Diagnostics::locate(&spec.body, vec![*problem], false))?;
         // The body spells out names that the text left out, which would change the hash of its tokens.
-        Ok(Arc::new(UnitPlan { fingerprint: spec.fingerprint, ..plan }))
+        plan.fingerprint = spec.fingerprint;
+        Ok(Arc::new(plan.shaped(&mut self.shapes.lock().unwrap_or_else(PoisonError::into_inner))))
     }
 }

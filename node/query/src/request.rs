@@ -2,11 +2,12 @@
 
 use std::sync::Arc;
 
+use crate::UnitPlan;
 use crate::check;
 use crate::diagnostics::{Diagnostics, Problem, Result};
-use crate::plan::{Query, Request, UnitPlan};
 use crate::syntax::Parser;
 use crate::units::relations;
+use dunlin_plan::{Query, Request};
 
 const MAX_REQUEST_BYTES: usize = 1 << 20;
 
@@ -21,8 +22,8 @@ impl UnitPlan {
     pub fn keeper_of(&self, request: &str) -> Option<&str> {
         let store = self.store(Parser::new(request, 0).lone_request().ok()?.name.text)?;
         let is_user =
-            |query: &&Query| relations(query).any(|it| Arc::ptr_eq(it, &self.channels[store].relation));
-        self.queries.iter().find(is_user).map(|query| &*query.name)
+            |query: &Query| relations(query).any(|it| Arc::ptr_eq(it, &self.channels[store].relation));
+        self.queries.iter().position(is_user).map(|query| &*self.labels[query].name)
     }
 
     #[doc(hidden)]

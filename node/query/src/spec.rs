@@ -5,9 +5,10 @@ use std::sync::Arc;
 
 use dunlin_protocol::{Schema, StreamUse, UnitSpec};
 
+use crate::UnitPlan;
 use crate::cost;
 use crate::distribute::{Piece, key_column};
-use crate::plan::{Clock, Cut, Expr, RelationKind, UnitPlan};
+use dunlin_plan::{Clock, Cut, Expr, RelationKind};
 
 /// `cut` is the piece's, if that is a part.
 pub(crate) fn describe(unit: &UnitPlan, body: String, piece: Piece, cut: Option<&Cut>) -> UnitSpec {
@@ -48,7 +49,11 @@ pub(crate) fn describe(unit: &UnitPlan, body: String, piece: Piece, cut: Option<
         (read.columns, read.clock_only) = (dunlin_protocol::ColumnSet::ALL, false);
     }
     UnitSpec {
-        queries: queries.clone().map(|query| query.name.clone()).collect(),
+        queries: (0..)
+            .zip(unit.labels.iter().zip(&unit.queries))
+            .filter(|(index, (_, query))| runs(*index) && !query.is_silent)
+            .map(|(_, (label, _))| label.name.clone())
+            .collect(),
         body,
         fingerprint: piece.fingerprint(unit),
         reads: reads.0.into_values().collect(),

@@ -2,7 +2,7 @@
 //!
 //! Queries join a unit when one reads what another writes, or when they share a partition, a table or a
 //! named window. Two that only read one stream, or only write one, stay apart, and may run on different
-//! nodes.
+//! nodes. A cluster [splits](crate::split) some units further.
 
 use std::sync::Arc;
 
@@ -11,7 +11,7 @@ use hashbrown::{HashMap, HashSet};
 use xxhash_rust::xxh3::xxh3_128;
 
 use crate::check::Checked;
-use crate::plan::{Clock, Playback, Query, Relation, RelationKind};
+use dunlin_plan::{Clock, Playback, Query, Relation, RelationKind};
 
 /// A relation's identity within one app.
 pub(crate) fn identity(relation: &Arc<Relation>) -> usize {
@@ -24,11 +24,15 @@ pub(crate) struct Usage {
     pub written: HashSet<usize>,
     /// The streams whose fault streams are read.
     faulted: HashSet<usize>,
+    /// The implied streams that a partition names, which only their writers define.
+    keyed: HashSet<usize>,
 }
 
 impl Usage {
     pub fn of(queries: &[Checked]) -> Self {
-        let mut usage = Self { read: HashSet::new(), written: HashSet::new(), faulted: HashSet::new() };
+        let keyed = queries.iter().flat_map(keyed_streams).map(identity).collect();
+        let mut usage =
+            Self { read: HashSet::new(), written: HashSet::new(), faulted: HashSet::new(), keyed };
         for Checked { query, .. } in queries {
             for input in &query.inputs {
                 usage.read.insert(identity(&input.relation));
@@ -48,29 +52,33 @@ impl Usage {
     }
 
     /// Whether all the queries that use the relation must run together.
-    fn ties(&self, relation: &Arc<Relation>) -> bool {
-        self.is_intermediate(relation) || relation.is_stored() || self.faulted.contains(&identity(relation))
+    pub fn ties(&self, relation: &Arc<Relation>) -> bool {
+        self.is_intermediate(relation)
+            || relation.is_stored()
+            || self.faulted.contains(&identity(relation))
+            || self.keyed.contains(&identity(relation))
     }
 }
 
 /// The queries of each unit. Units are in the order of their first queries.
-pub(crate) fn group(queries: Vec<Checked>, usage: &Usage) -> Vec<Vec<Checked>> {
+pub(crate) fn group(mut queries: Vec<Checked>, usage: &Usage) -> impl Iterator<Item = Vec<Checked>> + use<> {
     let mut forest = Forest::new(queries.len());
     let mut first_users = HashMap::new();
-    for (index, Checked { query, statement, .. }) in queries.iter().enumerate() {
-        let tying = relations(query).filter(|relation| usage.ties(relation));
+    for (index, checked @ Checked { statement, .. }) in queries.iter().enumerate() {
+        let tying = named(checked).filter(|relation| usage.ties(relation));
         let firsts = tying.map(|relation| *first_users.entry(identity(relation)).or_insert(index));
         let sibling = index.checked_sub(1).filter(|&before| queries[before].statement == *statement);
         firsts.chain(sibling).for_each(|first| forest.join(first, index));
     }
-    let mut units: Vec<Vec<Checked>> = Vec::new();
-    for (checked, number) in queries.into_iter().zip(forest.numbers()) {
-        match units.get_mut(number) {
-            Some(unit) => unit.push(checked),
-            None => units.push(vec![checked]),
-        }
-    }
-    units
+    let numbers = forest.numbers();
+    let unit_of = move |checked: &Checked| numbers[checked.label.position as usize];
+    queries.sort_unstable_by_key(|checked| (unit_of(checked), checked.label.position));
+    let mut rest = queries.into_iter();
+    std::iter::from_fn(move || {
+        let unit = unit_of(rest.as_slice().first()?);
+        let count = rest.as_slice().iter().take_while(|checked| unit_of(checked) == unit).count();
+        Some(rest.by_ref().take(count).collect())
+    })
 }
 
 /// Sets of queries, each a tree with its first query at the root.
@@ -115,6 +123,17 @@ pub(crate) fn relations(query: &Query) -> impl Iterator<Item = &Arc<Relation>> {
         let stream = if let RelationKind::Faults(stream) = &relation.kind { Some(stream) } else { None };
         [relation].into_iter().chain(stream)
     })
+}
+
+/// The relations without which a query's statement would not compile.
+pub(crate) fn named(checked: &Checked) -> impl Iterator<Item = &Arc<Relation>> {
+    relations(&checked.query).chain(keyed_streams(checked))
+}
+
+/// The implied streams that the query's partition has a key for. It need not read them.
+fn keyed_streams(checked: &Checked) -> impl Iterator<Item = &Arc<Relation>> {
+    let keyed = checked.partition.iter().flat_map(|partition| &partition.keys).map(|(relation, _)| relation);
+    keyed.filter(|relation| matches!(relation.kind, RelationKind::Implied))
 }
 
 /// The clock of an app on one feed, for those of its units that need one.

@@ -5,11 +5,12 @@ use std::sync::Arc;
 use hashbrown::HashMap;
 use xxhash_rust::xxh3::xxh3_128;
 
+use crate::UnitPlan;
 use crate::check::{Checked, PartitionDraft};
-use crate::plan::{
-    Action, Channel, Clock, Expr, Lookup, Partition, Query, Reader, Relation, RelationKind, Source, UnitPlan,
-};
 use crate::units::{AppClock, identity, relations};
+use dunlin_plan::{
+    Action, Channel, Clock, Expr, Lookup, Partition, Query, Reader, Relation, RelationKind, Source, Unit,
+};
 
 struct Draft {
     relation: Arc<Relation>,
@@ -109,16 +110,30 @@ impl Wiring {
     }
 }
 
-pub(crate) fn assemble(mut members: Vec<Checked>, app_clock: &AppClock) -> UnitPlan {
-    let reads_clock = app_clock.clock.lateness().is_some() || members.iter().any(|member| member.reads_clock);
-    let mut meaning = Vec::with_capacity(64 * members.len());
-    meaning.extend(if reads_clock { app_clock.digest } else { 0 }.to_le_bytes());
-    let mut wiring = Wiring::default();
-    let mut last_statement = None;
-    for (index, Checked { query, digest, partition, statement, .. }) in (0..).zip(&mut members) {
+fn reads_clock<'a>(mut members: impl Iterator<Item = &'a Checked>, app_clock: &AppClock) -> bool {
+    app_clock.clock.lateness().is_some() || members.any(|member| member.reads_clock)
+}
+
+/// The [`UnitPlan::fingerprint`] of these queries. Stored units are known by it, so it must never change.
+pub(crate) fn fingerprint<'a>(members: impl Iterator<Item = &'a Checked> + Clone, clock: &AppClock) -> u128 {
+    let mut meaning = Vec::with_capacity(64);
+    meaning.extend(if reads_clock(members.clone(), clock) { clock.digest } else { 0 }.to_le_bytes());
+    for Checked { query, digest, .. } in members {
         meaning.extend(digest.to_le_bytes());
         meaning.extend(relations(query).flat_map(|relation| relation.digest.to_le_bytes()));
-        let is_first = last_statement.replace(*statement) != Some(*statement);
+    }
+    xxh3_128(&meaning)
+}
+
+pub(crate) fn assemble(mut members: Vec<Checked>, app_clock: &AppClock) -> UnitPlan {
+    let reads_clock = reads_clock(members.iter(), app_clock);
+    let fingerprint = fingerprint(members.iter(), app_clock);
+    let mut wiring = Wiring::default();
+    let mut last_statement = None;
+    for (index, member) in (0..).zip(&mut members) {
+        let (statement, partition) = (member.statement, member.partition.clone());
+        let query = member.query_mut();
+        let is_first = last_statement.replace(statement) != Some(statement);
         let partition =
             partition.as_deref().map(|draft| (wiring.enter_partition(index, draft, is_first), draft));
         query.partition = partition.map(|(number, _)| number);
@@ -129,7 +144,7 @@ pub(crate) fn assemble(mut members: Vec<Checked>, app_clock: &AppClock) -> UnitP
             wiring.read(Reader::Query { query: index, slot }, &input.relation, partition);
         }
     }
-    members.iter_mut().for_each(|member| wiring.connect_stores(&mut member.query));
+    members.iter_mut().for_each(|member| wiring.connect_stores(member.query_mut()));
     let finish = |Draft { relation, readers, is_inside, faults, indexes }| Channel {
         relation,
         readers: Vec::into_boxed_slice(readers),
@@ -137,13 +152,44 @@ pub(crate) fn assemble(mut members: Vec<Checked>, app_clock: &AppClock) -> UnitP
         faults,
         indexes: Vec::into_boxed_slice(indexes),
     };
-    UnitPlan {
+    let labels = members.iter().map(|member| member.label.clone()).collect();
+    let unit = Unit {
         has_state: members.iter().any(|member| member.has_state),
-        queries: members.into_iter().map(|member| *member.query).collect(),
+        queries: members.into_iter().map(|member| Arc::unwrap_or_clone(member.query)).collect(),
         channels: wiring.channels.into_iter().map(finish).collect(),
         partitions: wiring.partitions.into(),
         clock: if reads_clock { app_clock.clock.clone() } else { Clock::Unused },
         cut: None,
-        fingerprint: xxh3_128(&meaning),
+    };
+    UnitPlan::new(unit, labels, fingerprint)
+}
+
+/// The shapes of an app's units that have one query and no layout. Each is assembled once, for all its rules.
+#[derive(Default)]
+pub(crate) struct LoneUnits {
+    /// By the address of the query's shape, which is kept so that no other gets that address.
+    shapes: HashMap<usize, (Arc<Query>, Arc<Unit>)>,
+}
+
+impl LoneUnits {
+    /// The only query of a unit that asks for no cut, if other rules have the same shape.
+    pub fn shared_query(members: &[Checked]) -> Option<&Arc<Query>> {
+        let [Checked { query, dist, .. }] = members else { return None };
+        (!dist.asks_for_a_cut() && Arc::strong_count(query) > 1).then_some(query)
+    }
+
+    pub fn remember(&mut self, query: Arc<Query>, unit: &UnitPlan) {
+        self.shapes.insert(Arc::as_ptr(&query).addr(), (query, unit.shape.clone()));
+    }
+
+    /// What [`assemble`] and [`UnitPlan::shaped`] would make of `members`, if their shape is known.
+    pub fn assemble(&self, members: &mut [Checked], app_clock: &AppClock) -> Option<UnitPlan> {
+        let (_, shape) = self.shapes.get(&Arc::as_ptr(Self::shared_query(members)?).addr())?;
+        Some(UnitPlan {
+            shape: shape.clone(),
+            fingerprint: fingerprint(members.iter(), app_clock),
+            constants: std::mem::take(&mut members[0].constants),
+            labels: [members[0].label.clone()].into(),
+        })
     }
 }

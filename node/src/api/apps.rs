@@ -6,9 +6,9 @@ use axum::body::Body;
 use axum::extract::State;
 use axum::http::{HeaderMap, StatusCode};
 use axum::response::IntoResponse;
-use dunlin_protocol::{AppDefinition, ReadFrom, Schema};
+use dunlin_protocol::{ReadFrom, Schema};
 use dunlin_query::connector::Connector;
-use dunlin_query::{Diagnostics, Options};
+use dunlin_query::{App, Diagnostics, Options};
 use serde::Serialize;
 
 use super::params::{Named, Params, names_type};
@@ -86,16 +86,18 @@ pub(super) async fn put(
     }
     let streams = ask!(api, Request::Streams { fresh: true }, Streams)?;
     let (own_name, text, permits) = (name.clone(), body.clone(), api.permits.clone());
-    let (definition, warnings) =
-        off_thread(move || compile(own_name, &text.bytes, streams, &permits)).await??;
-    let request = Request::Edit { app: name.as_str().into(), definition: Some(definition), from_start };
+    let prepare = move || {
+        let app = compile(own_name, &text.bytes, streams, &permits)?;
+        Ok::<_, Problem>((Request::submit(&app, from_start), findings(app.warnings())))
+    };
+    let (request, warnings) = off_thread(prepare).await??;
     let edited = if is_dry_run { None } else { Some(ask!(api, request, Edited)?) };
     respond(name, edited, warnings)
 }
 
 pub(super) async fn delete(State(api): Shared, Named(name): Named<String>, params: Params) -> Answer {
     params.finish()?;
-    let request = Request::Edit { app: name.as_str().into(), definition: None, from_start: false };
+    let request = Request::remove(&name);
     respond(name, Some(ask!(api, request, Edited)?), Vec::new())
 }
 
@@ -104,7 +106,7 @@ fn compile(
     bytes: &[u8],
     mut streams: Vec<Arc<Schema>>,
     permits: &Permits,
-) -> Result<(Arc<AppDefinition>, Vec<Finding>), Problem> {
+) -> Result<App, Problem> {
     let text = decode_text(bytes).map_err(|cause| Problem::invalid(cause, "save the app as UTF-8"))?;
     if text.trim().is_empty() {
         return Err(Problem::invalid("the body is empty", "send the app's text, or DELETE to remove it"));
@@ -113,7 +115,7 @@ fn compile(
     match dunlin_query::compile(&text, &Options { name: Some(name), streams, ..Default::default() }) {
         Ok(app) => {
             app.connectors().try_for_each(|connector| admit(connector, permits))?;
-            Ok((Arc::new(app.definition()), findings(app.warnings())))
+            Ok(app)
         }
         Err(errors) => {
             let first = errors.iter().next().map(ToString::to_string).unwrap_or_default();

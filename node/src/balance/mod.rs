@@ -1,6 +1,7 @@
 //! Which units a node hands over, and to whom. It looks at gossip and at its own units, and decides only for
 //! itself. A [policy](policy) makes the choices, and the [`Balancer`] gives every policy the same signs.
 
+mod group;
 mod policy;
 mod scene;
 mod steady;
@@ -11,12 +12,14 @@ use std::sync::Arc;
 use dunlin_protocol::gossip::{Load, Stillness};
 use dunlin_protocol::wire::Reason;
 use dunlin_protocol::{PeerId, UnitId};
+use group::{Group, READERS_PER_NODE};
 pub use policy::PolicyName;
 use policy::{Policy, Signs};
 use scene::Scene;
 pub use scene::{Handout, Node, Parcel};
 
 use crate::peer::config::BalanceConfig;
+use crate::sharing::Sharers;
 
 /// A round waits this long after the last move, so that gossip shows it.
 const ROUND_PAUSE_MS: u64 = 400;
@@ -84,6 +87,15 @@ pub fn welcomes(config: &BalanceConfig, reason: Reason, load: f32, memory: f32) 
             has_memory && load <= config.cpu_threshold
         }
     }
+}
+
+/// The units that share nothing come last, and even out what the groups have left. The first of a group bears the
+/// cost of its shared work.
+fn largest_groups_first(units: Vec<Parcel>) -> Vec<Parcel> {
+    let mut groups = Group::all(units);
+    groups.sort_by_key(|group| std::cmp::Reverse(group.units.len()));
+    groups.iter_mut().for_each(|group| group.units[0].cores += group.shared_cores);
+    groups.into_iter().flat_map(|group| group.units).collect()
 }
 
 impl Balancer {
@@ -197,7 +209,8 @@ impl Balancer {
     pub fn place(&mut self, nodes: Vec<Node>, units: Vec<Parcel>) -> (Vec<Handout>, Vec<UnitId>) {
         let mut scene = Scene::new(self.me, nodes, &self.config, &self.history, &mut self.rng);
         let (mut unplaced, mut pieces) = (Vec::new(), vec![0_u32; scene.nodes.len()]);
-        for unit in units {
+        let (mut sharers, keeps_together) = (Sharers::default(), self.config.policy == PolicyName::Dunlin);
+        for unit in if keeps_together { largest_groups_first(units) } else { units } {
             let mut among: Vec<_> =
                 (0..scene.nodes.len()).filter(|&node| scene.nodes[node].is_open).collect();
             // The thresholds give way when no node is within them.
@@ -208,8 +221,11 @@ impl Balancer {
                 let least = among.iter().map(crowding).min();
                 among.retain(|node| Some(crowding(node)) == least);
             }
-            match self.policy.place(&mut scene, &unit, among) {
+            let sharing = unit.sharing.as_ref().filter(|_| keeps_together && !unit.spec.is_piece());
+            let beside = sharing.and_then(|it| sharers.beside(it, among.iter().copied(), READERS_PER_NODE));
+            match beside.or_else(|| self.policy.place(&mut scene, &unit, among)) {
                 Some(node) => {
+                    sharing.into_iter().for_each(|sharing| sharers.add(sharing, node));
                     pieces[node] += u32::from(unit.spec.is_piece());
                     scene.give(&unit, node)
                 }

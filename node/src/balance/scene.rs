@@ -7,7 +7,9 @@ use dunlin_protocol::gossip::{Inventory, PeerRecord};
 use dunlin_protocol::{PeerId, UnitId, UnitSpec};
 
 use super::Sample;
+use super::group::Group;
 use crate::peer::config::BalanceConfig;
+use crate::sharing::Sharing;
 
 /// A node as gossip has it, with what has since been meant for it.
 #[derive(Clone, Debug)]
@@ -26,7 +28,7 @@ pub struct Node {
     pub events_per_second: f32,
     /// How many of its units read each stream.
     pub streams: BTreeMap<Arc<str>, u32>,
-    /// False for a while after it has declined an offer.
+    /// False for a while after it has declined an offer, and if it could not read this node's checkpoints.
     pub is_open: bool,
 }
 
@@ -43,7 +45,7 @@ impl Node {
             memory: node.load.memory,
             events_per_second: node.events_per_second,
             streams: BTreeMap::new(),
-            is_open: true,
+            is_open: !node.is_outdated,
         }
     }
 
@@ -93,6 +95,9 @@ pub struct Parcel {
     pub rate: f64,
     /// Its share of the node's demand, by the work that the engine has done for it.
     pub cores: f32,
+    /// The part of that which goes into its results.
+    pub result_cores: f32,
+    pub sharing: Option<Arc<Sharing>>,
     pub state_bytes: u64,
     /// It came from another node a moment ago.
     pub is_newcomer: bool,
@@ -167,6 +172,13 @@ impl<'a> Scene<'a> {
         let handout = self.handouts.entry(node).or_insert(Handout { to, units: Vec::new(), cores: 0.0 });
         handout.units.push(unit.id);
         handout.cores += unit.cores;
+    }
+
+    pub fn give_group(&mut self, group: Group, node: usize) {
+        let mut shared_cores = group.shared_cores;
+        for unit in group.units {
+            self.give(&Parcel { cores: unit.cores + std::mem::take(&mut shared_cores), ..unit }, node);
+        }
     }
 
     pub fn finish(self) -> Vec<Handout> {

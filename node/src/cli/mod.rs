@@ -23,6 +23,7 @@ pub mod status;
 mod tail;
 pub mod terminal;
 pub mod units;
+mod visits;
 
 use std::ffi::OsString;
 use std::io::{ErrorKind, Write};

@@ -213,7 +213,7 @@ impl Check {
                 Ok(app) => {
                     let queries =
                         counted(app.units().iter().map(|unit| unit.queries.len()).sum::<usize>(), "query");
-                    let units = counted(app.units().len(), "unit");
+                    let units = counted(app.split_unit_count(), "unit");
                     say(format_args!("{} is sound: {queries} in {units}", printable(app.name())));
                     for connector in app.connectors() {
                         say(format_args!(
@@ -222,6 +222,7 @@ impl Check {
                             printable(&describe(connector))
                         ));
                     }
+                    super::visits::notes(&app).iter().for_each(|note| say(format_args!("  {note}")));
                 }
                 Err(error) => outcome = Err(error),
             }

@@ -4,14 +4,20 @@
 //! distribution, and the node that received them runs them itself until there are enough.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
 use dunlin_protocol::wire::Reason;
 use dunlin_protocol::{FeedId, UnitId, UnitSpec};
 
 use super::Peer;
+use super::submission::Hints;
 use crate::balance::{Handout, Node, Parcel};
+use crate::sharing::Sharing;
 
 const DRAIN_INTERVAL_MS: u64 = 400;
+/// The units of a submitted app are placed within this time, or else by adoption.
+const HINTS_MS: u64 = 60_000;
+const MAX_HINTS: usize = 100_000;
 
 #[derive(Default)]
 pub(super) struct Placing {
@@ -19,6 +25,19 @@ pub(super) struct Placing {
     next_at_ms: u64,
     drain_at_ms: u64,
     pub newcomers_until_ms: BTreeMap<UnitId, u64>,
+    /// By fingerprint, of the units that have lately been submitted here. No engine has seen them yet.
+    sharing: BTreeMap<u128, Arc<Sharing>>,
+    sharing_until_ms: u64,
+}
+
+impl Placing {
+    pub fn expect(&mut self, hints: Hints, now_ms: u64) {
+        if self.sharing.len() > MAX_HINTS {
+            self.sharing.clear();
+        }
+        self.sharing.extend(hints.sharing);
+        self.sharing_until_ms = now_ms + HINTS_MS;
+    }
 }
 
 impl Peer {
@@ -79,6 +98,9 @@ impl Peer {
 
     pub(super) fn balance(&mut self) {
         let now_ms = self.now.ms;
+        if now_ms >= self.placing.sharing_until_ms {
+            self.placing.sharing.clear();
+        }
         if !self.offers.is_quiet()
             || !self.custody.candidates.is_empty()
             || self.calls.is_cut_off(FeedId::MAIN)
@@ -117,13 +139,14 @@ impl Peer {
         is_due
     }
 
-    fn spec_of(&self, unit: UnitId) -> Option<&std::sync::Arc<UnitSpec>> {
+    fn spec_of(&self, unit: UnitId) -> Option<&Arc<UnitSpec>> {
         self.registries.active_unit(unit).map(|unit| &unit.spec)
     }
 
     fn parcels(&self, units: &[UnitId]) -> Vec<Parcel> {
         let activity = &self.custody.activity;
         let total_work: f32 = activity.units.values().map(|usage| usage.work).sum();
+        let cores = |work: f32| self.record.demand * work / total_work.max(f32::MIN_POSITIVE);
         let parcel = |&id: &UnitId| {
             let (spec, usage) =
                 (self.spec_of(id)?.clone(), activity.units.get(&id).copied().unwrap_or_default());
@@ -135,7 +158,14 @@ impl Peer {
                     .filter(|read| !read.clock_only)
                     .filter_map(|read| activity.rates.get(&read.stream))
                     .sum(),
-                cores: self.record.demand * usage.work / total_work.max(f32::MIN_POSITIVE),
+                cores: cores(usage.work),
+                result_cores: cores(usage.result_work),
+                sharing: self
+                    .custody
+                    .sharing
+                    .get(&id)
+                    .or(self.placing.sharing.get(&spec.fingerprint))
+                    .cloned(),
                 state_bytes: usage.state_bytes,
                 is_newcomer: self.placing.newcomers_until_ms.contains_key(&id),
                 spec,
@@ -147,7 +177,7 @@ impl Peer {
     /// The willing nodes, this one included, counting what is on its way to them from here.
     fn nodes(&self) -> Vec<Node> {
         let mut nodes: Vec<_> = self.membership.willing().map(Node::new).collect();
-        nodes.iter_mut().for_each(|node| node.is_open = !self.offers.has_declined(node.id, self.now.ms));
+        nodes.iter_mut().for_each(|node| node.is_open &= !self.offers.has_declined(node.id, self.now.ms));
         let coming = self.custody.candidates.keys().map(|&unit| (unit, self.me));
         for (unit, to) in self.offers.in_flight().chain(coming) {
             if let (Some(spec), Some(node)) =

@@ -15,6 +15,7 @@ use dunlin_protocol::{FeedId, PeerId, UnitId, UnitSpec};
 use super::Peer;
 use super::calls::Purpose;
 use crate::runner::{Activity, Assignment, Command, Event};
+use crate::sharing::Sharing;
 
 /// The runner reports twice a second, unless it is caught in one step.
 const STUCK_MS: u64 = 10_000;
@@ -22,6 +23,8 @@ const STUCK_MS: u64 = 10_000;
 pub(super) struct Custody {
     pub owned: BTreeMap<UnitId, Arc<UnitSpec>>,
     pub candidates: BTreeMap<UnitId, Candidacy>,
+    /// Of those among them that can share work, once the runner has loaded them.
+    pub sharing: BTreeMap<UnitId, Arc<Sharing>>,
     is_inventory_stale: bool,
     pub activity: Activity,
     runner_heard_at_ms: u64,
@@ -42,6 +45,7 @@ impl Custody {
         Self {
             owned: BTreeMap::new(),
             candidates: BTreeMap::new(),
+            sharing: BTreeMap::new(),
             is_inventory_stale: false,
             activity: Activity::default(),
             runner_heard_at_ms: now_ms,
@@ -60,6 +64,7 @@ impl Custody {
     pub fn give_up(&mut self, feed: FeedId) {
         self.owned.retain(|unit, _| unit.feed() != feed);
         self.candidates.retain(|unit, _| unit.feed() != feed);
+        self.sharing.retain(|unit, _| unit.feed() != feed);
         self.is_inventory_stale = true;
     }
 
@@ -123,6 +128,7 @@ impl Peer {
     }
 
     fn release(&mut self, units: Vec<UnitId>) {
+        units.iter().for_each(|unit| _ = self.custody.sharing.remove(unit));
         if !units.is_empty() {
             self.command(Command::Release(units));
         }
@@ -170,6 +176,10 @@ impl Peer {
             }
             Event::Call { .. } => {}
             Event::Cancel(token) => self.calls.cancel(token.feed, Purpose::Runner(token)),
+            Event::Sharing(mut units) => {
+                units.retain(|&(unit, _)| self.custody.holds(unit));
+                self.custody.sharing.extend(units);
+            }
             Event::CaughtUp(units) => self.claim(units)?,
             Event::Status(activity) => self.custody.activity = activity,
             Event::Found { asker, id, finding } => {

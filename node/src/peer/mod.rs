@@ -21,6 +21,7 @@ pub mod request;
 mod requests;
 mod sends;
 pub mod status;
+pub mod submission;
 mod tables;
 mod tentative;
 

@@ -11,6 +11,7 @@ use dunlin_protocol::{
 use serde::{Deserialize, Serialize};
 
 use super::status::{AppStatus, ClusterStatus, QueryStatus};
+use super::submission::Hints;
 use crate::runner::Assignment;
 
 #[derive(Debug)]
@@ -25,6 +26,7 @@ pub enum Request {
         definition: Option<Arc<AppDefinition>>,
         /// The queries that it starts read all that the log retains.
         from_start: bool,
+        hints: Hints,
     },
     Apps,
     /// Appends events as one record. A producer's name and sequence number make a retry safe.
@@ -99,6 +101,18 @@ pub enum Request {
         app: String,
         query: String,
     },
+}
+
+impl Request {
+    pub fn submit(app: &dunlin_query::App, from_start: bool) -> Self {
+        let definition = Arc::new(app.definition());
+        let hints = Hints::of(app, &definition);
+        Self::Edit { app: app.name().into(), definition: Some(definition), from_start, hints }
+    }
+
+    pub fn remove(app: &str) -> Self {
+        Self::Edit { app: app.into(), definition: None, from_start: false, hints: Hints::default() }
+    }
 }
 
 #[derive(Debug)]

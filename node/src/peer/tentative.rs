@@ -6,7 +6,7 @@ use std::io;
 use std::sync::Arc;
 
 use dunlin_protocol::log::{Body, Record, Start, State};
-use dunlin_protocol::wire::{Answer, Call, Denial};
+use dunlin_protocol::wire::{Answer, Call, Denial, Saved};
 use dunlin_protocol::{FeedId, Offset, Page, ReadFrom, StreamName, UnitId, UnitSpec, hash};
 
 use super::Peer;
@@ -43,6 +43,8 @@ struct Episode {
     cast: BTreeSet<UnitId>,
     leaving: Vec<UnitId>,
     entering: BTreeMap<UnitId, Understudy>,
+    /// The entering units whose state is one part, by its offset. The first is being asked for.
+    parts: BTreeMap<Offset, Vec<UnitId>>,
     states_until_ms: u64,
     clock_at_ms: u64,
     skipped: BTreeSet<String>,
@@ -83,6 +85,37 @@ impl Tentative {
 }
 
 impl Episode {
+    /// Returns whether the answer has led anywhere.
+    fn take_states(&mut self, answer: Result<Answer, Denial>) -> bool {
+        let mut states = Vec::new();
+        match answer {
+            Ok(Answer::States { saved, .. }) => {
+                for Saved { unit, state, .. } in saved {
+                    match state {
+                        None => states.push((unit, None)),
+                        Some(State::Whole(bytes)) => states.push((unit, Some(Arc::new(bytes.into_vec())))),
+                        // A shared state is stored in parts even if it is small.
+                        Some(State::Parts(parts)) if let [part] = parts[..] => {
+                            self.parts.entry(part).or_default().push(unit);
+                        }
+                        Some(State::Parts(_)) => {}
+                    }
+                }
+            }
+            Ok(Answer::StatePart(part)) => {
+                let (state, units) = (Arc::new(part.to_vec()), self.parts.pop_first().unwrap_or_default().1);
+                states.extend(units.into_iter().map(|unit| (unit, Some(state.clone()))));
+            }
+            _ => return false,
+        }
+        let mut has_gained = !self.parts.is_empty();
+        for (unit, state) in states {
+            let Some(unit) = self.entering.get_mut(&unit) else { continue };
+            (unit.state, has_gained) = (Some(state), true);
+        }
+        has_gained
+    }
+
     fn skip(&mut self, Assignment { spec, start, .. }: &Assignment) {
         self.skipped.extend(spec.queries.iter().map(|query| format!("{}/{query}", start.app)));
     }
@@ -113,6 +146,7 @@ impl Peer {
             return Ok(());
         }
         self.calls.cancel(feed, Purpose::Tentative);
+        episode.parts.clear();
         let spool = &mut self.intakes[feed].spool;
         let records = spool.read(episode.played.max(spool.waiting().start))?;
         let batches = records.iter().filter_map(|record| record.events()).flat_map(|events| events.batches());
@@ -211,6 +245,10 @@ impl Peer {
 
     /// Asks a keeper on this side for the checkpoints that are lacking. Returns whether it did.
     fn ask_for_states(&mut self, feed: FeedId, episode: &Episode) -> bool {
+        if let Some(&part) = episode.parts.keys().next() {
+            self.call(feed, Purpose::Tentative, Call::StatePart(part), false);
+            return true;
+        }
         let lacking = episode
             .entering
             .iter()
@@ -227,18 +265,7 @@ impl Peer {
 
     pub(super) fn on_tentative_states(&mut self, feed: FeedId, answer: Result<Answer, Denial>) {
         let Some(mut episode) = self.tentative.episodes.remove(&feed) else { return };
-        let mut has_gained = false;
-        if let Ok(Answer::States { saved, .. }) = answer {
-            for saved in saved {
-                let Some(unit) = episode.entering.get_mut(&saved.unit) else { continue };
-                unit.state = match saved.state {
-                    None => Some(None),
-                    Some(State::Whole(bytes)) => Some(Some(bytes.into_vec())),
-                    Some(State::Parts(_)) => None,
-                };
-                has_gained |= unit.state.is_some();
-            }
-        }
+        let has_gained = episode.take_states(answer);
         if !(has_gained && self.ask_for_states(feed, &episode)) {
             episode.states_until_ms = 0;
         }

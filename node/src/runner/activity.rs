@@ -16,6 +16,8 @@ const NOTABLE_BYTES: u64 = 4 << 10;
 /// Fewer offsets than this between two samples say nothing about the pace.
 const LEAST_OFFSETS: f64 = 100.0;
 const FASTEST_PACE: f32 = 20.0;
+/// What the engine charges a unit for each result.
+const WORK_PER_RESULT: f32 = 30.0;
 
 #[derive(Clone, Debug, Default)]
 pub struct Activity {
@@ -42,6 +44,8 @@ impl Activity {
 pub struct Usage {
     /// Only its proportion to other units' means anything.
     pub work: f32,
+    /// The part of that which goes into its results, and so is not shared with other units.
+    pub result_work: f32,
     pub state_bytes: u64,
 }
 
@@ -107,6 +111,7 @@ impl Meter {
             for member in cohort.members.values_mut() {
                 member.usage.work *= 1.0 - SMOOTHING as f32;
                 member.results.sample(member.mark.count, seconds);
+                member.usage.result_work = member.results.per_second * WORK_PER_RESULT;
             }
             for (unit, work) in cohort.bank.engines().flat_map(Engine::take_work) {
                 cohort

@@ -1,12 +1,19 @@
 //! Spreads units over several engines that see the same events, so that they can use several cores.
 //!
-//! A unit's results do not depend on its neighbours, so it does not matter which engine has it.
+//! A unit's results do not depend on its neighbours, so it does not matter which engine has it. But only
+//! units in one engine [share work](crate::sharing).
 
 use std::sync::Arc;
 
-use dunlin_engine::{Arrival, Config, Engine, Limits};
+use dunlin_engine::{Arrival, Config, Engine, Limits, Planner};
 use dunlin_protocol::{Events, Timestamp, UnitId};
+use dunlin_query::UnitPlan;
+use hashbrown::HashMap;
 
+use crate::sharing::{Sharers, Sharing};
+
+/// Shared work is repeated in a further engine for each so many readers, whose own work is then far greater.
+const READERS_PER_ENGINE: u32 = 64;
 /// Below this many events times units, waking another thread costs more than it saves.
 const WORTH_SHARING: usize = 2_048;
 
@@ -35,6 +42,10 @@ impl Crew for InTurn {
 pub struct Bank {
     /// Each with about how many units it has.
     engines: Vec<(Engine, usize)>,
+    /// The units that can share work, each with its engine. That of any other follows from its id.
+    sharing: HashMap<UnitId, (Arc<Sharing>, usize)>,
+    sharers: Sharers,
+    planner: Planner,
     crew: Arc<dyn Crew>,
     /// Events times units, since the last [`Bank::harvest`].
     work: usize,
@@ -43,27 +54,71 @@ pub struct Bank {
 impl Bank {
     pub fn new(limits: &Limits, crew: Arc<dyn Crew>) -> Self {
         let engine = |_| (Engine::new(Config { ordered: false, limits: limits.clone() }), 0);
-        Self { engines: (0..crew.size().max(1)).map(engine).collect(), crew, work: 0 }
+        let (engines, (sharing, sharers, planner)) =
+            ((0..crew.size().max(1)).map(engine).collect(), Default::default());
+        Self { engines, sharing, sharers, planner, crew, work: 0 }
+    }
+
+    fn hashed(&self, key: u64) -> usize {
+        // Not the remainder of an id itself: a node may well own every second or third unit.
+        (dunlin_protocol::hash::mix(0, key) % self.engines.len() as u64) as usize
     }
 
     fn place(&self, unit: UnitId) -> usize {
-        // Not the remainder of the id itself: a node may well own every second or third unit.
-        (dunlin_protocol::hash::mix(0, unit.0) % self.engines.len() as u64) as usize
+        self.sharing.get(&unit).map_or_else(|| self.hashed(unit.0), |&(_, place)| place)
+    }
+
+    pub fn sharing(&self, unit: UnitId) -> Option<&Arc<Sharing>> {
+        self.sharing.get(&unit).map(|(sharing, _)| sharing)
     }
 
     pub fn engine_of(&self, unit: UnitId) -> &Engine {
         &self.engines[self.place(unit)].0
     }
 
-    /// The engine to add this unit to.
-    pub fn engine_for(&mut self, unit: UnitId) -> &mut Engine {
+    /// Chooses the engine for a new unit, and returns its number. Until it is [removed](Bank::remove), the unit counts
+    /// as being there.
+    pub fn assign(&mut self, unit: UnitId, plan: &UnitPlan) -> usize {
+        if let Some(sharing) = Sharing::of(plan, &mut self.planner) {
+            // Every bank begins at the same engine for this work, so its readers meet when banks are merged.
+            let (first, count) = (self.hashed(sharing.work[0]), self.engines.len());
+            let places = (first..count).chain(0..first);
+            let emptiest =
+                || places.clone().min_by_key(|&place| self.sharers.readers(sharing.work[0], place));
+            let place = self.sharers.beside(&sharing, places.clone(), READERS_PER_ENGINE).or_else(emptiest);
+            self.note_sharer(unit, sharing, place.unwrap_or(first));
+        }
         let place = self.place(unit);
         self.engines[place].1 += 1;
-        &mut self.engines[place].0
+        place
+    }
+
+    fn note_sharer(&mut self, unit: UnitId, sharing: Arc<Sharing>, place: usize) {
+        self.sharers.add(&sharing, place);
+        self.sharing.insert(unit, (sharing, place));
+    }
+
+    pub fn engine(&mut self, number: usize) -> &mut Engine {
+        &mut self.engines[number].0
+    }
+
+    /// One snapshot for each group of these units that shares state. They are taken one engine at a time.
+    pub fn snapshot_together(&self, units: &[UnitId]) -> impl Iterator<Item = (Vec<UnitId>, Vec<u8>)> {
+        let mut sharers = vec![Vec::new(); self.engines.len()];
+        for (&unit, &(_, place)) in units.iter().filter_map(|unit| self.sharing.get_key_value(unit)) {
+            sharers[place].push(unit);
+        }
+        let groups =
+            self.engines.iter().zip(sharers).flat_map(|((engine, _), of)| engine.snapshot_together(&of));
+        let others = units.iter().filter(|&unit| !self.sharing.contains_key(unit));
+        groups.chain(others.filter_map(|&unit| Some((vec![unit], self.engine_of(unit).snapshot(unit)?))))
     }
 
     pub fn remove(&mut self, unit: UnitId) {
         let place = self.place(unit);
+        if let Some((sharing, _)) = self.sharing.remove(&unit) {
+            self.sharers.remove(&sharing, place);
+        }
         let (engine, units) = &mut self.engines[place];
         engine.remove_unit(unit);
         *units = units.saturating_sub(1);
@@ -112,6 +167,51 @@ impl Bank {
         for ((engine, units), (other, more)) in self.engines.iter_mut().zip(other.engines) {
             engine.absorb(other);
             *units += more;
+        }
+        other.sharing.into_iter().for_each(|(unit, (sharing, place))| self.note_sharer(unit, sharing, place));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// How many of 200 rules each of four engines gets, in order of size. `$` is the rule's number.
+    fn spread(rule: &str) -> Vec<usize> {
+        let rules: String = (1..=200).map(|number| rule.replace('$', &number.to_string())).collect();
+        let app =
+            dunlin_query::compile(&format!("define stream S (v int); {rules}"), &Default::default()).unwrap();
+        let (mut bank, mut counts) = (Bank::new(&Limits::default(), Arc::new(InTurn(4))), vec![0; 4]);
+        let mut assign_all = |bank: &mut Bank| {
+            counts.fill(0);
+            (0..).zip(app.units()).for_each(|(id, plan)| counts[bank.assign(UnitId(id), plan)] += 1);
+            counts.clone()
+        };
+        let mut first = assign_all(&mut bank);
+        (0..200).for_each(|id| bank.remove(UnitId(id)));
+        assert_eq!(assign_all(&mut bank), first, "removed units still count");
+        first.sort_unstable();
+        first
+    }
+
+    #[test]
+    fn thresholds_on_one_aggregate_all_go_to_one_engine() {
+        let rule = "from S#window.time(1 min) select sum(v) as total having total > $ insert into Out;";
+        assert_eq!(spread(rule), [0, 0, 0, 200]);
+    }
+
+    #[test]
+    fn readers_with_work_of_their_own_fill_one_engine_after_another() {
+        let lengths = "from S#window.time($ sec) select sum(v) as total having total > 9 insert into Out;";
+        let results = "from S#window.time(1 min) select sum(v) + $ as total insert into Out;";
+        assert_eq!([spread(lengths), spread(results)], [[8, 64, 64, 64]; 2]);
+    }
+
+    #[test]
+    fn units_with_nothing_in_common_are_spread() {
+        let windows = "from S[v == $]#window.time(1 min) select sum(v) as total insert into Out;";
+        for rule in [windows, "from S[v == $] insert into Out;"] {
+            assert!(spread(rule)[0] > 30, "{rule}");
         }
     }
 }

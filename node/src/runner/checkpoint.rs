@@ -1,11 +1,14 @@
 //! Saves a cohort's units in the log. Only changed units are written; the idle ones advance together.
+//!
+//! Units that share state are saved as one snapshot. It goes into the log once, in parts that all of them refer to.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use dunlin_protocol::log::{Checkpoint, State, UnitState};
 use dunlin_protocol::wire::Report;
-use dunlin_protocol::{Offset, RangeSet};
+use dunlin_protocol::{Offset, RangeSet, UnitId};
+use hashbrown::{HashMap, HashSet};
 
 use super::Shared;
 use super::cohort::Cohort;
@@ -15,6 +18,9 @@ const BYTES_PER_MS: u64 = 4 << 10;
 /// Units that have not changed are moved on once this much has passed them by.
 const IDLE_OFFSETS: u64 = 256;
 const IDLE_MS: u64 = 30_000;
+/// A shared snapshot is copied for each of its units while the copies take less than one in so many bytes of a part.
+/// That is cheaper than a further call to store it, and one to load it.
+const COPIES_PER_PART: usize = 256;
 
 pub(super) fn pause_after_saving_ms(bytes: u64) -> u64 {
     bytes / BYTES_PER_MS
@@ -47,52 +53,86 @@ impl Cohort {
         let passed = through - self.schedule.last_through;
         let is_idling_due =
             passed >= IDLE_OFFSETS || (passed > 0 && now_ms >= self.schedule.last_at_ms + IDLE_MS);
-        if !is_idling_due
-            && !self.members.values().any(|member| member.has_changed && now_ms >= member.save_at_ms)
-        {
+        let uploading: BTreeSet<_> = shared.outbox.uploading().collect();
+        let due = self.due_units(&uploading, now_ms);
+        if !is_idling_due && due.is_empty() {
             return;
         }
 
-        let uploading: BTreeSet<_> = shared.outbox.uploading().collect();
         let mut idle = BTreeMap::<Offset, RangeSet>::new();
-        let (mut changed, mut record_bytes, mut total_bytes) = (Vec::new(), 0, 0);
-        let queries = self.members.iter_mut().filter(|(_, member)| !member.assignment.spec.is_connector());
-        for (&unit, member) in queries.filter(|(unit, _)| !uploading.contains(unit)) {
-            if !member.has_changed {
+        for (&unit, member) in self.members.iter_mut().filter(|(unit, _)| !uploading.contains(unit)) {
+            if !member.has_changed && !member.assignment.spec.is_connector() {
                 idle.entry(std::mem::replace(&mut member.saved_through, through)).or_default().insert(unit.0);
-            } else if now_ms >= member.save_at_ms
-                && let Some(state) = self.bank.engine_of(unit).snapshot(unit)
-            {
-                (member.saved_through, member.has_changed) = (through, false);
-                let (bytes, memory_bytes) =
-                    (state.len(), self.bank.engine_of(unit).state_bytes(unit).unwrap_or(0) as u64);
-                member.usage.state_bytes = memory_bytes;
-                member.save_at_ms = now_ms + pause_after_saving_ms(bytes as u64);
-                let saved =
-                    UnitState { unit, mark: member.mark, state: State::Whole(state.into()), memory_bytes };
-                if bytes > shared.config.part_bytes {
-                    shared.outbox.upload(through, saved, shared.config.part_bytes);
-                    continue;
-                }
-                (record_bytes, total_bytes) = (record_bytes + bytes, total_bytes + bytes as u64);
-                changed.push(saved);
-                if record_bytes >= shared.config.part_bytes {
-                    let changed = std::mem::take(&mut changed);
-                    shared.outbox.push(Report::Checkpoint(Arc::new(Checkpoint {
-                        through,
-                        changed,
-                        idle: Vec::new(),
-                    })));
-                    record_bytes = 0;
-                }
             }
         }
-        shared.outbox.push(Report::Checkpoint(Arc::new(Checkpoint {
-            through,
-            changed,
-            idle: idle.into_iter().collect(),
-        })));
-        let due_at_ms = self.schedule.due_at_ms.max(now_ms + pause_after_saving_ms(total_bytes));
+        let (changed, total_bytes) = self.save(&due, shared);
+        let idle = idle.into_iter().collect();
+        shared.outbox.push(Report::Checkpoint(Arc::new(Checkpoint { through, changed, idle })));
+        let due_at_ms = self.schedule.due_at_ms.max(now_ms + pause_after_saving_ms(total_bytes as u64));
         self.schedule = Schedule { due_at_ms, last_at_ms: now_ms, last_through: through };
+    }
+
+    /// The changed units that may be saved now. Those with work in common wait for each other, or they would each
+    /// come due at another time, and each save the shared state.
+    fn due_units(&self, uploading: &BTreeSet<UnitId>, now_ms: u64) -> Vec<UnitId> {
+        let work = |unit: UnitId| self.bank.sharing(unit).into_iter().flat_map(|it| &it.work);
+        let changed = self.members.iter().filter(|(unit, it)| it.has_changed && !self.repeats.has(**unit));
+        let (mut due, mut waiting) = (Vec::new(), HashSet::new());
+        for (&unit, member) in changed {
+            match now_ms >= member.save_at_ms && !uploading.contains(&unit) {
+                true => due.push(unit),
+                false => waiting.extend(work(unit).copied()),
+            }
+        }
+        due.retain(|&unit| !work(unit).any(|work| waiting.contains(work)));
+        due
+    }
+
+    /// Reports all but the last record's worth of states. Returns those, and the bytes of all that are not large.
+    fn save(&mut self, units: &[UnitId], shared: &mut Shared) -> (Vec<UnitState>, usize) {
+        let (through, part_bytes) = (self.cursor(), shared.config.part_bytes);
+        let (mut changed, mut record_bytes, mut total_bytes) = (Vec::new(), 0, 0);
+        for (units, snapshot) in self.bank.snapshot_together(units) {
+            let bytes = snapshot.len();
+            let is_uploaded = bytes > part_bytes || (units.len() - 1) * bytes > part_bytes / COPIES_PER_PART;
+            let (mut saved, mut sizes) = (Vec::with_capacity(units.len()), HashMap::new());
+            for unit in units {
+                let Some(member) = self.members.get_mut(&unit) else { continue };
+                let measure = || self.bank.engine_of(unit).state_bytes(unit).unwrap_or(0) as u64;
+                // Measuring walks the state, so it is done once for the rules that have the same.
+                let memory_bytes =
+                    match self.bank.sharing(unit).filter(|_| member.plan.query_names().len() == 1) {
+                        Some(sharing) => *sizes.entry(sharing.aggregates).or_insert_with(measure),
+                        None => measure(),
+                    };
+                (member.saved_through, member.has_changed) = (through, false);
+                member.usage.state_bytes = memory_bytes;
+                member.save_at_ms = shared.now_ms + pause_after_saving_ms(bytes as u64);
+                let state = if is_uploaded {
+                    State::Parts(Vec::new())
+                } else {
+                    State::Whole(snapshot.clone().into())
+                };
+                saved.push(UnitState { unit, mark: member.mark, state, memory_bytes });
+            }
+            if is_uploaded {
+                total_bytes += if bytes <= part_bytes { bytes } else { 0 };
+                shared.outbox.upload(through, saved, snapshot, part_bytes);
+                continue;
+            }
+            (record_bytes, total_bytes) =
+                (record_bytes + bytes * saved.len(), total_bytes + bytes * saved.len());
+            changed.extend(saved);
+            if record_bytes >= part_bytes {
+                let changed = std::mem::take(&mut changed);
+                shared.outbox.push(Report::Checkpoint(Arc::new(Checkpoint {
+                    through,
+                    changed,
+                    idle: Vec::new(),
+                })));
+                record_bytes = 0;
+            }
+        }
+        (changed, total_bytes)
     }
 }

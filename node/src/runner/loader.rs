@@ -9,14 +9,18 @@ use dunlin_protocol::log::{Mark, Start, State};
 use dunlin_protocol::wire::{Answer, Call, Denial, Report, Saved};
 use dunlin_protocol::{Offset, UnitId};
 use dunlin_query::{Prelude, UnitPlan};
+use hashbrown::{HashMap, HashSet};
 
 use super::Assignment;
 use super::line::{Line, Token};
 use super::outbox::Outbox;
+use super::upgrade::Logged;
 
 const UNITS_PER_CALL: usize = 4_096;
 /// Compiling this many holds the running units up for some tens of milliseconds.
 const UNITS_PER_STEP: usize = 1_024;
+/// So many snapshots are fetched side by side.
+const PART_CALLS: usize = 8;
 
 /// A unit that is ready to run from `through`.
 pub(super) struct Joiner {
@@ -24,20 +28,38 @@ pub(super) struct Joiner {
     pub plan: Arc<UnitPlan>,
     pub through: Offset,
     pub mark: Mark,
-    pub state: Option<Vec<u8>>,
+    /// Units that were saved together hold the same allocation.
+    pub state: Option<Arc<Vec<u8>>>,
+    /// If an earlier release has run it: the results that followed its checkpoint.
+    pub logged: Option<Vec<Logged>>,
 }
 
-impl Joiner {
-    pub fn enter(&self, engine: &mut Engine) -> Result<(), String> {
-        let Assignment { id, start, .. } = &self.assignment;
-        match &self.state {
-            Some(state) => engine
-                .restore(*id, self.plan.clone(), state)
-                .map_err(|e| format!("its checkpoint cannot be read: {e}"))?,
-            None => engine.add_unit(*id, self.plan.clone(), Some(start.stamp)),
-        }
-        Ok(())
+/// Sorts items into groups that have one snapshot and one `place`, in the order of their first members.
+pub(super) fn by_snapshot<T>(
+    items: impl IntoIterator<Item = T>,
+    mut key: impl FnMut(&T) -> (Option<&Arc<Vec<u8>>>, usize),
+) -> Vec<(usize, Vec<T>)> {
+    let (mut groups, mut positions) = (Vec::<(usize, Vec<T>)>::new(), HashMap::new());
+    for item in items {
+        let (state, place) = key(&item);
+        let position = *positions.entry((state.map(Arc::as_ptr), place)).or_insert(groups.len());
+        groups.resize_with(groups.len().max(position + 1), || (place, Vec::new()));
+        groups[position].1.push(item);
     }
+    groups
+}
+
+/// Adds units that have one snapshot, or none, to an engine.
+pub(super) fn enter(joiners: &[Joiner], engine: &mut Engine) -> Vec<Result<(), String>> {
+    let Some(state) = joiners.first().and_then(|first| first.state.as_ref()) else {
+        for Joiner { assignment, plan, .. } in joiners {
+            engine.add_unit(assignment.id, plan.clone(), Some(assignment.start.stamp));
+        }
+        return vec![Ok(()); joiners.len()];
+    };
+    let units: Vec<_> = joiners.iter().map(|joiner| (joiner.assignment.id, joiner.plan.clone())).collect();
+    let outcomes = engine.restore_together(state, &units).into_iter();
+    outcomes.map(|outcome| outcome.map_err(|e| format!("its checkpoint cannot be read: {e}"))).collect()
 }
 
 /// Units come in the order of their apps, so remembering one prelude is enough.
@@ -57,10 +79,10 @@ impl Compiler {
     }
 }
 
+/// A snapshot, and the wanted units that it holds, each with the offset and the mark from which it goes on.
+#[derive(Default)]
 struct Fetched {
-    assignment: Assignment,
-    through: Offset,
-    mark: Mark,
+    units: Vec<(Assignment, Offset, Mark)>,
     state: Option<Vec<u8>>,
     missing_parts: VecDeque<Offset>,
 }
@@ -68,10 +90,12 @@ struct Fetched {
 #[derive(Default)]
 pub(super) struct Loader {
     wanted: BTreeMap<UnitId, Assignment>,
-    incomplete: BTreeMap<UnitId, Fetched>,
-    complete: BTreeMap<UnitId, Fetched>,
-    /// With the unit and the offset, if it asks for a part.
-    call: Option<(Token, Option<(UnitId, Offset)>)>,
+    /// By the offset of the first part.
+    incomplete: BTreeMap<Offset, Fetched>,
+    complete: VecDeque<Fetched>,
+    states_call: Option<Token>,
+    /// Each with the offsets of the first part and of the part that it asks for.
+    part_calls: BTreeMap<Token, (Offset, Offset)>,
     compiler: Compiler,
 }
 
@@ -81,72 +105,106 @@ impl Loader {
     }
 
     pub fn forget(&mut self, units: &[UnitId]) {
-        for unit in units {
-            self.wanted.remove(unit);
-            self.incomplete.remove(unit);
-            self.complete.remove(unit);
-        }
+        units.iter().for_each(|unit| _ = self.wanted.remove(unit));
+        let units: HashSet<_> = units.iter().collect();
+        let is_needed = |fetched: &mut Fetched| {
+            fetched.units.retain(|(assignment, ..)| !units.contains(&assignment.id));
+            !fetched.units.is_empty()
+        };
+        self.incomplete.retain(|_, fetched| is_needed(fetched));
+        self.complete.retain_mut(is_needed);
     }
 
     pub fn awaits(&self, token: Token) -> bool {
-        self.call.is_some_and(|(call, _)| call == token)
+        self.states_call == Some(token) || self.part_calls.contains_key(&token)
     }
 
     pub fn ask(&mut self, line: &mut Line) {
-        if self.call.is_some() || self.complete.len() >= UNITS_PER_CALL {
+        if self.states_call.is_some() || self.complete.len() >= UNITS_PER_CALL {
             return;
         }
+        // Parts come last, when all units that refer to them are known.
         if !self.wanted.is_empty() {
             let units = self.wanted.keys().copied().take(UNITS_PER_CALL).collect();
-            self.call = Some((line.call(Call::States(units), false), None));
-        } else if let Some((&unit, fetched)) = self.incomplete.first_key_value()
-            && let Some(&part) = fetched.missing_parts.front()
-        {
-            self.call = Some((line.call(Call::StatePart(part), true), Some((unit, part))));
+            self.states_call = Some(line.call(Call::States(units), false));
+            return;
+        }
+        for (&first, fetched) in self.incomplete.iter().take(PART_CALLS) {
+            if self.part_calls.len() < PART_CALLS
+                && self.part_calls.values().all(|&(other, _)| other != first)
+                && let Some(&part) = fetched.missing_parts.front()
+            {
+                self.part_calls.insert(line.call(Call::StatePart(part), true), (first, part));
+            }
         }
     }
 
-    pub fn receive(&mut self, answer: Result<Answer, Denial>) {
-        let asked_part = self.call.take().and_then(|(_, part)| part);
-        if let Ok(Answer::States { saved, ended }) = answer {
-            ended.iter().for_each(|unit| _ = self.wanted.remove(unit));
-            saved.into_iter().for_each(|saved| self.receive_state(saved));
-        } else if let Some((unit, offset)) = asked_part
-            && let Some(mut fetched) = self.incomplete.remove(&unit)
-        {
-            match answer {
-                Ok(Answer::StatePart(part)) if fetched.missing_parts.pop_front() == Some(offset) => {
-                    fetched.state.get_or_insert_default().extend_from_slice(&part);
-                    self.shelve(fetched);
-                }
-                // A newer checkpoint has let this one be trimmed.
-                _ => self.want(vec![fetched.assignment]),
+    pub fn receive(&mut self, token: Token, answer: Result<Answer, Denial>) {
+        let Some((first, offset)) = self.part_calls.remove(&token) else {
+            self.states_call = None;
+            if let Ok(Answer::States { saved, ended }) = answer {
+                ended.iter().for_each(|unit| _ = self.wanted.remove(unit));
+                saved.into_iter().for_each(|saved| self.receive_state(saved));
             }
+            return;
+        };
+        let Some(mut fetched) = self.incomplete.remove(&first) else { return };
+        match answer {
+            Ok(Answer::StatePart(part)) if fetched.missing_parts.pop_front() == Some(offset) => {
+                fetched.state.get_or_insert_default().extend_from_slice(&part);
+                match fetched.missing_parts.is_empty() {
+                    true => self.complete.push_back(fetched),
+                    false => _ = self.incomplete.insert(first, fetched),
+                }
+            }
+            // A newer checkpoint has let this one be trimmed.
+            _ => self.want(fetched.units.into_iter().map(|(assignment, ..)| assignment).collect()),
         }
     }
 
     fn receive_state(&mut self, Saved { unit, through, mark, state }: Saved) {
         let Some(assignment) = self.wanted.remove(&unit) else { return };
-        let (state, missing_parts) = match state {
-            None => (None, VecDeque::new()),
-            Some(State::Whole(bytes)) => (Some(bytes.into_vec()), VecDeque::new()),
-            Some(State::Parts(parts)) => (None, parts.into()),
+        let unit = (assignment, through, mark);
+        let state = match state {
+            None => None,
+            Some(State::Whole(bytes)) => Some(bytes.into_vec()),
+            Some(State::Parts(parts)) => {
+                let Some(&first) = parts.first() else { return self.receive_whole(unit, Some(Vec::new())) };
+                let new = || Fetched { missing_parts: parts.into(), ..Fetched::default() };
+                return self.incomplete.entry(first).or_insert_with(new).units.push(unit);
+            }
         };
-        self.shelve(Fetched { assignment, through, mark, state, missing_parts });
+        self.receive_whole(unit, state);
     }
 
-    fn shelve(&mut self, fetched: Fetched) {
-        let shelf = if fetched.missing_parts.is_empty() { &mut self.complete } else { &mut self.incomplete };
-        shelf.insert(fetched.assignment.id, fetched);
+    /// The copies of a small shared snapshot follow each other.
+    fn receive_whole(&mut self, unit: (Assignment, Offset, Mark), state: Option<Vec<u8>>) {
+        match self.complete.back_mut().filter(|last| state.is_some() && last.state == state) {
+            Some(last) => last.units.push(unit),
+            None => self.complete.push_back(Fetched { units: vec![unit], state, ..Fetched::default() }),
+        }
     }
 
+    /// Units with one snapshot come in one step, so that it is decoded once.
     pub fn take_loaded(&mut self, outbox: &mut Outbox) -> Vec<Joiner> {
-        let mut joiners = Vec::new();
-        for (unit, fetched) in std::iter::from_fn(|| self.complete.pop_first()).take(UNITS_PER_STEP) {
-            let Fetched { assignment, through, mark, state, .. } = fetched;
-            match self.compiler.compile(&assignment) {
-                Ok(plan) => joiners.push(Joiner { assignment, plan, through, mark, state }),
-                Err(reason) => outbox.push(Report::Failed { unit, reason }),
+        let (mut joiners, mut compiled) = (Vec::new(), 0);
+        while let Some(Fetched { units, state, .. }) =
+            self.complete.pop_front_if(|_| compiled < UNITS_PER_STEP)
+        {
+            let state = state.map(Arc::new);
+            compiled += units.len();
+            for (assignment, through, mark) in units {
+                match self.compiler.compile(&assignment) {
+                    Ok(plan) => joiners.push(Joiner {
+                        assignment,
+                        plan,
+                        through,
+                        mark,
+                        state: state.clone(),
+                        logged: None,
+                    }),
+                    Err(reason) => outbox.push(Report::Failed { unit: assignment.id, reason }),
+                }
             }
         }
         joiners

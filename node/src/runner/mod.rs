@@ -17,6 +17,7 @@ mod quarantine;
 pub(crate) mod results;
 mod shadow;
 mod track;
+mod upgrade;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -34,6 +35,7 @@ pub use shadow::{ShadowCommand, ShadowEvent, Understudy};
 use track::{Shared, Track};
 
 use crate::peer::config::PeerConfig;
+use crate::sharing::Sharing;
 
 const STATUS_INTERVAL_MS: u64 = 500;
 /// How long a driver may leave an idle runner without a step.
@@ -71,6 +73,8 @@ pub enum Event {
         is_behind: bool,
     },
     Cancel(Token),
+    /// These units have entered an engine, and can share work.
+    Sharing(Vec<(UnitId, Arc<Sharing>)>),
     /// These units have come up to a commit that the writer stood behind a moment ago.
     CaughtUp(Vec<UnitId>),
     Status(Activity),

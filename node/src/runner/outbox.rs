@@ -1,14 +1,15 @@
 //! Reports on their way to the writer.
 //!
 //! One call at a time keeps them in order, and batches more of them the longer a commit takes. The parts of a
-//! large state take a second lane, where they hold up no result.
+//! large or shared state take a second lane, where they hold up no result.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
 
-use dunlin_protocol::log::{Checkpoint, Mark, State, UnitState};
+use dunlin_protocol::log::{Checkpoint, State, UnitState};
 use dunlin_protocol::wire::{Answer, Call, Denial, Receipt, Report};
 use dunlin_protocol::{Offset, UnitId};
+use hashbrown::HashSet;
 
 use super::line::{Line, Token};
 
@@ -16,6 +17,8 @@ const CALL_BYTES: usize = 4 << 20;
 /// With more than this waiting, the engine pauses. The log is the buffer.
 const CONGESTED_BYTES: usize = 16 << 20;
 const REPORT_OVERHEAD_BYTES: usize = 1 << 10;
+/// Each unit of a shared snapshot lists all its parts.
+const OFFSETS_PER_RECORD: usize = 1 << 15;
 
 #[derive(Default)]
 pub(super) struct Outbox {
@@ -23,23 +26,38 @@ pub(super) struct Outbox {
     waiting_bytes: usize,
     report_call: Option<Token>,
     uploads: VecDeque<Upload>,
-    /// For the first of the uploads.
-    part_call: Option<Token>,
+    /// It carries the next part of each of so many uploads, from the first on.
+    part_call: Option<(Token, usize)>,
 }
 
 struct Upload {
-    unit: UnitId,
     through: Offset,
-    mark: Mark,
-    memory_bytes: u64,
+    /// Those whose snapshot it is. Their states are filled in at the end.
+    units: Vec<UnitState>,
     state: Vec<u8>,
     part_bytes: usize,
     parts: Vec<Offset>,
 }
 
+impl Upload {
+    fn next_part(&self) -> Option<&[u8]> {
+        self.state.chunks(self.part_bytes).nth(self.parts.len())
+    }
+
+    fn checkpoints(&self) -> impl Iterator<Item = Report> {
+        self.units.chunks(OFFSETS_PER_RECORD.div_ceil(self.parts.len().max(1))).map(|units| {
+            let saved = |unit: &UnitState| UnitState { state: State::Parts(self.parts.clone()), ..*unit };
+            let changed = units.iter().map(saved).collect();
+            Report::Checkpoint(Arc::new(Checkpoint { through: self.through, changed, idle: Vec::new() }))
+        })
+    }
+}
+
 fn size_bytes(report: &Report) -> usize {
-    let state_bytes =
-        |unit: &UnitState| if let State::Whole(bytes) = &unit.state { 32 + bytes.len() } else { 32 };
+    let state_bytes = |unit: &UnitState| match &unit.state {
+        State::Whole(bytes) => 32 + bytes.len(),
+        State::Parts(parts) => 32 + size_of_val(&**parts),
+    };
     REPORT_OVERHEAD_BYTES
         + match report {
             Report::Results(results) => results.events.size_bytes() + 96 * results.runs.len(),
@@ -59,30 +77,19 @@ impl Outbox {
         self.reports.push_back((report, bytes));
     }
 
-    /// Stores a large state in parts, and then the checkpoint that names them.
-    pub fn upload(&mut self, through: Offset, whole: UnitState, part_bytes: usize) {
-        let UnitState { unit, mark, state: State::Whole(state), memory_bytes } = whole else { return };
-        let state = state.into_vec();
-        self.uploads.push_back(Upload {
-            unit,
-            through,
-            mark,
-            memory_bytes,
-            state,
-            part_bytes,
-            parts: Vec::new(),
-        });
+    /// Stores a snapshot in parts, and then the checkpoint in which its units name them.
+    pub fn upload(&mut self, through: Offset, units: Vec<UnitState>, state: Vec<u8>, part_bytes: usize) {
+        self.uploads.push_back(Upload { through, units, state, part_bytes, parts: Vec::new() });
     }
 
     pub fn uploading(&self) -> impl Iterator<Item = UnitId> {
-        self.uploads.iter().map(|upload| upload.unit)
+        self.uploads.iter().flat_map(|upload| &upload.units).map(|saved| saved.unit)
     }
 
+    /// An upload goes on for as long as any of its units is left.
     pub fn forget_uploads(&mut self, units: &[UnitId]) {
-        if self.uploads.front().is_some_and(|upload| units.contains(&upload.unit)) {
-            self.part_call = None;
-        }
-        self.uploads.retain(|upload| !units.contains(&upload.unit));
+        let units: HashSet<_> = units.iter().collect();
+        self.uploads.iter_mut().for_each(|upload| upload.units.retain(|saved| !units.contains(&saved.unit)));
     }
 
     pub fn send(&mut self, line: &mut Line) {
@@ -95,18 +102,27 @@ impl Outbox {
             self.waiting_bytes -= call_bytes;
             self.report_call = Some(line.call(Call::Report(reports), false));
         }
-        if let Some(upload) = self.uploads.front().filter(|_| self.part_call.is_none())
-            && let Some(part) = upload.state.chunks(upload.part_bytes).nth(upload.parts.len())
-        {
-            let report = Report::StatePart(Arc::new(part.to_vec().into()));
-            self.part_call = Some(line.call(Call::Report(vec![report]), false));
+        if self.part_call.is_none() && !self.uploads.is_empty() {
+            self.send_parts(line);
         }
+    }
+
+    fn send_parts(&mut self, line: &mut Line) {
+        self.uploads.retain(|upload| !upload.units.is_empty());
+        let (mut parts, mut call_bytes) = (Vec::new(), 0);
+        for upload in &self.uploads {
+            let Some(part) = upload.next_part().filter(|_| call_bytes < upload.part_bytes) else { break };
+            call_bytes += part.len();
+            parts.push(Report::StatePart(Arc::new(part.to_vec().into())));
+        }
+        let count = parts.len();
+        self.part_call = (count > 0).then(|| (line.call(Call::Report(parts), false), count));
     }
 
     /// Returns the receipt, if the answer is to reports.
     pub fn receive(&mut self, token: Token, answer: Result<Answer, Denial>) -> Option<Receipt> {
-        let is_part = self.part_call.take_if(|call| *call == token).is_some();
-        if !is_part {
+        let parts = self.part_call.take_if(|(call, _)| *call == token).map(|(_, count)| count);
+        if parts.is_none() {
             self.report_call.take_if(|call| *call == token)?;
         }
         let Ok(Answer::Reported(receipt)) = answer else {
@@ -114,16 +130,12 @@ impl Outbox {
             tracing::error!("the writer refused a report: {:?}", answer.err());
             return None;
         };
-        if is_part {
-            self.uploads.front_mut()?.parts.extend(&receipt.parts);
-            let is_whole = |upload: &mut Upload| upload.parts.len() * upload.part_bytes >= upload.state.len();
-            if let Some(Upload { unit, through, mark, memory_bytes, parts, .. }) =
-                self.uploads.pop_front_if(is_whole)
-            {
-                let changed = vec![UnitState { unit, mark, state: State::Parts(parts), memory_bytes }];
-                self.push(Report::Checkpoint(Arc::new(Checkpoint { through, changed, idle: Vec::new() })));
-            }
+        let mut served: Vec<_> = self.uploads.drain(..parts.unwrap_or(0)).collect();
+        served.iter_mut().zip(&receipt.parts).for_each(|(upload, &offset)| upload.parts.push(offset));
+        for upload in served.extract_if(.., |upload| upload.next_part().is_none()) {
+            upload.checkpoints().for_each(|checkpoint| self.push(checkpoint));
         }
+        served.into_iter().rev().for_each(|upload| self.uploads.push_front(upload));
         Some(receipt)
     }
 }

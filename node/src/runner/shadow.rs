@@ -7,7 +7,7 @@ use dunlin_engine::{Arrival, Config, Engine};
 use dunlin_protocol::log::{Mark, Record, Results};
 use dunlin_protocol::{Timestamp, UnitId};
 
-use super::loader::{Compiler, Joiner};
+use super::loader::{self, Compiler, Joiner};
 use super::{Assignment, Event, Track, results};
 
 /// The most state that the copies may start with.
@@ -31,7 +31,7 @@ pub enum ShadowCommand {
 pub struct Understudy {
     pub assignment: Assignment,
     /// Its checkpoint, if a keeper was within reach: `Some(None)` is a unit that is as it started.
-    pub state: Option<Option<Vec<u8>>>,
+    pub state: Option<Option<Arc<Vec<u8>>>>,
 }
 
 #[derive(Debug)]
@@ -62,14 +62,21 @@ impl Track {
             shadow.engine.remove_unit(unit);
             shadow.units.remove(&unit);
         }
+        let (ids, mut own): (Vec<_>, _) =
+            (entering.iter().map(|it| it.assignment.id).collect(), BTreeMap::new());
+        for (units, state) in self.cohorts.iter().flat_map(|cohort| cohort.bank.snapshot_together(&ids)) {
+            let state = Arc::new(state);
+            own.extend(units.into_iter().map(|unit| (unit, state.clone())));
+        }
+        let mut joiners = Vec::new();
         for Understudy { assignment, state } in entering {
-            let own = self
-                .cohorts
-                .iter()
-                .find_map(|cohort| cohort.bank.engine_of(assignment.id).snapshot(assignment.id));
-            if shadow.enter(&assignment, own.map(Some).or(state)).is_none() {
-                event.skipped.push(assignment);
+            match shadow.prepare(&assignment, own.remove(&assignment.id).map(Some).or(state)) {
+                Some(joiner) => joiners.push(joiner),
+                None => event.skipped.push(assignment),
             }
+        }
+        for (_, joiners) in loader::by_snapshot(joiners, |joiner| (joiner.state.as_ref(), 0)) {
+            shadow.enter(joiners, &mut event);
         }
         for (record, events) in records.iter().filter_map(|record| Some((record, record.events()?))) {
             shadow.engine.push(events, Arrival::At(record.stamp), &[]);
@@ -85,19 +92,37 @@ impl Track {
 }
 
 impl Shadow {
-    fn enter(&mut self, assignment: &Assignment, state: Option<Option<Vec<u8>>>) -> Option<()> {
+    fn prepare(&mut self, assignment: &Assignment, state: Option<Option<Arc<Vec<u8>>>>) -> Option<Joiner> {
         // The states of a unit's parts that can be reached are not of one moment.
         assignment.spec.part.is_none().then_some(())?;
         let plan = self.compiler.compile(assignment).ok()?;
         // Without its state, a unit that has one would give results that look right and are not.
         let state = state.or_else(|| plan.is_stateless().then_some(None))?;
-        let state_bytes = self.state_bytes + state.as_ref().map_or(0, Vec::len);
-        self.state_bytes = Some(state_bytes).filter(|&bytes| bytes <= BUDGET_BYTES)?;
-        let joiner =
-            Joiner { assignment: assignment.clone(), plan, through: 0, mark: Mark::default(), state };
-        joiner.enter(&mut self.engine).ok()?;
-        self.units.insert(assignment.id, joiner.assignment);
-        Some(())
+        Some(Joiner {
+            assignment: assignment.clone(),
+            plan,
+            through: 0,
+            mark: Mark::default(),
+            state,
+            logged: None,
+        })
+    }
+
+    /// The units have one snapshot, which counts once against the budget.
+    fn enter(&mut self, joiners: Vec<Joiner>, event: &mut ShadowEvent) {
+        let state_bytes = self.state_bytes + joiners[0].state.as_ref().map_or(0, |state| state.len());
+        if state_bytes > BUDGET_BYTES {
+            return event.skipped.extend(joiners.into_iter().map(|joiner| joiner.assignment));
+        }
+        self.state_bytes = state_bytes;
+        for (outcome, Joiner { assignment, .. }) in
+            loader::enter(&joiners, &mut self.engine).into_iter().zip(joiners)
+        {
+            match outcome {
+                Ok(()) => _ = self.units.insert(assignment.id, assignment),
+                Err(_) => event.skipped.push(assignment),
+            }
+        }
     }
 
     fn collect(&mut self, stamp: Timestamp, event: &mut ShadowEvent) {

@@ -4,7 +4,7 @@ use dunlin_protocol::wire::{Answer, Denial, Report};
 use dunlin_protocol::{FeedId, Offset, UnitId};
 
 use super::cohort::Cohort;
-use super::{Assignment, RunnerConfig, Token, activity, line, loader, outbox, quarantine, shadow};
+use super::{Assignment, RunnerConfig, Token, activity, line, loader, outbox, quarantine, shadow, upgrade};
 
 /// Loading waits while there are this many, since each scans the feed for itself.
 const MAX_COHORTS: usize = 4;
@@ -22,6 +22,7 @@ pub(super) struct Shared {
 pub(super) struct Track {
     pub shared: Shared,
     loader: loader::Loader,
+    survey: upgrade::Survey,
     /// The one that is furthest behind comes first.
     pub cohorts: Vec<Cohort>,
     turn: usize,
@@ -32,12 +33,13 @@ impl Track {
     pub fn new(feed: FeedId, config: RunnerConfig, quarantine: quarantine::Quarantine) -> Self {
         let (outbox, meter) = Default::default();
         let shared = Shared { config, now_ms: 0, line: line::Line::new(feed), outbox, meter, quarantine };
-        Self { shared, loader: loader::Loader::default(), cohorts: Vec::new(), turn: 0, shadow: None }
+        let (loader, survey) = Default::default();
+        Self { shared, loader, survey, cohorts: Vec::new(), turn: 0, shadow: None }
     }
 
     pub fn reset(&mut self, era: u64) {
         self.shared.line.era = era;
-        (self.loader, self.cohorts, self.shared.outbox) = Default::default();
+        (self.loader, self.survey, self.cohorts, self.shared.outbox) = Default::default();
     }
 
     pub fn start(&mut self, mut assignments: Vec<Assignment>) {
@@ -51,6 +53,7 @@ impl Track {
 
     pub fn release(&mut self, units: &[UnitId]) {
         self.loader.forget(units);
+        self.survey.forget(units);
         self.remove(units);
     }
 
@@ -75,7 +78,9 @@ impl Track {
                 }
             }
         } else if self.loader.awaits(token) {
-            self.loader.receive(answer);
+            self.loader.receive(token, answer);
+        } else if self.survey.awaits(token) {
+            self.loader.want(self.survey.receive(answer));
         } else if let Some(receipt) = self.shared.outbox.receive(token, answer) {
             self.cohorts.iter_mut().for_each(|cohort| cohort.mark_changed(&receipt.stale));
             self.reload(&receipt.astray);
@@ -96,6 +101,7 @@ impl Track {
             cohort.pull(&mut self.shared);
         }
         self.loader.ask(&mut self.shared.line);
+        self.survey.ask(&mut self.shared.line, now_ms);
         self.shared.outbox.send(&mut self.shared.line);
         has_loaded || has_run
     }
@@ -103,8 +109,11 @@ impl Track {
     /// Gives each loaded unit to the leading cohort that has yet to pass its checkpoint, or else to a new one.
     fn admit_loaded(&mut self) -> bool {
         let mut joiners = self.loader.take_loaded(&mut self.shared.outbox);
-        joiners.sort_by_key(|joiner| joiner.through);
         let has_any = !joiners.is_empty();
+        let inherited = joiners.extract_if(.., |joiner| upgrade::is_inherited(joiner)).collect();
+        self.survey.hold(inherited, &mut self.shared.line, self.shared.now_ms);
+        joiners.extend(self.survey.take_done());
+        joiners.sort_by_key(|joiner| joiner.through);
         for joiner in joiners {
             if self.cohorts.first().is_none_or(|first| first.cursor() > joiner.through) {
                 self.cohorts.insert(0, Cohort::new(joiner.through, &self.shared));

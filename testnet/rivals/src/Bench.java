@@ -24,7 +24,10 @@ public final class Bench {
     /** The exit status of an engine that is not up to a workload, as opposed to a driver that is broken. */
     static final int GAVE_UP = 3;
     static final int LAPS = 3;
-    static final long WARM_UP_NANOS = 3_000_000_000L;
+    /** The JIT goes by counts of calls, and thousands of queries each need their share of the events. */
+    static final long WARM_UP_EVENTS = 2_000_000;
+    static final long MIN_WARM_UP_NANOS = 3_000_000_000L;
+    static final long MAX_WARM_UP_NANOS = 30_000_000_000L;
     static final long LAP_NANOS = 1_000_000_000L;
     /** The clock is read after so many events. */
     static final int STRIDE = 64;
@@ -72,7 +75,7 @@ public final class Bench {
         for (int lap = 0; lap < rates.length; lap++) {
             long began = System.nanoTime();
             long sent = 0;
-            while (checkedEvents == 0 || System.nanoTime() - began < (lap == 0 ? WARM_UP_NANOS : LAP_NANOS)) {
+            while (checkedEvents == 0 || System.nanoTime() - began < lengthNanos(lap, sent)) {
                 for (int end = Math.min(next + STRIDE, events.length); next < end; next++, sent++) {
                     engine.send(events[next], events[next].ts() + shift);
                 }
@@ -89,6 +92,11 @@ public final class Bench {
         }
         Arrays.sort(rates, 1, rates.length);
         report(rates[1 + LAPS / 2], checkedEvents, checkedResults);
+    }
+
+    /** Lap 0 is the warm-up. */
+    private static long lengthNanos(int lap, long sent) {
+        return lap > 0 ? LAP_NANOS : sent < WARM_UP_EVENTS ? MAX_WARM_UP_NANOS : MIN_WARM_UP_NANOS;
     }
 
     static void report(double eventsPerSecond, int events, long results) {

@@ -5,29 +5,48 @@ import java.util.regex.MatchResult;
 import java.util.regex.Matcher;
 import java.util.regex.Pattern;
 
-/** A generated query in Esper's language. This knows the shapes of the workloads, and no more of SiddhiQL. */
-record EsperQuery(String text, Map<String, Object> parameters) {
+/**
+ * A generated rule in Esper's language. This knows the shapes of the workloads, and no more of SiddhiQL.
+ *
+ * <p>Esper keeps parameters in static fields. So rules of one text can share their classes only if they read
+ * them just once, when they are deployed.
+ */
+record EsperQuery(String text, Map<String, Object> parameters, boolean sharesClasses) {
     private static final Pattern QUERY = Pattern.compile("from (.*) select (.*?)( group by .*)? insert into \\w+;");
     private static final Pattern TIMED = Pattern.compile("(every .*?) -> (.*) within (\\d+) milliseconds");
     private static final Pattern ALIAS = Pattern.compile("(\\S+) as (\\w+)");
     private static final Pattern LITERAL = Pattern.compile("'(\\w+)'|(?<![\\w.])\\d+(\\.\\d+)?");
 
-    /** The `pattern` workload. Esper runs it far faster as a row pattern than as an event pattern. */
+    /**
+     * The `pattern` workload. Esper runs it far faster as a row pattern than as an event pattern. The time limit is
+     * in the conditions, because a window makes it search the partial matches for every row that leaves.
+     */
     private static final String TWO_RISES = """
-            select * from StockTick#time(1001 milliseconds) match_recognize (
+            select * from StockTick match_recognize (
               partition by symbol
               measures A.symbol as symbol, A.price as p1, B.price as p2, C.price as p3
               all matches after match skip to current row
               pattern (A X* B Y* C)
-              define X as X.price <= A.price, B as B.price > A.price,
-                     Y as Y.price <= B.price, C as C.price > B.price)""";
+              define X as X.price <= A.price and X.`at` - A.`at` <= 1000,
+                     B as B.price > A.price and B.`at` - A.`at` <= 1000,
+                     Y as Y.price <= B.price and Y.`at` - A.`at` <= 1000,
+                     C as C.price > B.price and C.`at` - A.`at` <= 1000)""";
+
+    static boolean isRowPattern(String app) {
+        return app.startsWith("@app:name('pattern')");
+    }
 
     static List<EsperQuery> translate(String app) {
-        if (app.startsWith("@app:name('pattern')")) {
-            return List.of(new EsperQuery(TWO_RISES, Map.of()));
+        if (isRowPattern(app)) {
+            return List.of(new EsperQuery(TWO_RISES, Map.of(), false));
+        }
+        List<EsperQuery> family = EsperFamily.translate(app);
+        if (family != null) {
+            return family;
         }
         List<String> texts = QUERY.matcher(app).results().map(EsperQuery::rewrite).toList();
-        return texts.stream().map(text -> texts.size() > 1 ? prepare(text) : new EsperQuery(text, Map.of())).toList();
+        return texts.stream().map(text -> texts.size() > 1 ? prepare(text) : new EsperQuery(text, Map.of(), false))
+                .toList();
     }
 
     private static String rewrite(MatchResult query) {
@@ -69,6 +88,6 @@ record EsperQuery(String text, Map<String, Object> parameters) {
             }
             return "?:" + name + ":" + parameters.get(name).getClass().getSimpleName().toLowerCase();
         });
-        return new EsperQuery(shape, parameters);
+        return new EsperQuery(shape, parameters, !shape.contains("#") && !shape.contains("pattern ["));
     }
 }

@@ -1,4 +1,5 @@
 //! The engine alone, as a node runs it: events are in columns beforehand, and results are built and counted.
+//! Those that only pass between queries are not counted, since `dunlin run` does not print them.
 
 use std::hint::black_box;
 use std::sync::Arc;
@@ -9,6 +10,7 @@ use dunlin::runner::Bank;
 use dunlin::shell::Threads;
 use dunlin_engine::{Arrival, Engine};
 use dunlin_protocol::{Events, UnitId};
+use dunlin_query::App;
 
 use crate::workload::Workload;
 
@@ -47,20 +49,28 @@ pub fn measure(
     Ok(runs.swap_remove(repeats / 2))
 }
 
+pub fn final_results(app: &App, results: &Events) -> u64 {
+    let last = results.batches().iter().filter(|batch| !app.is_intermediate(&batch.schema().stream));
+    last.map(|batch| batch.len() as u64).sum()
+}
+
 pub fn run(text: &str, batches: &[Events], threads: usize) -> anyhow::Result<Figures> {
     let began = Instant::now();
     let app = dunlin_query::compile(text, &Default::default())?;
     let mut bank = Bank::new(&Default::default(), Arc::new(Threads::new(threads)?));
     for (id, plan) in (0..).map(UnitId).zip(app.units()) {
-        bank.engine_for(id).add_unit(id, plan.clone(), None);
+        let engine = bank.assign(id, plan);
+        bank.engine(engine).add_unit(id, plan.clone(), None);
     }
     let (load, mut results) = (began.elapsed(), 0);
 
     let began = Instant::now();
     let push = |batch| {
         bank.push(batch, Arrival::AtTs, &[]);
-        results +=
-            bank.harvest(|engine| black_box(engine.take_output()).events.len() as u64).iter().sum::<u64>();
+        results += bank
+            .harvest(|engine| final_results(&app, &black_box(engine.take_output()).events))
+            .iter()
+            .sum::<u64>();
         results
     };
     let running_results = batches.iter().map(push).collect();

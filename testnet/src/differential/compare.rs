@@ -10,6 +10,8 @@ pub enum Verdict {
     Same(usize),
     /// Siddhi refused the app, failed on it, or left the order of its results to chance.
     NoAnswer(String),
+    /// They agree up to where one of Siddhi's [known faults](super::faults) can show.
+    SiddhisFault,
     Different(String),
 }
 
@@ -21,18 +23,34 @@ pub fn judge(case: &Json) -> anyhow::Result<Verdict> {
         (Some(expected), None) => expected,
         (_, note) => return Ok(Verdict::NoAnswer(note.unwrap_or_default().to_owned())),
     };
-    let got = match dunlin_query::compile(case["app"].as_str().unwrap_or_default(), &Default::default()) {
-        Ok(app) => run(&app, case["input"].as_array().map_or(&[], Vec::as_slice))?,
+    let app = match dunlin_query::compile(case["app"].as_str().unwrap_or_default(), &Default::default()) {
+        Ok(app) => app,
         Err(refusal) => return Ok(Verdict::Different(refusal.to_string())),
     };
-    let [got, expected] = [got, expected.clone()].map(|mut lines| {
+    let input = case["input"].as_array().map_or(&[][..], Vec::as_slice);
+    let [got, expected] = [run(&app, input)?, expected.clone()].map(|mut lines| {
         lines.sort_by_key(|line| line["stream"].to_string());
         lines.push(json!("no more"));
         lines
     });
-    Ok(match got.iter().zip(&expected).find(|(got, expected)| !is_close(got, expected)) {
-        Some((got, expected)) => Verdict::Different(format!("Dunlin gives {got}, and Siddhi {expected}")),
-        None => Verdict::Same(got.len() - 1),
+    let Some((one, other)) = got.iter().zip(&expected).find(|(got, expected)| !is_close(got, expected))
+    else {
+        return Ok(Verdict::Same(got.len() - 1));
+    };
+    if let Some(lines) = super::faults::sound_lines(&app, input)
+        && begins_with(&expected, &run(&app, &input[..lines])?)
+    {
+        return Ok(Verdict::SiddhisFault);
+    }
+    Ok(Verdict::Different(format!("Dunlin gives {one}, and Siddhi {other}")))
+}
+
+/// Whether each stream's results in `all` begin with those in `first`.
+fn begins_with(all: &[Json], first: &[Json]) -> bool {
+    let mut rest: Vec<_> = all.iter().collect();
+    first.iter().all(|got| {
+        let next = rest.iter().position(|expected| expected["stream"] == got["stream"]);
+        next.is_some_and(|next| is_close(got, rest.remove(next)))
     })
 }
 

@@ -5,6 +5,8 @@ use std::sync::LazyLock;
 use fastrand::Rng;
 use serde_json::{Value as Json, json};
 
+use crate::grammar::Grammar;
+
 const STREAMS: &str = "define stream A (id int, k string, v int, p double, t long);
 define stream B (id int, k string, v int, p double, t long);
 define stream C (id int, k string, v int, p double, t long);
@@ -35,53 +37,12 @@ pub const FAMILIES: [&str; 16] = [
     "demand",
 ];
 
-static RULES: LazyLock<String> =
-    LazyLock::new(|| include_str!("grammar.txt").replace("\n    |", "|").replace("\n    ", " "));
-
-fn expand(template: &str, depth: usize, random: &mut Rng, out: &mut String) {
-    let mut rest = template;
-    while let Some(at) = rest.find(['{', '$']) {
-        *out += &rest[..at];
-        let is_choice = rest[at..].starts_with('{');
-        rest = &rest[at + 1..];
-        let length = if is_choice {
-            let (choices, length) = choices(rest);
-            // The first choices of a rule that can recur do not.
-            let considered = if depth > 8 { choices.len().min(2) } else { choices.len() };
-            expand(choices[random.usize(..considered)], depth + 1, random, out);
-            length
-        } else {
-            let length = rest.find(|c: char| !c.is_ascii_alphabetic()).unwrap_or(rest.len());
-            let rule = RULES.lines().find_map(|line| line.strip_prefix(&rest[..length])?.strip_prefix(" = "));
-            expand(rule.expect("every rule is defined"), depth + 1, random, out);
-            length
-        };
-        rest = &rest[length..];
-    }
-    *out += rest;
-}
-
-/// The choices up to the brace that closes them, and the length with that.
-fn choices(text: &str) -> (Vec<&str>, usize) {
-    let (mut choices, mut start, mut depth) = (Vec::new(), 0, 0);
-    for (at, character) in text.char_indices() {
-        if depth == 0 && matches!(character, '|' | '}') {
-            choices.push(&text[start..at]);
-            start = at + 1;
-        }
-        depth += i32::from(character == '{') - i32::from(character == '}');
-        if depth < 0 {
-            break;
-        }
-    }
-    (choices, start)
-}
+static GRAMMAR: LazyLock<Grammar> = LazyLock::new(|| Grammar::new(include_str!("grammar.txt")));
 
 /// A case in the form that the oracle reads.
 pub fn case(family: &str, seed: u64) -> Json {
     let mut random = Rng::with_seed(seed);
-    let mut queries = String::new();
-    expand(&format!("${family}"), 0, &mut random, &mut queries);
+    let queries = GRAMMAR.draw(family, &mut random);
     let (queries, request) = queries.split_once("??").unwrap_or((&queries, ""));
     let mut words: Vec<_> = queries.split(|c: char| !c.is_ascii_alphanumeric()).collect();
     words.retain(|word| ["A", "B", "C", "N", "F"].contains(word));

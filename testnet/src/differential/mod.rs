@@ -1,6 +1,7 @@
 //! `dunlin-testnet differential`: random apps and inputs, through Dunlin and through the real Siddhi.
 
 mod compare;
+mod faults;
 mod grammar;
 
 use std::path::{Path, PathBuf};
@@ -49,22 +50,25 @@ impl Args {
         ensure!(answered.len() == self.cases as usize, "Siddhi answered only {} cases", answered.len());
 
         print(format!(
-            "{:12}{:>8}{:>10}{:>11}{:>11}\n",
-            "FAMILY", "SAME", "RESULTS", "NO ANSWER", "DIFFERENT"
+            "{:12}{:>8}{:>10}{:>11}{:>16}{:>11}\n",
+            "FAMILY", "SAME", "RESULTS", "NO ANSWER", "SIDDHI'S FAULT", "DIFFERENT"
         ))?;
-        let (mut kept, mut compared) = (String::new(), 0);
+        let (mut kept, mut compared, mut all_excused) = (String::new(), 0, 0);
         for (first, family) in families.iter().enumerate() {
             let (mut same, mut results, mut unanswered, mut different) = (0, 0, Vec::new(), Vec::new());
+            let mut excused = 0;
             for case in answered.iter().skip(first).step_by(families.len()) {
                 match compare::judge(case)? {
                     Verdict::Same(count) => (same, results) = (same + 1, results + count),
                     Verdict::NoAnswer(why) => unanswered.push((case, why)),
+                    Verdict::SiddhisFault => excused += 1,
                     Verdict::Different(how) => different.push((case, how)),
                 }
             }
-            compared += same + different.len();
+            compared += same + excused + different.len();
+            all_excused += excused;
             print(format!(
-                "{family:12}{same:>8}{results:>10}{:>11}{:>11}\n",
+                "{family:12}{same:>8}{results:>10}{:>11}{excused:>16}{:>11}\n",
                 unanswered.len(),
                 different.len()
             ))?;
@@ -80,7 +84,11 @@ impl Args {
         }
         ensure!(compared > 0, "Siddhi answered no case");
         ensure!(kept.is_empty(), "{} of {compared} cases differ", kept.lines().count());
-        print(format!("All {compared} cases that Siddhi answered agree.\n"))
+        let note = format!(", {all_excused} of them up to where a known fault of Siddhi can show");
+        print(format!(
+            "All {compared} cases that Siddhi answered agree{}.\n",
+            if all_excused > 0 { &note } else { "" }
+        ))
     }
 }
 

@@ -149,6 +149,8 @@ impl Model {
             id: UnitId(unit as u64),
             rate: spec.reads.iter().filter_map(|read| self.phase.rates.get(&read.stream)).sum(),
             cores: cores as f32,
+            result_cores: 0.0,
+            sharing: None,
             state_bytes: 0,
             is_newcomer: self.arrived_at_ms[unit].is_some_and(|at_ms| self.now_ms < at_ms + NEWCOMER_MS),
             spec,

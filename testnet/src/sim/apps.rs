@@ -67,6 +67,23 @@ const QUERIES: &[&str] = &[
      @dist(execGroup='second') from every c=Counts$ -> r=Right[key == c.key] within #00 millisec select c.n, r.value insert into Out$",
     "@dist(operators='true') from pattern seq(seq(Left a, Right b), Left c) where a.key == b.key and b.key == c.key
      and a.value > b.value and c.value > 8# within #00 millisec select a.value as x, c.value as y insert into Out$",
+    // The rules of each of these share work, with each other and with those of other apps.
+    "from Left#window.time(900) select key, sum(value) as total group by key having total > #0 insert into Out$;
+     from Left#window.time(900) select key, sum(value) as total group by key having total < #0 insert into Low$;
+     from Left#window.time(#00) select stdDev(value) as spread, distinctCount(label) as labels insert into Spread$",
+    "from Right#window.lengthBatch(7) select label, avg(value) as mean group by label having mean > #0 insert into Out$;
+     from Right#window.lengthBatch(7) select label, avg(value) as mean group by label insert into Means$",
+    "from every a=Left[value > 60] -> b=Right[key == a.key] within 600 millisec select a.key, b.value + # as x insert into Out$;
+     from every a=Left[value > 60] -> b=Right[key == a.key] within 600 millisec select b.value having value > #0 insert into High$",
+    "from Left#window.length(20) as l join Right#window.length(#) as r on l.key == r.key select r.value insert into Out$;
+     from Left#window.length(20) as l join Right#window.lengthBatch(#) as r on l.label == r.label select l.value insert into Met$",
+    // Each reader of a stateless derived stream is a unit.
+    "from Right[value > #] select key, value * 2 as twice insert into Twice$;
+     from Twice$[key == #] insert into Own$;
+     from Own$#window.length(4) select max(twice) as top insert into Out$;
+     from Twice$#window.time(500) select sum(twice) as total having total > #00 insert into Much$;
+     from Twice$#window.time(500) select sum(twice) as total having total < #00 insert into Little$;
+     from every t=Twice$ -> l=Left[key == t.key] within #00 millisec select t.twice, l.value insert into Pairs$",
 ];
 
 pub(super) enum Traffic {

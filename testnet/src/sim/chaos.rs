@@ -236,11 +236,7 @@ fn strike(world: &mut World, fault: Fault) -> anyhow::Result<Option<String>> {
             text
         }
         Fault::Remove => {
-            world.ask(
-                host,
-                Request::Edit { app: app.into(), definition: None, from_start: false },
-                Errand::Ignored,
-            );
+            world.ask(host, Request::remove(app), Errand::Ignored);
             format!("remove {app} via {who}")
         }
         Fault::Move => {

@@ -19,8 +19,7 @@ const STOP_PATIENCE_MS: u64 = 10_000;
 
 pub(super) fn submission_of(app: &str, text: &str, from_start: bool) -> anyhow::Result<Request> {
     let compiled = dunlin_query::compile(text, &Options { name: Some(app.into()), ..Options::default() });
-    let definition = compiled.map_err(|problems| anyhow!(problems.render(app, text)))?.definition();
-    Ok(Request::Edit { app: app.into(), definition: Some(Arc::new(definition)), from_start })
+    Ok(Request::submit(&compiled.map_err(|problems| anyhow!(problems.render(app, text)))?, from_start))
 }
 
 impl World {

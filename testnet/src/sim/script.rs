@@ -63,9 +63,7 @@ fn one(world: &World, who: Option<Who>) -> anyhow::Result<usize> {
 pub(super) fn act(world: &mut World, action: &Action) -> anyhow::Result<()> {
     let request = match action {
         Action::Submit { app, .. } => world.submission(app, false)?,
-        Action::Remove { app, .. } => {
-            Request::Edit { app: app.as_str().into(), definition: None, from_start: false }
-        }
+        Action::Remove { app, .. } => Request::remove(app),
         Action::Move(who) => world.move_request(one(world, Some(*who))?)?,
         Action::Drain(who) => Request::Drain { node: host::name(one(world, Some(*who))?) },
         fault => return strike(world, fault),

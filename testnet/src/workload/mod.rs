@@ -6,62 +6,33 @@
 mod alerts;
 mod domains;
 mod draw;
+pub(crate) mod families;
+mod kind;
 mod mixed;
 mod rules;
+mod signatures;
 mod thesis;
 mod ticks;
 
 use std::collections::HashSet;
-use std::fmt;
 use std::io::Write;
 use std::path::Path;
 use std::sync::Arc;
 
 use anyhow::Context;
-use clap::ValueEnum;
 use dunlin::format::write_events;
 use dunlin_protocol::{Cell, Events, EventsBuilder, Schema, Timestamp};
 use fastrand::Rng;
-use serde::Deserialize;
+
+pub use families::dense_payments;
+pub use kind::Kind;
+pub use signatures::USUAL_RULES as USUAL_SIGNATURES;
 
 const FIRST_TS: Timestamp = 1_000;
 /// Stands for a query's number in its text.
 const ID: &str = "<id>";
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Kind {
-    /// One filter that half the events pass
-    Filter,
-    /// One average over a short sliding window
-    Window,
-    /// One long sliding window, grouped by 1,000 symbols
-    Groupby,
-    /// One pattern of three steps, partitioned by 1,000 symbols
-    Pattern,
-    /// Range filters and batch windows, as in the GATHIKA thesis
-    Thesis,
-    /// Price alerts, each for one or two of 5,000 symbols
-    Alerts,
-    /// Timed patterns over 32 types of event
-    Rules,
-    /// One join of two sliding windows, by symbol
-    Join,
-    /// Queries of every shape, over events with nulls and text
-    Mixed,
-    /// Thresholds, averages and outliers over the sensors of 1,000 machines
-    Sensors,
-    /// Password guessing and impossible travel among 5,000 users
-    Logins,
-}
-
-impl fmt::Display for Kind {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&format!("{self:?}").to_lowercase())
-    }
-}
-
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Workload {
     pub kind: Kind,
     /// For the kinds that have more than one.
@@ -90,6 +61,11 @@ enum Queries {
     Distinct(DrawQuery),
     /// Customers may well ask for the same thing.
     Any(DrawQuery),
+    /// Rules that follow from their number, after what they have in common. A rule may be several queries.
+    Numbered {
+        common: &'static str,
+        rule: Box<dyn Fn(usize) -> String>,
+    },
 }
 
 impl Workload {
@@ -110,10 +86,12 @@ impl Workload {
             Kind::Mixed => mixed::recipe(),
             Kind::Sensors => domains::sensors(),
             Kind::Logins => domains::logins(),
+            Kind::Signatures => signatures::recipe(self.seed),
+            family => families::recipe(family, families::rule_of(family).expect("all others are families")),
         }
     }
 
-    /// One query a line, named q0, q1 and so on.
+    /// One rule a line. Outside of the families and `signatures`, they are named q0, q1 and so on.
     pub fn app(&self) -> String {
         self.variant(&self.kind.to_string(), 0)
     }
@@ -130,6 +108,10 @@ impl Workload {
             Queries::Partitioned { by, query } => {
                 format!("partition with ({by})\nbegin\n{}end;\n", named((0, query.into())))
             }
+            Queries::Numbered { common, rule } => {
+                let first = number as usize * self.queries;
+                (first..first + self.queries).fold(common.to_owned(), |body, id| body + &rule(id) + "\n")
+            }
             Queries::Any(mut draw) => (0..self.queries).map(|id| named((id, draw(&mut rng)))).collect(),
             Queries::Distinct(mut draw) => {
                 let mut seen = HashSet::new();
@@ -143,16 +125,17 @@ impl Workload {
     }
 
     pub fn events(&self) -> EventSource {
-        let Recipe { streams, events, events_per_ms, .. } = self.recipe();
-        let streams = streams.into_iter().map(Arc::new).collect();
-        EventSource { streams, draw: events, rng: self.rng(1), events_per_ms, drawn: 0 }
+        EventSource::new(self.recipe(), self.rng(1))
     }
 
-    /// Writes `app.siddhi` and `events.jsonl`.
+    /// Writes `app.siddhi` and `events.jsonl`, and for `signatures` also `rules.yml`, in Sigma.
     pub fn write(&self, events: usize, folder: &Path) -> anyhow::Result<()> {
         let write = || -> std::io::Result<()> {
             std::fs::create_dir_all(folder)?;
             std::fs::write(folder.join("app.siddhi"), self.app())?;
+            if self.kind == Kind::Signatures {
+                std::fs::write(folder.join("rules.yml"), signatures::sigma(self.seed, self.queries))?;
+            }
             let mut file = std::fs::File::create(folder.join("events.jsonl"))?;
             self.events().batches(events, 4_096).try_for_each(|batch| {
                 let mut lines = Vec::new();
@@ -170,10 +153,17 @@ pub struct EventSource {
     draw: DrawEvent,
     rng: Rng,
     events_per_ms: u64,
+    /// How far the time moves once so many events have been drawn.
+    tick_ms: u64,
     drawn: u64,
 }
 
 impl EventSource {
+    fn new(Recipe { streams, events, events_per_ms, .. }: Recipe, rng: Rng) -> Self {
+        let streams = streams.into_iter().map(Arc::new).collect();
+        Self { streams, draw: events, rng, events_per_ms, tick_ms: 1, drawn: 0 }
+    }
+
     pub fn streams(&self) -> &[Arc<Schema>] {
         &self.streams
     }
@@ -183,7 +173,7 @@ impl EventSource {
         for _ in 0..count {
             cells.clear();
             let stream = (self.draw)(&mut self.rng, &mut cells);
-            let ts = FIRST_TS + (self.drawn / self.events_per_ms) as Timestamp;
+            let ts = FIRST_TS + (self.drawn / self.events_per_ms * self.tick_ms) as Timestamp;
             builder.push(&self.streams[stream], ts, &cells).expect("a recipe's events fit its streams");
             self.drawn += 1;
         }

@@ -1,7 +1,7 @@
 //! The functions of Siddhi's core.
 
+use dunlin_plan::{Datum, Expr, Function, library};
 use dunlin_protocol::{Type, Value, hash};
-use dunlin_query::plan::{Datum, Expr, Function, library};
 
 use super::Scope;
 

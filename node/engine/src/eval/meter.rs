@@ -74,7 +74,13 @@ impl Meter {
     #[inline]
     pub fn work(&self, steps: usize) {
         self.work.set(self.work.get() + steps as u64);
-        if self.work.get() > self.limits.work_per_event {
+        self.check_work(self.work.get());
+    }
+
+    /// For those who count the steps of an event themselves.
+    #[inline]
+    pub fn check_work(&self, steps: u64) {
+        if steps > self.limits.work_per_event {
             abandon(format!("one event took more than {} steps of work", self.limits.work_per_event));
         }
     }

@@ -2,25 +2,43 @@
 
 mod function;
 mod meter;
+mod simplify;
 
 use std::cmp::Ordering;
 
+use dunlin_plan::{Arithmetic, Comparison, Datum, Expr, Lookup, RelationKind, TimeRange};
 use dunlin_protocol::Timestamp;
-use dunlin_query::plan::{Arithmetic, Comparison, Datum, Expr};
 pub(crate) use meter::{Meter, Usage};
+pub(crate) use simplify::{folded, indexable};
 
 use crate::rows::{Key, Row, time_of};
-use crate::store::Store;
 
 static NULL: Datum = Datum::Null;
+
+/// The rows that a query looks up, and does not keep itself.
+pub(crate) trait Lookups {
+    /// Whether a table has a row that satisfies `lookup`.
+    fn contains(&self, lookup: &Lookup, scope: &Scope<'_>) -> bool;
+
+    /// Visits at least the rows that satisfy a lookup, in a table, a named window or an aggregation. For any other
+    /// kind of relation, they are those of the window that a join shares with others.
+    fn candidates(
+        &self,
+        kind: &RelationKind,
+        wanted: (&Lookup, Option<&TimeRange>),
+        scope: &Scope<'_>,
+        visit: &mut dyn FnMut(&Row),
+    );
+}
 
 /// What the queries of a unit see besides their rows.
 #[derive(Clone, Copy)]
 pub(crate) struct Env<'a> {
     pub now: Timestamp,
     pub meter: &'a Meter,
-    /// By channel.
-    pub stores: &'a [Store],
+    /// The values of the plan's parameters.
+    pub constants: &'a [Datum],
+    pub lookups: Option<&'a dyn Lookups>,
     /// Whether a timer has led here, ahead of any that the running query has for this same millisecond.
     pub is_before_timers: bool,
     /// Whether the input has ended, so that nothing may set itself to repeat.
@@ -42,7 +60,12 @@ impl<'a> Env<'a> {
     /// For expressions that look into no table.
     #[inline]
     pub fn bare(now: Timestamp, meter: &'a Meter) -> Self {
-        Self { now, meter, stores: &[], is_before_timers: false, is_flush: false }
+        Self { now, meter, constants: &[], lookups: None, is_before_timers: false, is_flush: false }
+    }
+
+    #[inline]
+    pub fn with_constants(self, constants: &'a [Datum]) -> Self {
+        Self { constants, ..self }
     }
 
     #[inline]
@@ -74,6 +97,7 @@ impl<'a> Scope<'a> {
             return Some(self.rows[usize::from(field.slot)].get(usize::from(field.column)).unwrap_or(&NULL));
         }
         Some(match expr {
+            Expr::Parameter(place, _) => &self.env.constants[*place as usize],
             Expr::Constant(value) => value,
             Expr::Aggregate(index) => &self.aggregates[*index as usize],
             Expr::Selected(index) => &self.selected[*index as usize],
@@ -121,11 +145,15 @@ impl<'a> Scope<'a> {
                 self.call_library(matcher.name(), arguments, |a| matcher.call(a))
             }
             Expr::Stored(column) => self.stored[usize::from(*column)].clone(),
-            Expr::In(lookup) => Datum::bool(self.env.stores[lookup.store as usize].contains(lookup, self)),
+            Expr::In(lookup) => Datum::bool(self.env.lookups.is_some_and(|all| all.contains(lookup, self))),
             Expr::Compare(..) | Expr::And(_) | Expr::Or(_) | Expr::Not(_) | Expr::IsNull(_) => {
                 Datum::bool(self.holds(expr))
             }
-            Expr::Field(_) | Expr::Constant(_) | Expr::Aggregate(_) | Expr::Selected(_) => self.value(expr),
+            Expr::Field(_)
+            | Expr::Constant(_)
+            | Expr::Parameter(..)
+            | Expr::Aggregate(_)
+            | Expr::Selected(_) => self.value(expr),
         }
     }
 
@@ -164,20 +192,7 @@ fn compare(comparison: Comparison, left: &Datum, right: &Datum) -> bool {
         (Datum::Null, _) | (_, Datum::Null) => None,
         _ => (left == right).then_some(Ordering::Equal),
     };
-    accepted_orders(comparison) >> order.map_or(3, |order| order as i8 + 1) & 1 != 0
-}
-
-/// One bit for each of less, equal, greater and unordered, from the lowest on.
-#[inline(always)]
-pub(crate) fn accepted_orders(comparison: Comparison) -> u8 {
-    match comparison {
-        Comparison::Equal => 0b0010,
-        Comparison::NotEqual => 0b1101,
-        Comparison::Less => 0b0001,
-        Comparison::LessOrEqual => 0b0011,
-        Comparison::Greater => 0b0100,
-        Comparison::GreaterOrEqual => 0b0110,
-    }
+    comparison.holds(order)
 }
 
 #[inline]

@@ -6,12 +6,19 @@ use super::kernel::prefetch;
 use super::test::Range;
 use super::view::View;
 
-/// One filter.
+/// Scanning a filter for one row costs about this much less than looking at an entry.
+const SCANS_PER_ENTRY: usize = 8;
+/// So many rows of a slice tell whether a run is better scanned.
+const SAMPLED_ROWS: usize = 8;
+
+/// One filter, or one of its alternatives.
 #[derive(Clone, Copy)]
 pub(super) struct Entry {
     pub tap: u32,
     /// Whether the filter has more conditions than its key and these ranges.
     pub has_more: bool,
+    /// Whether one row may find other entries of the tap too.
+    pub may_repeat: bool,
     pub first: Option<Range>,
     pub second: Option<Range>,
 }
@@ -22,9 +29,9 @@ struct Filed {
     high: f64,
     second_low: f64,
     second_high: f64,
-    second_term: Option<u32>,
     tap: u32,
-    has_more: bool,
+    /// The second range's term plus one, or 0, above the two flags of its entry.
+    bits: u32,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -57,6 +64,15 @@ pub(super) struct Bucket {
 }
 
 impl Entry {
+    /// With one more condition.
+    pub fn with(self, range: Range) -> Self {
+        match (self.first, self.second) {
+            (None, _) => Self { first: Some(range), ..self },
+            (_, None) => Self { second: Some(range), ..self },
+            _ => Self { has_more: true, ..self },
+        }
+    }
+
     fn range(&self) -> Range {
         self.first.unwrap_or(Range { term: 0, low: f64::NEG_INFINITY, high: f64::INFINITY })
     }
@@ -71,32 +87,36 @@ impl Entry {
     }
 
     fn filed(&self) -> Filed {
-        let (Range { low, high, .. }, Self { tap, has_more, second, .. }) = (self.range(), *self);
+        let (Range { low, high, .. }, Self { tap, has_more, may_repeat, second, .. }) = (self.range(), *self);
         let (second_low, second_high) = second.map_or((0.0, 0.0), |second| (second.low, second.high));
-        Filed {
-            low,
-            high,
-            second_low,
-            second_high,
-            second_term: second.map(|second| second.term),
-            tap,
-            has_more,
-        }
+        let bits = second.map_or(0, |second| second.term + 1) << 2
+            | u32::from(may_repeat) << 1
+            | u32::from(has_more);
+        Filed { low, high, second_low, second_high, tap, bits }
     }
 }
 
 impl Filed {
     #[inline(always)]
-    fn offer(&self, value: f64, lanes: &Lanes<'_, '_>, row: usize, found: &mut Vec<Found>) {
-        let second = self.second_term.map_or(0.0, |term| lanes.number(term, row));
+    fn offer(&self, value: f64, number: impl Fn(u32) -> f64 + Copy, row: usize, found: &mut Vec<Found>) {
+        let second = (self.bits >> 2).checked_sub(1).map_or(0.0, number);
         // Without a branch, which no predictor could guess.
-        found.push(Found { tap: self.tap, row: row as u16, has_more: self.has_more });
+        found.push(Found {
+            tap: self.tap,
+            row: row as u16,
+            has_more: self.bits & 1 != 0,
+            may_repeat: self.may_repeat(),
+        });
         found.truncate(
             found.len()
                 - usize::from(
                     !((self.second_low <= second) & (second <= self.second_high) & (value <= self.high)),
                 ),
         );
+    }
+
+    fn may_repeat(&self) -> bool {
+        self.bits & 2 != 0
     }
 
     fn sort_key(&self, shape: Shape) -> f64 {
@@ -177,11 +197,34 @@ impl Bucket {
 
     /// Adds the taps whose ranges hold in `row` to `found`.
     #[inline(always)]
-    pub fn probe(&self, lanes: &Lanes<'_, '_>, row: usize, found: &mut Vec<Found>) {
+    pub fn probe(&self, number: impl Fn(u32) -> f64 + Copy, row: usize, found: &mut Vec<Found>) {
         for run in &self.runs {
-            let value = if run.shape == Shape::Everything { 0.0 } else { lanes.number(run.hull.term, row) };
+            let value = if run.shape == Shape::Everything { 0.0 } else { number(run.hull.term) };
             if run.hull.contains(value) {
-                run.probe(value, lanes, row, found);
+                run.probe(value, number, row, found);
+            }
+        }
+    }
+
+    /// The same for all `rows`, in a bucket whose entries all have a range. Where the first range rules out too
+    /// little, the run's taps go to `scan` instead, each with whether it may repeat.
+    pub fn probe_slice(
+        &self,
+        lanes: &Lanes<'_, '_>,
+        rows: usize,
+        found: &mut Vec<Found>,
+        mut scan: impl FnMut(u32, bool, &mut Vec<Found>),
+    ) {
+        for run in &self.runs {
+            if run.is_better_scanned(lanes, rows) {
+                run.entries.iter().for_each(|entry| scan(entry.tap, entry.may_repeat(), found));
+                continue;
+            }
+            for row in 0..rows {
+                let value = lanes.number(run.hull.term, row);
+                if run.hull.contains(value) {
+                    run.probe(value, |term| lanes.number(term, row), row, found);
+                }
             }
         }
     }
@@ -199,7 +242,7 @@ impl<'a, 'v> Lanes<'a, 'v> {
     }
 
     #[inline(always)]
-    fn number(&self, term: u32, row: usize) -> f64 {
+    pub fn number(&self, term: u32, row: usize) -> f64 {
         self.known[term as usize].get().get(row).copied().unwrap_or_else(|| self.look_up(term, row))
     }
 
@@ -214,16 +257,30 @@ pub(super) struct Found {
     pub tap: u32,
     pub row: u16,
     pub has_more: bool,
+    pub may_repeat: bool,
 }
 
 impl Run {
+    fn is_better_scanned(&self, lanes: &Lanes<'_, '_>, rows: usize) -> bool {
+        // An entry without further conditions is looked at only when it matches.
+        let is_plain = |entry: &Filed| entry.bits & !2 == 0;
+        if rows < 64 || matches!(self.shape, Shape::Between(_)) || self.entries.first().is_none_or(is_plain) {
+            return false;
+        }
+        let reached = |sample| {
+            let value = lanes.number(self.hull.term, sample * rows / SAMPLED_ROWS);
+            self.entries.partition_point(|entry| entry.low <= value && value <= entry.high)
+        };
+        (0..SAMPLED_ROWS).map(reached).sum::<usize>() * SCANS_PER_ENTRY > SAMPLED_ROWS * self.entries.len()
+    }
+
     /// It never decreases as `value` grows, even if the hull has no width, or one too great for a double.
     #[inline]
     fn cell(&self, value: f64) -> u32 {
         (((value - self.hull.low) * (64.0 / (self.hull.high - self.hull.low))) as u32).min(63)
     }
 
-    fn probe(&self, value: f64, lanes: &Lanes<'_, '_>, row: usize, found: &mut Vec<Found>) {
+    fn probe(&self, value: f64, number: impl Fn(u32) -> f64 + Copy, row: usize, found: &mut Vec<Found>) {
         if let Shape::Between(_) = self.shape {
             if self.occupied >> self.cell(value) & 1 == 0 {
                 return;
@@ -233,12 +290,12 @@ impl Run {
                 if value - entry.low > self.reach {
                     break;
                 }
-                entry.offer(value, lanes, row, found);
+                entry.offer(value, number, row, found);
             }
         } else {
             for entry in self.entries.iter().take_while(|entry| (entry.low <= value) & (value <= entry.high))
             {
-                entry.offer(value, lanes, row, found);
+                entry.offer(value, number, row, found);
             }
         }
     }

@@ -104,6 +104,13 @@ pub(crate) fn for_each_bit(mut word: u64, base: usize, mut visit: impl FnMut(usi
 }
 
 #[inline]
+pub(crate) fn next_row(mask: &[u64], from: usize) -> Option<usize> {
+    let first = mask.get(from / 64)? & u64::MAX << (from % 64);
+    let mut words = (from / 64..).zip([first].into_iter().chain(mask[from / 64 + 1..].iter().copied()));
+    words.find(|&(_, word)| word != 0).map(|(at, word)| 64 * at + word.trailing_zeros() as usize)
+}
+
+#[inline(always)]
 pub(crate) fn for_each_row(mask: &[u64], mut visit: impl FnMut(usize)) {
     for (index, &word) in mask.iter().enumerate() {
         for_each_bit(word, 64 * index, &mut visit);

@@ -4,13 +4,13 @@
 use std::borrow::Cow;
 use std::cell::{Cell, OnceCell, RefCell};
 
+use dunlin_plan::{Datum, Expr, MAX_EXACT};
 use dunlin_protocol::{Type, Values};
-use dunlin_query::plan::{Datum, Expr};
 
 use super::kernel;
-use super::keys::RowsByKey;
 use super::ranking::Ranking;
-use super::test::{Terms, Test};
+use super::test::{Range, Subject, Terms, Test, number};
+use super::text::{Hits, Texts};
 use crate::eval::{Env, Meter, reals};
 use crate::packed::Packed;
 use crate::slice::Part;
@@ -45,39 +45,39 @@ impl<'a> Numbers<'a> {
     }
 }
 
-/// One column as keys.
+/// The searches of texts so far.
 #[derive(Default)]
-struct Keys {
-    packed: OnceCell<Vec<Packed>>,
-    rows: OnceCell<Box<RowsByKey>>,
-}
-
-/// A flag is 1 where it holds.
-fn number(value: &Datum) -> f64 {
-    value.as_f64().or(value.as_bool().map(|flag| u8::from(flag).into())).unwrap_or(f64::NAN)
+struct Searches {
+    hits: Hits,
+    /// By searcher, and then by row or by the code of a string: its part of the hits, once it is searched.
+    spans: Vec<Vec<Option<(u32, u32)>>>,
 }
 
 pub(crate) struct View<'a> {
     pub part: &'a Part<'a>,
     terms: &'a Terms,
+    texts: &'a Texts,
+    searches: RefCell<Searches>,
     /// How many taps are scanned.
     scanners: usize,
     by_term: Vec<OnceCell<Numbers<'a>>>,
     by_column: Vec<OnceCell<Numbers<'a>>>,
-    keys: Vec<Keys>,
+    keys: Vec<OnceCell<Vec<Packed>>>,
     /// Filters here are pure, so nothing that it counts matters.
     meter: Meter,
     cells: RefCell<Vec<Datum>>,
 }
 
 impl<'a> View<'a> {
-    pub fn new(part: &'a Part<'a>, terms: &'a Terms, scanners: usize) -> Self {
+    pub(super) fn new(part: &'a Part<'a>, terms: &'a Terms, texts: &'a Texts, scanners: usize) -> Self {
         let blanks = |count| (0..count).map(|_| OnceCell::new()).collect();
         let (by_term, by_column) = (blanks(terms.id_bound()), blanks(part.batch.columns().len()));
         let keys = part.batch.columns().iter().map(|_| Default::default()).collect();
         Self {
             part,
             terms,
+            texts,
+            searches: RefCell::default(),
             scanners,
             by_term,
             by_column,
@@ -94,13 +94,7 @@ impl<'a> View<'a> {
 
     #[inline]
     pub fn packed(&self, column: u16) -> &[Packed] {
-        self.keys[usize::from(column)].packed.get_or_init(|| self.part.pack(column))
-    }
-
-    #[inline]
-    pub fn rows_by_key(&self, column: u16) -> (&[Packed], &RowsByKey) {
-        let keys = self.packed(column);
-        (keys, self.keys[usize::from(column)].rows.get_or_init(|| Box::new(RowsByKey::new(keys))))
+        self.keys[usize::from(column)].get_or_init(|| self.part.pack(column))
     }
 
     #[inline]
@@ -177,15 +171,13 @@ impl<'a> View<'a> {
         Env::bare(0, &self.meter).value(expr, &cells)
     }
 
+    #[inline]
+    pub(super) fn row(&self, row: usize) -> impl Subject {
+        ViewRow { view: self, row }
+    }
+
     pub fn passes(&self, test: &Test, row: usize) -> bool {
-        match test {
-            Test::Range(range) => range.contains(self.number(range.term, row)),
-            Test::OneOf(column, values) => values.binary_search(&self.part.datum(*column, row)).is_ok(),
-            Test::All(tests) => tests.iter().all(|test| self.passes(test, row)),
-            Test::Any(tests) => tests.iter().any(|test| self.passes(test, row)),
-            Test::Not(test) => !self.passes(test, row),
-            Test::Other(other) => self.evaluate(&other.0, &other.1, row).is_true(),
-        }
+        test.passes(&self.row(row))
     }
 
     /// Makes `mask` name the rows that pass.
@@ -198,10 +190,11 @@ impl<'a> View<'a> {
         let without =
             |mask: &mut [u64], other: &[u64]| mask.iter_mut().zip(other).for_each(|(a, b)| *a &= !b);
         match test {
-            Test::Range(range) => match self.term(range.term).ranking(1) {
-                Some(ranking) => ranking.keep_within(range.low, range.high, mask),
-                None => kernel::keep_within(&self.term(range.term).values, range.low, range.high, mask),
-            },
+            Test::Range(range) => self.narrow_to_range(range, mask),
+            Test::Keyed(keyed) => {
+                keyed.ranges().iter().for_each(|range| self.narrow_to_range(range, mask));
+                self.narrow_to_values(keyed.term, &keyed.value, mask);
+            }
             Test::All(tests) => tests.iter().for_each(|test| self.narrow(test, mask)),
             Test::Any(tests) => {
                 let mut failing = mask.to_vec();
@@ -217,17 +210,53 @@ impl<'a> View<'a> {
                 self.narrow(test, &mut passing);
                 without(mask, &passing);
             }
-            Test::OneOf(column, values) if self.narrow_by_codes(*column, values, mask) => {}
-            Test::OneOf(column, values)
-                if let [only] = &**values
-                    && only.word().is_some() =>
+            Test::OneOf(term, values) => self.narrow_to_values(*term, values, mask),
+            Test::Other(other)
+                if let Expr::IsNull(operand) = &other.0
+                    && let Expr::Field(field) = **operand =>
             {
+                let (column, first) = (self.part.column(field.column), self.part.first);
+                match column.values {
+                    Values::Absent | Values::Object(_) => kernel::retain(mask, |row| self.passes(test, row)),
+                    _ if column.nulls.is_empty() => mask.fill(0),
+                    _ => {
+                        for (word, nulls) in
+                            mask.iter_mut().zip(column.nulls[first..][..self.part.len()].chunks(64))
+                        {
+                            *word &=
+                                nulls.iter().rev().fold(0, |bits, &is_null| bits << 1 | u64::from(is_null));
+                        }
+                    }
+                }
+            }
+            Test::Text(..) | Test::Other(_) => kernel::retain(mask, |row| self.passes(test, row)),
+        }
+    }
+
+    #[inline]
+    fn narrow_to_range(&self, range: &Range, mask: &mut [u64]) {
+        match self.term(range.term).ranking(1) {
+            Some(ranking) => ranking.keep_within(range.low, range.high, mask),
+            None => kernel::keep_within(&self.term(range.term).values, range.low, range.high, mask),
+        }
+    }
+
+    fn narrow_to_values(&self, term: u32, values: &[Datum], mask: &mut [u64]) {
+        match (self.terms.key(term), values) {
+            (Expr::Field(field), _) if self.narrow_by_codes(field.column, values, mask) => {}
+            (Expr::Field(field), [only]) if only.word().is_some() => {
                 let only = Packed::of(only);
-                for (word, keys) in mask.iter_mut().zip(self.packed(*column).chunks(64)) {
+                for (word, keys) in mask.iter_mut().zip(self.packed(field.column).chunks(64)) {
                     *word &= keys.iter().rev().fold(0, |bits, &key| bits << 1 | u64::from(key == only));
                 }
             }
-            Test::OneOf(..) | Test::Other(_) => kernel::retain(mask, |row| self.passes(test, row)),
+            // As a number, the term is worked out once for all the filters that use it.
+            (Expr::Arithmetic(..), [only])
+                if let Some(whole) = only.as_i64().filter(|whole| whole.unsigned_abs() <= MAX_EXACT) =>
+            {
+                self.narrow_to_range(&Range { term, low: whole as f64, high: whole as f64 }, mask);
+            }
+            _ => kernel::retain(mask, |row| values.binary_search(&self.row(row).value(term)).is_ok()),
         }
     }
 
@@ -249,5 +278,60 @@ impl<'a> View<'a> {
             kernel::retain(mask, |row| !column.is_null(part.first + row));
         }
         true
+    }
+}
+
+struct ViewRow<'a, 'v> {
+    view: &'a View<'v>,
+    row: usize,
+}
+
+impl Subject for ViewRow<'_, '_> {
+    #[inline]
+    fn number(&self, term: u32) -> f64 {
+        self.view.number(term, self.row)
+    }
+
+    #[inline]
+    fn value(&self, term: u32) -> Datum {
+        match self.view.terms.key(term) {
+            Expr::Field(field) => self.view.part.datum(field.column, self.row),
+            expr => self.view.evaluate(expr, &self.view.terms[term], self.row),
+        }
+    }
+
+    fn with_literals<R>(&self, searcher: u32, read: impl FnOnce(&[u32]) -> R) -> R {
+        let (View { part, texts, .. }, (term, columns)) = (self.view, self.view.texts.term(searcher));
+        // A column's string is searched where it lies, and once for all the rows that have its code.
+        let (mut slot, mut stored) = (self.row, None);
+        if let Expr::Field(field) = term
+            && let column = part.column(field.column)
+            && let Values::String { codes, dictionary } = &column.values
+        {
+            if column.is_null(part.first + self.row) {
+                return read(&[]);
+            }
+            let code = codes[part.first + self.row];
+            stored = Some((dictionary, code));
+            if dictionary.len() <= part.len() {
+                slot = code as usize;
+            }
+        }
+        let Searches { hits, spans } = &mut *self.view.searches.borrow_mut();
+        spans.resize_with(texts.id_bound(), Vec::new);
+        let spans = &mut spans[searcher as usize];
+        spans.resize(part.len(), None);
+        let (start, end) = *spans[slot].get_or_insert_with(|| {
+            let span = match stored {
+                Some((dictionary, code)) => texts.search(searcher, Some(dictionary.get(code)), hits),
+                None => texts.search(searcher, self.view.evaluate(term, columns, self.row).as_str(), hits),
+            };
+            (span.start as u32, span.end as u32)
+        });
+        read(&hits.literals[start as usize..end as usize])
+    }
+
+    fn holds(&self, condition: &Expr, columns: &[u16]) -> bool {
+        self.view.evaluate(condition, columns, self.row).is_true()
     }
 }

@@ -1,31 +1,27 @@
-//! Aggregates that take rows in and out one at a time.
+//! Aggregates that take rows in and out one at a time. Each is a function of the rows that are in it, whatever has come
+//! and gone before.
 
 use std::collections::{BTreeMap, VecDeque};
 
+use dunlin_plan::{Aggregate, Aggregator, Datum, Retraction};
 use dunlin_protocol::Type;
-use dunlin_query::plan::{Aggregate, Aggregator, Datum, Retraction};
-use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 
-use super::sum::Sum;
-use crate::OrderedMap;
 use crate::eval::{Scope, plain_nan};
+use crate::exact::{ExactMoments, ExactSum};
+use crate::rows::OrderedMap;
 use crate::rows::set;
+use crate::state::{Misfit, Total};
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug)]
 pub(crate) enum Accumulator {
     Count(i64),
     Whole {
         count: i64,
         sum: i64,
     },
-    Real(Sum),
-    /// By Welford's method.
-    Deviation {
-        count: i64,
-        mean: f64,
-        squares: f64,
-    },
+    Real(ExactSum),
+    Moments(Box<ExactMoments>),
     Best(Datum),
     /// The values that may yet become the best, oldest and best first.
     Contenders(VecDeque<Datum>),
@@ -38,31 +34,6 @@ pub(crate) enum Accumulator {
     Distinct(Box<OrderedMap<Datum, u64>>),
 }
 
-/// A loop over the accumulators of one aggregate, which is given the ways to change and to read one.
-pub(crate) trait Kernel {
-    fn run(self, change: impl Fn(&mut Accumulator, &Datum, i64), read: impl Fn(&Accumulator) -> Datum);
-}
-
-/// Runs a copy of `kernel` in which the compiler knows the aggregator, and so can leave out all others.
-pub(crate) fn specialise(aggregator: Aggregator, kernel: impl Kernel) {
-    macro_rules! known {
-        ($aggregator:expr) => {
-            kernel.run(
-                |total, value, by| total.change($aggregator, value, by),
-                |total| total.value($aggregator),
-            )
-        };
-    }
-    match aggregator {
-        Aggregator::Count => known!(Aggregator::Count),
-        Aggregator::Sum => known!(Aggregator::Sum),
-        Aggregator::Avg => known!(Aggregator::Avg),
-        Aggregator::Min => known!(Aggregator::Min),
-        Aggregator::Max => known!(Aggregator::Max),
-        _ => known!(aggregator),
-    }
-}
-
 impl Accumulator {
     pub fn new(aggregate: &Aggregate, retraction: Retraction) -> Self {
         use Aggregator::*;
@@ -70,7 +41,7 @@ impl Accumulator {
             (Count, _) => Self::Count(0),
             (Sum, _) if aggregate.argument_type <= Type::Long => Self::Whole { count: 0, sum: 0 },
             (Sum | Avg, _) => Self::Real(Default::default()),
-            (StdDev, _) => Self::Deviation { count: 0, mean: 0.0, squares: 0.0 },
+            (StdDev, _) => Self::Moments(Box::default()),
             (MinForever | MaxForever, _) | (Min | Max, Retraction::Never) => Self::Best(Datum::Null),
             (Min | Max, Retraction::InOrder) => Self::Contenders(VecDeque::new()),
             (DistinctCount, _) => Self::Distinct(Box::default()),
@@ -82,17 +53,15 @@ impl Accumulator {
     /// Takes a value in if `by` is 1, and out if it is -1.
     #[inline(always)]
     pub fn change(&mut self, aggregator: Aggregator, value: &Datum, by: i64) {
-        let is_sum = matches!(aggregator, Aggregator::Sum | Aggregator::Avg);
         match self {
-            Self::Count(count) if aggregator == Aggregator::Count => *count += by,
-            _ if aggregator == Aggregator::Count => {}
-            Self::Real(sum) if is_sum => value.as_f64().into_iter().for_each(|value| sum.change(value, by)),
-            Self::Whole { count, sum } if is_sum => {
+            Self::Count(count) => *count += by,
+            Self::Real(sum) => value.as_f64().into_iter().for_each(|value| sum.change(value, by)),
+            Self::Moments(moments) => value.as_f64().into_iter().for_each(|value| moments.change(value, by)),
+            Self::Whole { count, sum } => {
                 if let Some(value) = value.as_i64() {
                     (*count, *sum) = (*count + by, sum.wrapping_add(value.wrapping_mul(by)));
                 }
             }
-            _ if is_sum => {}
             Self::Contenders(contenders) if by < 0 => {
                 if contenders.front() == Some(value) {
                     contenders.pop_front();
@@ -119,24 +88,15 @@ impl Accumulator {
             (Self::Truth { trues, .. }, _) if value.is_true() => *trues += by,
             (Self::Truth { falses, .. }, Datum::Bool(_)) => *falses += by,
             (Self::Bag(bag), Datum::Set(members)) if aggregator == Aggregator::UnionSet => {
-                members.iter().for_each(|member| change_union(bag, member, by));
+                members.iter().for_each(|member| change_bag(bag, member, by));
             }
-            (Self::Bag(bag), _) if aggregator == Aggregator::DistinctCount || is_comparable(value) => {
-                change_bag(bag, value, by);
-            }
+            (Self::Bag(bag), _) if is_comparable(value) => change_bag(bag, value, by),
             (Self::Distinct(bag), _) => match bag.get_full_mut(value) {
                 Some((at, _, 1)) if by < 0 => drop(bag.swap_remove_index(at)),
                 Some((_, _, count)) => *count = count.saturating_add_signed(by),
                 None if by > 0 => drop(bag.insert(value.clone(), 1)),
                 None => {}
             },
-            (Self::Deviation { count, mean, squares }, _) => {
-                let Some(value) = value.as_f64().filter(|value| value.is_finite()) else { return };
-                *count += by;
-                let distance = (value - *mean) * by as f64;
-                *mean = if *count == 0 { 0.0 } else { *mean + distance / *count as f64 };
-                *squares = if *count <= 1 { 0.0 } else { *squares + distance * (value - *mean) };
-            }
             _ => {}
         }
     }
@@ -145,11 +105,10 @@ impl Accumulator {
     pub fn value(&self, aggregator: Aggregator) -> Datum {
         match self {
             Self::Count(count) => Datum::Long(*count),
-            Self::Whole { count: 0, .. } | Self::Real(Sum { count: 0, .. }) => Datum::Null,
+            Self::Whole { count: 0, .. } => Datum::Null,
             Self::Whole { sum, .. } => Datum::Long(*sum),
-            Self::Real(sum) if aggregator == Aggregator::Avg => {
-                Datum::double(plain_nan(sum.total() / sum.count as f64))
-            }
+            Self::Real(sum) if sum.count() == 0 => Datum::Null,
+            Self::Real(sum) if aggregator == Aggregator::Avg => Datum::double(plain_nan(sum.mean())),
             Self::Real(sum) => Datum::double(plain_nan(sum.total())),
             Self::Best(best) => best.clone(),
             Self::Contenders(contenders) => contenders.front().cloned().unwrap_or_default(),
@@ -159,16 +118,11 @@ impl Accumulator {
 
     fn rare_value(&self, aggregator: Aggregator) -> Datum {
         match self {
-            Self::Deviation { count: count @ 1.., squares, .. } => {
-                Datum::double((squares.max(0.0) / *count as f64).sqrt())
-            }
+            Self::Moments(moments) if moments.count() > 0 => Datum::double(plain_nan(moments.deviation())),
             Self::Bag(bag) => match aggregator {
                 Aggregator::Min => bag.keys().next().cloned().unwrap_or_default(),
                 Aggregator::Max => bag.keys().next_back().cloned().unwrap_or_default(),
-                Aggregator::UnionSet => Datum::set_of(
-                    bag.iter().filter(|(_, count)| **count > 0).map(|(member, _)| member.clone()),
-                ),
-                _ => Datum::Long(bag.len() as i64),
+                _ => Datum::set_of(bag.keys().cloned()),
             },
             Self::Distinct(bag) => Datum::Long(bag.len() as i64),
             Self::Truth { trues, falses } => {
@@ -178,14 +132,20 @@ impl Accumulator {
         }
     }
 
+    /// At least what it can grow by with this value.
+    #[inline]
+    pub fn growth_bytes(&self, value: &Datum) -> usize {
+        if matches!(self, Self::Bag(_) | Self::Distinct(_)) { 24 + value.size_bytes() } else { 0 }
+    }
+
     /// Makes it as it was made.
     #[inline]
     pub fn clear(&mut self) {
         match self {
             Self::Count(count) => *count = 0,
             Self::Whole { count, sum } | Self::Truth { trues: count, falses: sum } => (*count, *sum) = (0, 0),
-            Self::Real(sum) => *sum = Sum::default(),
-            Self::Deviation { count, mean, squares } => (*count, *mean, *squares) = (0, 0.0, 0.0),
+            Self::Real(sum) => *sum = ExactSum::default(),
+            Self::Moments(moments) => **moments = ExactMoments::default(),
             Self::Best(best) => set(best, Datum::Null),
             Self::Contenders(contenders) => *contenders = VecDeque::new(),
             Self::Bag(bag) => bag.clear(),
@@ -197,7 +157,10 @@ impl Accumulator {
     #[inline]
     pub fn is_blank(&self) -> bool {
         match self {
-            Self::Count(count) | Self::Real(Sum { count, .. }) | Self::Deviation { count, .. } => *count == 0,
+            Self::Count(count) => *count == 0,
+            // In an outer join, other values can leave than have come.
+            Self::Real(sum) => sum.count() == 0 && sum.total() == 0.0,
+            Self::Moments(moments) => moments.count() == 0,
             Self::Whole { count, sum } => (*count, *sum) == (0, 0),
             Self::Best(best) => best.is_null(),
             Self::Contenders(contenders) => contenders.is_empty(),
@@ -210,12 +173,58 @@ impl Accumulator {
     pub fn size_bytes(&self) -> usize {
         size_of::<Self>()
             + match self {
+                Self::Moments(_) => size_of::<ExactMoments>(),
                 Self::Contenders(contenders) => 16 * contenders.len(),
                 Self::Bag(bag) => bag.keys().map(|key| 24 + key.size_bytes()).sum(),
                 Self::Distinct(bag) => bag.keys().map(|key| 24 + key.size_bytes()).sum(),
                 _ => 0,
             }
     }
+}
+
+impl Accumulator {
+    pub fn save(&self) -> Total {
+        match self {
+            Self::Count(count) => Total::Count(*count),
+            &Self::Whole { count, sum } => Total::Whole { count, sum },
+            Self::Real(sum) => Total::Real(sum.to_stored()),
+            Self::Moments(moments) => Total::Moments(moments.to_stored()),
+            Self::Best(best) => Total::Best(best.clone()),
+            Self::Contenders(contenders) => Total::Contenders(contenders.iter().cloned().collect()),
+            Self::Bag(bag) => Total::Bag(bag.iter().map(|(value, count)| (value.clone(), *count)).collect()),
+            &Self::Truth { trues, falses } => Total::Truth { trues, falses },
+            Self::Distinct(bag) => {
+                let mut members: Vec<_> = bag.iter().map(|(value, count)| (value.clone(), *count)).collect();
+                members.sort_unstable();
+                Total::Bag(members)
+            }
+        }
+    }
+
+    pub fn load(&mut self, total: &Total) -> Result<(), Misfit> {
+        match (self, total.clone()) {
+            (Self::Count(own), Total::Count(count)) => *own = count,
+            (own @ Self::Whole { .. }, Total::Whole { count, sum }) => *own = Self::Whole { count, sum },
+            (Self::Real(own), Total::Real(sum)) => *own = ExactSum::from_stored(sum).ok_or(Misfit)?,
+            (Self::Moments(own), Total::Moments(sums)) => {
+                **own = ExactMoments::from_stored(sums).ok_or(Misfit)?
+            }
+            (Self::Best(own), Total::Best(best)) => *own = best,
+            (Self::Contenders(own), Total::Contenders(contenders)) => *own = contenders.into(),
+            (Self::Bag(own), Total::Bag(bag)) => *own = bag.into_iter().collect(),
+            (Self::Distinct(own), Total::Bag(bag)) => **own = bag.into_iter().collect(),
+            (own @ Self::Truth { .. }, Total::Truth { trues, falses }) => {
+                *own = Self::Truth { trues, falses }
+            }
+            _ => return Err(Misfit),
+        }
+        Ok(())
+    }
+}
+
+/// Whether its value stays when the rows that gave it have left.
+pub(crate) fn outlasts_rows(aggregate: &Aggregate) -> bool {
+    matches!(aggregate.aggregator, Aggregator::MinForever | Aggregator::MaxForever)
 }
 
 /// `min` and `max` pass over null and NaN.
@@ -242,19 +251,9 @@ fn change_bag(bag: &mut BTreeMap<Datum, u64>, value: &Datum, by: i64) {
     }
 }
 
-/// As in Siddhi, a member that leaves and comes back is counted once too often, and so stays until the
-/// aggregate starts afresh. The recorded conformance cases require this, and the checker warns of it.
-fn change_union(bag: &mut BTreeMap<Datum, u64>, member: &Datum, by: i64) {
-    match bag.get_mut(member) {
-        Some(count @ 0) if by > 0 => *count = 2,
-        Some(count) => *count = count.saturating_add_signed(by),
-        None => change_bag(bag, member, by),
-    }
-}
-
 /// The accumulators of one group. A few lie inline, which spares a miss of the cache for each row.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub(crate) struct Totals(pub SmallVec<[Accumulator; 3]>);
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Totals(pub SmallVec<[Accumulator; 2]>);
 
 impl Totals {
     pub fn new(aggregates: &[Aggregate], retraction: Retraction) -> Self {
@@ -265,9 +264,7 @@ impl Totals {
     pub fn change(&mut self, aggregates: &[Aggregate], scope: &Scope<'_>, by: i64) {
         for (accumulator, aggregate) in self.0.iter_mut().zip(aggregates) {
             scope.with(&aggregate.argument, |value| {
-                if matches!(accumulator, Accumulator::Bag(_) | Accumulator::Distinct(_)) {
-                    scope.env.meter.store(24 + value.size_bytes());
-                }
+                scope.env.meter.store(accumulator.growth_bytes(value));
                 accumulator.change(aggregate.aggregator, value, by);
             });
         }
@@ -279,6 +276,15 @@ impl Totals {
         for (total, of) in self.0.iter().zip(aggregates) {
             values.push(total.value(of.aggregator));
         }
+    }
+
+    pub fn save(&self) -> Vec<Total> {
+        self.0.iter().map(Accumulator::save).collect()
+    }
+
+    pub fn load(&mut self, totals: &[Total]) -> Result<(), Misfit> {
+        (totals.len() == self.0.len()).then_some(()).ok_or(Misfit)?;
+        self.0.iter_mut().zip(totals).try_for_each(|(own, total)| own.load(total))
     }
 
     pub fn reset(&mut self) {

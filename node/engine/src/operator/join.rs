@@ -1,15 +1,16 @@
 //! Joins. Each row that enters or leaves one side's window meets the rows that the other side holds, and
 //! its results are a chunk of their own.
 
+use dunlin_plan::{Datum, Emit, Input, Query, Side};
 use dunlin_protocol::Timestamp;
-use dunlin_query::plan::{Emit, Input, Query, Side};
-use serde::{Deserialize, Serialize};
 
 use super::select::Selector;
 use super::window::WindowState;
+use crate::eval::Env;
+use crate::physical::needs::{Need, Waiter};
 use crate::rows::{Kind, Row, Sink};
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug)]
 pub(crate) struct JoinState(pub [WindowState; 2]);
 
 /// Takes the rows of one side to the other.
@@ -42,10 +43,24 @@ impl JoinState {
     }
 }
 
+/// The key of the rows that a need waits for while `row` is in the other side's window.
+pub(super) fn awaited_key(need: &Need, row: &Row, env: &Env<'_>) -> Option<Datum> {
+    match &need.wait.as_ref()?.of {
+        Waiter::Partner(Some(value)) => Some(env.value(value, row)).filter(|key| !key.is_null()),
+        Waiter::Partner(None) => Some(Datum::Null),
+        _ => None,
+    }
+}
+
 impl Sink for Prober<'_> {
     fn row(&mut self, kind: Kind, row: &Row, ts: Timestamp) {
         let Self { slot, own, other: (other, input, window), ref mut selector } = *self;
         let env = selector.env;
+        if kind == Kind::Current {
+            let (needs, waits) = selector.waits();
+            let partners = (0..).zip(needs).filter(|(_, need)| usize::from(need.slot) != slot);
+            waits.extend(partners.filter_map(|(number, need)| Some((number, awaited_key(need, row, env)?))));
+        }
         let is_idle =
             kind == Kind::Expired && selector.emit == Emit::Current && selector.plan.aggregates.is_empty();
         // A named window takes its rows back one by one, so its resets would only lose the other side's.
@@ -77,11 +92,12 @@ impl Sink for Prober<'_> {
             }
         };
         let scope = env.scope(&alone, ts);
-        if other.is_stored {
-            let wanted = (&other.lookup, other.range.as_ref());
-            env.stores[other.lookup.store as usize].candidates(
+        if let Some(lookups) =
+            env.lookups.filter(|_| other.is_stored || matches!(window, WindowState::Buffered))
+        {
+            lookups.candidates(
                 &input.relation.kind,
-                wanted,
+                (&other.lookup, other.range.as_ref()),
                 &scope,
                 &mut meet,
             );

@@ -6,24 +6,29 @@ mod join;
 pub(crate) mod nested;
 pub(crate) mod pattern;
 mod rate;
+mod saving;
 pub(crate) mod select;
-mod sum;
 pub(crate) mod window;
 
+use dunlin_plan::{Datum, Expr, Input, Query, Rate, Source, Windowed};
 use dunlin_protocol::Timestamp;
-use dunlin_query::plan::{Datum, Expr, Input, Query, Rate, Source, Windowed};
-use serde::{Deserialize, Serialize};
 
 use self::join::JoinState;
 use self::nested::NestedState;
 use self::nested::exchange::Exchange;
 use self::pattern::{Moved, PatternState};
 use self::rate::RateState;
-use self::select::{Groups, Results, Selector};
+use self::select::{Groups, Readers, Results, Selector, Waits};
 use self::window::WindowState;
-use crate::clock::NEVER;
 use crate::eval::Env;
+use crate::physical::QueryPlan;
+use crate::physical::needs::Waiter;
+use crate::physical::strategy::Strategy;
+use crate::rows::NEVER;
 use crate::rows::{Chunks, Kind, Row, Sink, time_of};
+
+/// A query, and how it runs.
+pub(crate) type Planned<'a> = (&'a Query, &'a QueryPlan);
 
 /// One chunk on its way to a query, with the rows as wide as their relation.
 #[derive(Clone, Copy)]
@@ -66,7 +71,7 @@ pub(crate) struct Bench {
     throttled: Chunks,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug)]
 pub(crate) enum SourceState {
     Window(WindowState),
     Join(Box<JoinState>),
@@ -74,7 +79,7 @@ pub(crate) enum SourceState {
     Nested(Box<NestedState>),
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug)]
 pub(crate) struct QueryState {
     pub source: SourceState,
     groups: Groups,
@@ -139,13 +144,17 @@ fn feed(
 }
 
 impl QueryState {
-    pub fn new(query: &Query, env: &Env<'_>) -> Self {
+    pub fn new((query, physical): Planned<'_>, env: &Env<'_>) -> Self {
         let source = match &query.source {
+            _ if !matches!(physical.strategy, Strategy::InGraph) => SourceState::Window(WindowState::None),
             Source::Plain => SourceState::Window(WindowState::None),
             Source::Windowed(plan) => SourceState::Window(WindowState::new(plan)),
-            Source::Join(sides) => SourceState::Join(Box::new(JoinState(
-                sides.each_ref().map(|side| WindowState::new(&side.windowed)),
-            ))),
+            Source::Join(sides) => SourceState::Join(Box::new(JoinState([0, 1].map(|slot| {
+                match physical.buffered_side == Some(slot) {
+                    true => WindowState::Buffered,
+                    false => WindowState::new(&sides[usize::from(slot)].windowed),
+                }
+            })))),
             Source::Pattern(plan) => SourceState::Pattern(PatternState::new(plan, env)),
             Source::Nested(plan) => SourceState::Nested(Box::new(NestedState::new(plan))),
         };
@@ -153,18 +162,18 @@ impl QueryState {
         Self { source, groups: Groups::None, rate, armed: NEVER }
     }
 
-    /// Leaves the query's results on the bench.
+    /// Leaves the query's results on the bench, unless it has `readers`.
     #[inline]
     pub fn receive(
         &mut self,
-        query: &Query,
-        slot: u16,
-        delivery: Delivery<'_>,
+        planned @ (query, _): Planned<'_>,
+        (slot, delivery): (u16, Delivery<'_>),
         env: &Env<'_>,
-        bench: &mut Bench,
+        (bench, readers): (&mut Bench, Option<&mut dyn Readers>),
     ) {
+        let readers = readers.map(|readers| readers as &mut dyn Readers);
         let Bench { results, narrowed, moved, exchange, .. } = bench;
-        let mut selector = Selector::new(query, &mut self.groups, env, results);
+        let mut selector = Selector::new(planned, &mut self.groups, env, (results, readers));
         let input = &query.inputs[usize::from(slot)];
         let events = delivery
             .passing(input, env)
@@ -190,13 +199,19 @@ impl QueryState {
             _ => {}
         }
         if self.rate.is_some() {
-            self.throttle(query, env, bench);
+            self.throttle(query, env, bench, false);
         }
     }
 
     /// Does what is due now, and leaves the results on the bench.
-    pub fn fire(&mut self, query: &Query, env: &Env<'_>, bench: &mut Bench) {
-        let mut selector = Selector::new(query, &mut self.groups, env, &mut bench.results);
+    pub fn fire(
+        &mut self,
+        planned @ (query, _): Planned<'_>,
+        env: &Env<'_>,
+        (bench, readers): (&mut Bench, Option<&mut dyn Readers>),
+    ) {
+        let readers = readers.map(|readers| readers as &mut dyn Readers);
+        let mut selector = Selector::new(planned, &mut self.groups, env, (&mut bench.results, readers));
         match (&mut self.source, &query.source) {
             (SourceState::Window(window), Source::Windowed(plan)) => {
                 window.fire(plan, env, &mut Single { after: plan.after.as_ref(), selector });
@@ -211,18 +226,28 @@ impl QueryState {
             (SourceState::Nested(state), Source::Nested(plan)) => state.fire(plan, &mut selector),
             _ => {}
         }
-        self.throttle(query, env, bench);
+        self.throttle(query, env, bench, true);
     }
 
-    fn throttle(&mut self, query: &Query, env: &Env<'_>, Bench { results, throttled, .. }: &mut Bench) {
+    /// Takes the results on the bench through the output rate. `is_timer` says that the query's own has fired.
+    pub fn throttle(
+        &mut self,
+        query: &Query,
+        env: &Env<'_>,
+        Bench { results, throttled, .. }: &mut Bench,
+        is_timer: bool,
+    ) {
         let (Some(state), Some(rate)) = (&mut self.rate, query.rate) else { return };
         throttled.clear(results.chunks.width);
         // A snapshot shows the window as it was just before its time.
-        if let Rate::Snapshot(_) = rate {
+        if matches!(rate, Rate::Snapshot(_)) && (is_timer || results.chunks.len() > 0) {
             state.fire((query, rate), env, throttled);
         }
         state.receive((query, rate), &results.chunks, env, throttled);
-        state.fire((query, rate), env, throttled);
+        // A period ends by its own timer, and never by a row that happens to be handed over just before that.
+        if is_timer {
+            state.fire((query, rate), env, throttled);
+        }
         std::mem::swap(&mut results.chunks, throttled);
     }
 
@@ -238,6 +263,47 @@ impl QueryState {
             _ => NEVER,
         };
         self.rate.as_ref().map_or(of_source, |rate| rate.deadline().min(of_source))
+    }
+
+    /// Notes all that it waits for.
+    pub fn note_waits(&self, (query, physical): Planned<'_>, env: &Env<'_>, waits: &mut Waits) {
+        let needs = &*physical.needs;
+        match (&self.source, &query.source) {
+            (SourceState::Pattern(state), Source::Pattern(plan)) => state.note_all(plan, needs, env, waits),
+            (SourceState::Nested(state), _) => state.note_all(&physical.gates, needs, waits),
+            (SourceState::Join(state), _) => {
+                for (number, need) in (0..).zip(needs).filter(|(_, need)| need.wait.is_some()) {
+                    let keys = state.0[usize::from(1 - need.slot)]
+                        .rows()
+                        .filter_map(|row| join::awaited_key(need, row, env));
+                    waits.extend(keys.map(|key| (number, key)));
+                }
+            }
+            _ => {}
+        }
+    }
+
+    /// False if no row of this need, with this key or with any, could do anything now or later, unless the state
+    /// notes that it waits again.
+    pub fn waits_for(
+        &self,
+        (query, physical): Planned<'_>,
+        need: u16,
+        key: Option<&Datum>,
+        env: &Env<'_>,
+    ) -> bool {
+        let need = &physical.needs[usize::from(need)];
+        let Some(wait) = &need.wait else { return true };
+        match (&self.source, &query.source, &wait.of) {
+            (SourceState::Pattern(state), Source::Pattern(plan), of) => state.waits_for(plan, of, key, env),
+            (SourceState::Nested(state), Source::Nested(plan), &Waiter::Variable(variable)) => {
+                physical.gates[variable].is_none_or(|gate| state.waits_for(plan, gate, key, env.now))
+            }
+            (SourceState::Join(state), _, Waiter::Partner(value)) => {
+                state.0[usize::from(1 - need.slot)].may_hold(value.as_ref().zip(key), env)
+            }
+            _ => true,
+        }
     }
 
     pub fn has_matches(&self) -> bool {
@@ -269,16 +335,14 @@ impl QueryState {
         is_empty && self.groups.is_idle() && self.rate.as_ref().is_none_or(|rate| rate.is_idle())
     }
 
-    pub fn size_bytes(&self) -> usize {
-        let of_source = match &self.source {
-            SourceState::Window(window) => window.size_bytes(),
-            SourceState::Join(state) => state.0.iter().map(|window| 56 + window.size_bytes()).sum(),
-            SourceState::Pattern(state) => state.size_bytes(),
-            SourceState::Nested(state) => state.size_bytes(),
+    pub fn size_bytes(&self, query: &Query, now: Timestamp) -> usize {
+        let of_source = match (&self.source, &query.source) {
+            (SourceState::Window(window), _) => window.size_bytes(),
+            (SourceState::Join(state), _) => state.0.iter().map(|window| 56 + window.size_bytes()).sum(),
+            (SourceState::Pattern(state), Source::Pattern(plan)) => state.size_bytes(plan, now),
+            (SourceState::Pattern(_), _) => 0,
+            (SourceState::Nested(state), _) => state.size_bytes(),
         };
-        size_of::<Self>()
-            + of_source
-            + self.groups.size_bytes()
-            + self.rate.as_ref().map_or(0, |rate| rate.size_bytes())
+        of_source + self.groups.size_bytes() + self.rate.as_ref().map_or(0, |rate| rate.size_bytes())
     }
 }

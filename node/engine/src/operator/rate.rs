@@ -2,17 +2,17 @@
 
 use std::collections::VecDeque;
 
+use dunlin_plan::{Expr, Keep, Query, Rate, Retraction, Select};
 use dunlin_protocol::Timestamp;
-use dunlin_query::plan::{Expr, Keep, Query, Rate, Retraction, Select};
-use serde::{Deserialize, Serialize};
 
 use super::window::next_boundary;
-use crate::OrderedMap;
-use crate::clock::NEVER;
 use crate::eval::Env;
+use crate::rows::NEVER;
+use crate::rows::OrderedMap;
 use crate::rows::{Chunks, Key, Kind, Row, Sink, size_of_cells, time_of};
+use crate::state;
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug)]
 pub(crate) struct RateState {
     count: u32,
     /// For `first`, by group: how many rows have come, or when one was last let through.
@@ -39,6 +39,26 @@ impl RateState {
     pub fn new(now: Timestamp) -> Self {
         let (count, marks, rows, latest) = Default::default();
         Self { count, marks, rows, latest, boundary: now, is_waiting: false }
+    }
+
+    pub fn save(&self) -> state::Rate {
+        let mut marks: Vec<_> = self.marks.iter().map(|(key, mark)| (key.clone(), *mark)).collect();
+        marks.sort_unstable();
+        let (rows, latest) = (self.rows.iter().cloned().collect(), self.latest.clone().into_iter().collect());
+        state::Rate {
+            count: self.count,
+            marks,
+            rows,
+            latest,
+            boundary: self.boundary,
+            is_waiting: self.is_waiting,
+        }
+    }
+
+    pub fn load(saved: &state::Rate) -> Self {
+        let state::Rate { count, marks, rows, latest, boundary, is_waiting } = saved.clone();
+        let (marks, latest) = (marks.into_iter().collect(), latest.into_iter().collect());
+        Self { count, marks, rows: rows.into(), latest, boundary, is_waiting }
     }
 
     /// Takes in `results`, and puts what may pass now into `out`.

@@ -3,21 +3,23 @@
 //! A query that aggregates gives one row for each chunk, or for each group in it: the last that passes
 //! `having`, at the place of the first.
 
+use dunlin_plan::{Datum, Emit, Expr, Query, Rate, Select};
 use dunlin_protocol::Timestamp;
-use dunlin_query::plan::{Datum, Emit, Query, Rate, Select};
 use hashbrown::HashMap;
-use serde::{Deserialize, Serialize};
 
-use super::aggregate::Totals;
-use crate::OrderedMap;
+use super::aggregate::{Totals, outlasts_rows};
 use crate::eval::{Env, Scope, sort_order};
+use crate::physical::QueryPlan;
+use crate::physical::needs::Need;
+use crate::rows::OrderedMap;
 use crate::rows::{Chunks, Key, Kind, Row, Sink};
+use crate::state::{Misfit, Total};
 
 /// A chunk with more groups than this looks them up by hash.
 const FEW_GROUPS: usize = 8;
 
 /// A group is forgotten when its last row leaves.
-#[derive(Debug, Default, Serialize, Deserialize)]
+#[derive(Debug, Default)]
 pub(crate) enum Groups {
     #[default]
     None,
@@ -66,6 +68,46 @@ impl Groups {
         }
     }
 
+    pub fn save(&self) -> Vec<(Key, Vec<Total>)> {
+        let mut saved: Vec<_> = match self {
+            Groups::One(totals) if !totals.is_blank() => vec![(Key::NONE, totals.save())],
+            Groups::None | Groups::One(_) => Vec::new(),
+            Groups::Many(groups) => groups.iter().map(|(key, totals)| (key.clone(), totals.save())).collect(),
+        };
+        saved.sort_unstable_by(|one, other| one.0.cmp(&other.0));
+        saved
+    }
+
+    pub fn load(plan: &Select, saved: &[(Key, Vec<Total>)]) -> Result<Self, Misfit> {
+        let mut groups = OrderedMap::default();
+        for (key, totals) in saved {
+            groups
+                .entry(key.clone())
+                .or_insert_with(|| Totals::new(&plan.aggregates, plan.retraction))
+                .load(totals)?;
+        }
+        Ok(match plan.group_by.is_empty() {
+            true => groups.pop().map_or(Groups::None, |(_, totals)| Groups::One(Box::new(totals))),
+            false => Groups::Many(Box::new(groups)),
+        })
+    }
+
+    /// Takes all rows out. The totals that outlast rows stay as they are.
+    pub fn forget_rows(&mut self, plan: &Select) {
+        let forget = |totals: &mut Totals| {
+            let passing = totals.0.iter_mut().zip(&plan.aggregates).filter(|(_, of)| !outlasts_rows(of));
+            passing.for_each(|(total, _)| total.clear());
+        };
+        match self {
+            Groups::None => {}
+            Groups::One(totals) => forget(totals),
+            Groups::Many(groups) => groups.retain(|_, totals| {
+                forget(totals);
+                !totals.is_blank()
+            }),
+        }
+    }
+
     fn reset(&mut self) {
         match self {
             Groups::None => {}
@@ -101,14 +143,69 @@ pub(crate) struct Results {
     /// For the tally: the current rows that were offered, and the steps that matches got past.
     pub offered: u64,
     pub advanced: Vec<u8>,
+    pub waits: Waits,
     aggregates: Vec<Datum>,
     /// The row of each group in the open chunk, once there are many.
     places: HashMap<Key, usize>,
 }
 
 impl Results {
+    /// Adds the result of the rows in `scope`, if it passes `having`. With `mirrors`, it replaces no earlier one.
     #[inline]
-    fn clear(&mut self, plan: &Select) {
+    pub fn add(
+        &mut self,
+        plan: &Select,
+        (kind, key): (Kind, Key),
+        scope: &Scope<'_>,
+        having: Option<&Expr>,
+        mirrors: bool,
+    ) -> bool {
+        let (start, chunks) = (self.chunks.cells.len(), &mut self.chunks);
+        for column in &plan.columns {
+            chunks.cells.push(scope.value(column));
+        }
+        if having.is_some_and(|having| !Scope { selected: &chunks.cells[start..], ..*scope }.holds(having)) {
+            chunks.cells.truncate(start);
+            return false;
+        }
+        chunks.cells.push(Datum::Long(scope.ts));
+        self.keep_last(plan, kind, key, mirrors)
+    }
+
+    /// Gives the cells that were appended last their place. Returns whether that is a new one.
+    #[inline]
+    pub fn keep_last(&mut self, plan: &Select, kind: Kind, key: Key, mirrors: bool) -> bool {
+        let place = if mirrors {
+            self.chunks.keys.push(key);
+            None
+        } else {
+            self.place(plan, key)
+        };
+        let chunks = &mut self.chunks;
+        let Some(row) = place else {
+            chunks.kinds.push(kind);
+            return true;
+        };
+        let start = chunks.cells.len() - chunks.width;
+        let (earlier, newest) = chunks.cells.split_at_mut(start);
+        earlier[row * chunks.width..][..chunks.width].swap_with_slice(newest);
+        chunks.cells.truncate(start);
+        chunks.kinds[row] = kind;
+        false
+    }
+
+    /// Finishes the open chunk.
+    #[inline]
+    pub fn end(&mut self, plan: &Select) {
+        if plan.is_limited() {
+            order_and_limit(plan, &mut self.chunks);
+        }
+        self.chunks.end();
+        self.forget_places();
+    }
+
+    #[inline]
+    pub fn clear(&mut self, plan: &Select) {
         self.chunks.clear(plan.columns.len() + 1);
         self.forget_places();
     }
@@ -141,6 +238,17 @@ impl Results {
     }
 }
 
+/// The queries that share a source and its aggregates. Each has its own columns and `having`.
+pub(crate) trait Readers {
+    fn row(&mut self, kind: Kind, scope: &Scope<'_>);
+    /// Follows the last row of a chunk.
+    fn end(&mut self);
+}
+
+/// What a query's state has begun to wait for: the place of a need, and the key, which is null if it has none.
+pub(crate) type Waits = Vec<(u16, Datum)>;
+
+/// Where a source puts its rows.
 pub(crate) struct Selector<'a> {
     pub plan: &'a Select,
     pub emit: Emit,
@@ -149,6 +257,9 @@ pub(crate) struct Selector<'a> {
     groups: &'a mut Groups,
     pub env: &'a Env<'a>,
     results: &'a mut Results,
+    /// They get the rows in place of `results`.
+    readers: Option<&'a mut (dyn Readers + 'a)>,
+    pub physical: Option<&'a QueryPlan>,
 }
 
 impl<'a> Selector<'a> {
@@ -161,15 +272,23 @@ impl<'a> Selector<'a> {
         results: &'a mut Results,
     ) -> Self {
         results.clear(plan);
-        Self { plan, emit, mirrors: false, groups, env, results }
+        Self { plan, emit, mirrors: false, groups, env, results, readers: None, physical: None }
     }
 
     #[inline]
-    pub fn new(query: &'a Query, groups: &'a mut Groups, env: &'a Env<'a>, results: &'a mut Results) -> Self {
+    pub fn new(
+        (query, physical): (&'a Query, &'a QueryPlan),
+        groups: &'a mut Groups,
+        env: &'a Env<'a>,
+        (results, readers): (&'a mut Results, Option<&'a mut (dyn Readers + 'a)>),
+    ) -> Self {
         let mirrors = matches!(query.rate, Some(Rate::Snapshot(_)));
+        let emit = if mirrors { Emit::All } else { query.emit };
         Self {
             mirrors,
-            ..Self::of(&query.select, if mirrors { Emit::All } else { query.emit }, groups, env, results)
+            readers,
+            physical: Some(physical),
+            ..Self::of(&query.select, emit, groups, env, results)
         }
     }
 
@@ -178,8 +297,16 @@ impl<'a> Selector<'a> {
         self.results.advanced.push(step);
     }
 
+    /// What the query can wait for, and where to note that it does.
+    #[inline]
+    pub fn waits(&mut self) -> (&'a [Need], &mut Waits) {
+        (self.physical.map_or(&[], |plan| &plan.needs), &mut self.results.waits)
+    }
+
     pub fn reborrow(&mut self) -> Selector<'_> {
-        Selector { groups: self.groups, results: self.results, ..*self }
+        let readers = self.readers.as_mut().map(|readers| &mut **readers as &mut dyn Readers);
+        let Self { plan, emit, mirrors, env, physical, .. } = *self;
+        Selector { plan, emit, mirrors, groups: self.groups, env, results: self.results, readers, physical }
     }
 
     /// Takes one row for each of the query's slots.
@@ -202,53 +329,31 @@ impl<'a> Selector<'a> {
         }
         let scope = self.env.scope(rows, ts);
         let key = scope.key(&plan.group_by);
-        let Results { chunks, aggregates, .. } = self.results;
+        let mut aggregates = Vec::new();
         if !plan.aggregates.is_empty() {
-            self.groups.change(plan, &key, &scope, by, is_emitted.then_some(aggregates));
+            aggregates = std::mem::take(&mut self.results.aggregates);
+            self.groups.change(plan, &key, &scope, by, is_emitted.then_some(&mut aggregates));
         }
-        if !is_emitted {
-            return;
-        }
-        let scope = Scope { aggregates, ..scope };
-        let start = chunks.cells.len();
-        for column in &plan.columns {
-            chunks.cells.push(scope.value(column));
-        }
-        if let Some(having) = &plan.having
-            && !(Scope { selected: &chunks.cells[start..], ..scope }).holds(having)
-        {
-            return chunks.cells.truncate(start);
-        }
-        chunks.cells.push(Datum::Long(ts));
-        let place = if self.mirrors {
-            chunks.keys.push(key);
-            None
-        } else {
-            self.results.place(plan, key)
-        };
-        match place {
-            Some(row) => {
-                let chunks = &mut self.results.chunks;
-                let (earlier, newest) = chunks.cells.split_at_mut(start);
-                earlier[row * chunks.width..][..chunks.width].swap_with_slice(newest);
-                chunks.cells.truncate(start);
-                chunks.kinds[row] = kind;
-            }
-            None => {
+        let scope = Scope { aggregates: &aggregates, ..scope };
+        match &mut self.readers {
+            _ if !is_emitted => {}
+            Some(readers) => readers.row(kind, &scope),
+            None if self.results.add(plan, (kind, key), &scope, plan.having.as_deref(), self.mirrors) => {
                 self.env.meter.result();
-                self.results.chunks.kinds.push(kind);
             }
+            None => {}
+        }
+        if !plan.aggregates.is_empty() {
+            self.results.aggregates = aggregates;
         }
     }
 
     #[inline]
     pub fn end(&mut self) {
-        let plan = self.plan;
-        if !plan.order_by.is_empty() || plan.offset > 0 || plan.limit.is_some() {
-            order_and_limit(plan, &mut self.results.chunks);
+        match &mut self.readers {
+            Some(readers) => readers.end(),
+            None => self.results.end(self.plan),
         }
-        self.results.chunks.end();
-        self.results.forget_places();
     }
 }
 

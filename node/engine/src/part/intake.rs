@@ -1,11 +1,10 @@
-//! Files what a record holds for a part: events from outside, and the chunks and marks of other parts.
+//! Files what a record holds for a part: events from outside, and the chunks and watermarks of other parts.
 
+use dunlin_plan::{Channel, Clock, Cut, Datum, Expr, Link};
 use dunlin_protocol::NO_TIME;
-use dunlin_query::plan::{Channel, Clock, Cut, Datum, Expr, Link};
 
-use super::order::{Mark, Turn};
 use super::work::Worker;
-use super::{Backlog, Chunk};
+use super::{Backlog, Chunk, OrderingKey, Watermark};
 use crate::config::abandon;
 use crate::eval::Env;
 use crate::rows::size_of_cells;
@@ -13,10 +12,10 @@ use crate::slice::{Part as Rows, Slice};
 
 impl Worker<'_> {
     pub(super) fn take_in(&mut self, slice: &Slice<'_>) {
-        let plan = self.unit.plan.clone();
+        let plan = self.part.plan.clone();
         let Some(cut) = plan.cut.as_deref() else { return };
         // Parts of an earlier version of the app may still be sending, under the same names.
-        let first_id = self.unit.id.0.wrapping_sub(cut.number.into());
+        let first_id = self.part.id.0.wrapping_sub(cut.number.into());
         let sender = |position: usize| {
             let number = slice.origins.get(position)?.0.wrapping_sub(first_id);
             (number < cut.count.into()).then_some(number as u16)
@@ -29,8 +28,8 @@ impl Worker<'_> {
             if let Some(link) = cut.links.iter().find(|link| link.is_incoming && link.schema == *schema) {
                 let width = plan.channels[link.channel as usize].relation.schema.attributes.len();
                 sent.for_each(|(row, _)| self.take_linked(link, width, rows, row));
-            } else if cut.upstream.iter().any(|(_, marks)| marks == schema) {
-                sent.for_each(|(row, sender)| self.take_mark(cut, sender, rows, row));
+            } else if cut.upstream.iter().any(|(_, watermarks)| watermarks == schema) {
+                sent.for_each(|(row, sender)| self.take_watermark(cut, sender, rows, row));
             } else if !self.part.backlog.is_stopped {
                 let is_read = |channel: &Channel| channel.is_external() && channel.relation.schema == *schema;
                 if let Some(channel) = plan.channels.iter().position(is_read) {
@@ -45,14 +44,14 @@ impl Worker<'_> {
         events.sort_unstable_by_key(|&(position, ..)| position);
         self.take_events(&events);
         let limit = self.part.meter.limits.state_bytes;
-        if self.part.size_bytes() > limit {
+        if self.part.backlog.size_bytes() > limit {
             abandon(format!("more than {limit} bytes of events waited for the queries before it"));
         }
     }
 
     /// Each with its position, its channel, and its row.
     fn take_events(&mut self, events: &[(usize, usize, &Rows<'_>, usize)]) {
-        let (plan, part) = (&self.unit.plan, &mut *self.part);
+        let (plan, part) = (&self.part.plan.clone(), &mut *self.part);
         let time_at =
             |position: usize| part.clocks.domains[0].times.get(position).copied().unwrap_or(NO_TIME);
         let Some(&(first, ..)) = events.first() else { return };
@@ -75,22 +74,22 @@ impl Worker<'_> {
             backlog.events += 1;
             for &(reader, ref demand) in &readers[channel] {
                 rows.load(row, &demand.columns, &mut cells);
-                if Env::bare(now, &part.meter).passes(demand.filter, &cells) {
+                if Env::bare(now, &part.meter).with_constants(&plan.constants).passes(demand.filter, &cells) {
                     backlog.due_bytes += Backlog::bytes_of(&cells);
                     let cells = std::mem::take(&mut cells);
                     let chunk = Chunk { channel: channel as u32, reader, now, ringing: None, cells };
-                    backlog.due.insert(Turn::of_event(now, backlog.events, reader), chunk);
+                    backlog.due.insert(OrderingKey::of_event(now, backlog.events, reader), chunk);
                 }
             }
             part.meter.start_event();
         }
     }
 
-    /// The rows of one chunk have one turn.
+    /// The rows of one chunk have one ordering key.
     fn take_linked(&mut self, link: &Link, width: usize, rows: &Rows<'_>, row: usize) {
         let [time, event, path, now, ringing] = std::array::from_fn(|column| rows.datum(column as u16, row));
         let number = |datum: &Datum| datum.as_i64().unwrap_or(0);
-        let turn = Turn {
+        let key = OrderingKey {
             time: number(&time),
             event: number(&event) as u64,
             path: path.as_str().unwrap_or("").into(),
@@ -103,17 +102,17 @@ impl Worker<'_> {
         let (backlog, &Link { channel, reader, .. }) = (&mut self.part.backlog, link);
         let ringing = ringing.as_i64().map(|query| query as u32);
         let empty = || Chunk { channel, reader, now: number(&now), ringing, cells: Vec::new() };
-        let chunk = backlog.due.entry(turn).or_insert_with(empty);
+        let chunk = backlog.due.entry(key).or_insert_with(empty);
         backlog.due_bytes +=
             if chunk.cells.is_empty() { Backlog::bytes_of(&cells) } else { size_of_cells(&cells) };
         chunk.cells.extend(cells);
         self.part.is_in_record = true;
     }
 
-    fn take_mark(&mut self, cut: &Cut, sender: u16, rows: &Rows<'_>, row: usize) {
+    fn take_watermark(&mut self, cut: &Cut, sender: u16, rows: &Rows<'_>, row: usize) {
         let [events, deadline] = [0, 1].map(|column| rows.datum(column, row).as_i64().unwrap_or(0));
         if let Some(place) = cut.upstream.iter().position(|&(number, _)| number == sender) {
-            self.part.backlog.promises[place] = Mark { events: events as u64, deadline };
+            self.part.backlog.watermarks[place] = Watermark { events: events as u64, deadline };
             self.part.is_in_record = true;
         }
     }

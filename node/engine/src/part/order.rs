@@ -3,22 +3,13 @@
 use std::fmt::Write;
 
 use dunlin_protocol::Timestamp;
-use serde::{Deserialize, Serialize};
+
+use crate::state::{OrderingKey, Watermark};
 
 /// The first step of an event's path. Timers, which go first, have lower ones.
 const EVENT: u64 = 15;
 
-/// When something is due: by time, by event, and then by its way through the queries, depth first.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub(super) struct Turn {
-    pub time: Timestamp,
-    /// Counted from 1. A timer has that of the event that it precedes, or 0 if it precedes all of its time.
-    pub event: u64,
-    /// Numbers, written so that they sort as text.
-    pub path: String,
-}
-
-impl Turn {
+impl OrderingKey {
     pub const FIRST: Self = Self::before(Timestamp::MIN, 0);
 
     /// Before everything with this time and event.
@@ -36,8 +27,8 @@ impl Turn {
             return Self::before(deadline, 0).then(steps);
         }
         let is_event = self.path >= Self::FIRST.then(&[EVENT]).path;
-        let turn = Self::before(self.time, self.event + u64::from(is_event)).then(steps);
-        if turn > *self { turn } else { self.clone().then(&[u64::MAX]) }
+        let key = Self::before(self.time, self.event + u64::from(is_event)).then(steps);
+        if key > *self { key } else { self.clone().then(&[u64::MAX]) }
     }
 
     pub fn then(mut self, steps: &[u64]) -> Self {
@@ -49,14 +40,7 @@ impl Turn {
     }
 }
 
-/// A part's promise: all that it has yet to send follows from a later event, or from a timer at `deadline` or after.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(super) struct Mark {
-    pub events: u64,
-    pub deadline: Timestamp,
-}
-
-impl Mark {
+impl Watermark {
     pub const NONE: Self = Self { events: 0, deadline: Timestamp::MIN };
     pub const LAST: Self = Self { events: u64::MAX, deadline: Timestamp::MAX };
 
@@ -72,6 +56,6 @@ mod tests {
     #[test]
     fn paths_sort_as_their_numbers_do() {
         let paths: [&[u64]; 7] = [&[], &[0], &[0, u64::MAX], &[9], &[15, 0], &[16], &[1 << 40]];
-        assert!(paths.map(|steps| Turn::FIRST.then(steps)).is_sorted_by(|one, next| one < next));
+        assert!(paths.map(|steps| OrderingKey::FIRST.then(steps)).is_sorted_by(|one, next| one < next));
     }
 }

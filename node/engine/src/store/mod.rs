@@ -3,18 +3,18 @@
 mod rollup;
 mod table;
 
+use dunlin_plan::{Channel, Datum, Expr, Lookup, RelationKind, TimeRange};
 use dunlin_protocol::Timestamp;
-use dunlin_query::plan::{Channel, Lookup, RelationKind, TimeRange};
-use serde::{Deserialize, Serialize};
 
 use self::rollup::Rollups;
 use self::table::Table;
-use crate::clock::NEVER;
-use crate::eval::Scope;
+use crate::eval::{Env, Meter, Scope};
 use crate::operator::window::WindowState;
+use crate::rows::NEVER;
 use crate::rows::Row;
+use crate::state::{Misfit, State};
 
-#[derive(Debug, Default, Serialize, Deserialize)]
+#[derive(Debug, Default)]
 pub(crate) enum Store {
     #[default]
     None,
@@ -40,6 +40,33 @@ impl Store {
         }
     }
 
+    /// `None` if it is no store.
+    pub fn save(&self) -> Option<State> {
+        match self {
+            Store::None => None,
+            Store::Table(table) => Some(State::Table(table.rows().collect())),
+            Store::Window(window, _) => window.save().map(State::Window),
+            Store::Aggregation(rollups) => Some(State::Rollup(rollups.save())),
+        }
+    }
+
+    /// It must be as good as new.
+    pub fn load(&mut self, kind: &RelationKind, saved: &State) -> Result<(), Misfit> {
+        match (self, kind, saved) {
+            (Store::Table(table), _, State::Table(rows)) => {
+                rows.iter().for_each(|row| table.insert(row, &Meter::default()));
+                Ok(())
+            }
+            (Store::Window(window, _), RelationKind::Window(plan, _), State::Window(saved)) => {
+                window.load(plan, saved)
+            }
+            (Store::Aggregation(own), RelationKind::Aggregation(plan), State::Rollup(saved)) => {
+                own.load(plan, saved)
+            }
+            _ => Err(Misfit),
+        }
+    }
+
     /// Visits at least the rows that satisfy `lookup`, whose keys and range `scope` can evaluate.
     pub fn candidates(
         &self,
@@ -55,6 +82,23 @@ impl Store {
                 rollups.read(plan, range, scope, visit);
             }
             _ => {}
+        }
+    }
+
+    pub fn rows(&self) -> Box<dyn Iterator<Item = &Row> + '_> {
+        match self {
+            Store::Table(table) => Box::new(table.rows()),
+            Store::Window(window, _) => window.rows(),
+            Store::None | Store::Aggregation(_) => Box::new(std::iter::empty()),
+        }
+    }
+
+    /// Whether it may have a row with this value in this column.
+    pub fn may_hold(&self, column: u16, value: &Datum, env: &Env<'_>) -> bool {
+        match self {
+            Store::Table(table) => table.may_hold(column, value),
+            Store::Window(window, _) => window.may_hold(Some((&Expr::field(0, column), value)), env),
+            Store::None | Store::Aggregation(_) => true,
         }
     }
 

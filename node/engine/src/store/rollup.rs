@@ -4,23 +4,23 @@
 
 use std::collections::BTreeMap;
 
+use dunlin_plan::{Datum, Period, Retraction, Rollup, TimeRange, instant, time_range};
 use dunlin_protocol::Timestamp;
-use dunlin_query::plan::{Datum, Period, Retraction, Rollup, TimeRange, instant, time_range};
-use serde::{Deserialize, Serialize};
 
-use crate::OrderedMap;
 use crate::eval::{Env, Scope};
 use crate::operator::aggregate::Totals;
+use crate::rows::OrderedMap;
 use crate::rows::{Key, Row, size_of_cells, time_of};
+use crate::state::{self, Misfit, RollupGroup};
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug)]
 pub(crate) struct Rollups {
     /// For each length, the groups by the start of their period.
     periods: Vec<BTreeMap<Timestamp, OrderedMap<Key, Group>>>,
     purged_at: Option<Timestamp>,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug)]
 struct Group {
     totals: Totals,
     /// The row with the latest time, which the columns that aggregate nothing are read from.
@@ -36,6 +36,37 @@ impl Group {
 impl Rollups {
     pub fn new(plan: &Rollup) -> Self {
         Self { periods: plan.periods.iter().map(|_| BTreeMap::new()).collect(), purged_at: None }
+    }
+
+    pub fn save(&self) -> state::Rollup {
+        let mut saved = Vec::new();
+        for (period, starts) in self.periods.iter().enumerate() {
+            for (&start, (key, group)) in
+                starts.iter().flat_map(|(start, groups)| std::iter::repeat(start).zip(groups))
+            {
+                let (key, totals, latest) = (key.clone(), group.totals.save(), group.latest.clone());
+                saved.push(RollupGroup { period, start, key, totals, latest });
+            }
+        }
+        state::Rollup { groups: saved, purged_at: self.purged_at }
+    }
+
+    pub fn load(&mut self, plan: &Rollup, saved: &state::Rollup) -> Result<(), Misfit> {
+        for RollupGroup { period, start, key, totals, latest } in &saved.groups {
+            let mut group = Group {
+                totals: Totals::new(&plan.select.aggregates, Retraction::Never),
+                latest: latest.clone(),
+            };
+            group.totals.load(totals)?;
+            self.periods
+                .get_mut(*period)
+                .ok_or(Misfit)?
+                .entry(*start)
+                .or_default()
+                .insert(key.clone(), group);
+        }
+        self.purged_at = saved.purged_at;
+        Ok(())
     }
 
     pub fn add(&mut self, plan: &Rollup, row: &Row, env: &Env<'_>) {

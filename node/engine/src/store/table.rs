@@ -2,13 +2,12 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use dunlin_query::plan::{Datum, Lookup};
-use serde::{Deserialize, Serialize};
+use dunlin_plan::{Datum, Lookup};
 
 use crate::eval::{Meter, Scope};
 use crate::rows::{Key, Row, size_of_cells};
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug)]
 pub(crate) struct Table {
     rows: BTreeMap<u64, Box<Row>>,
     inserted: u64,
@@ -17,7 +16,7 @@ pub(crate) struct Table {
     has_primary_key: bool,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug)]
 struct Index {
     columns: Box<[u16]>,
     entries: BTreeSet<(Key, u64)>,
@@ -105,6 +104,15 @@ impl Table {
             scope.env.meter.work(1);
             Scope { stored, ..*scope }.holds(lookup.condition())
         })
+    }
+
+    pub fn may_hold(&self, column: u16, value: &Datum) -> bool {
+        let index = self.indexes.iter().find(|index| *index.columns == [column]);
+        index.is_none_or(|index| index.get(Key::One(value.clone())).next().is_some())
+    }
+
+    pub fn rows(&self) -> impl Iterator<Item = &Row> {
+        self.rows.values().map(|row| &**row)
     }
 
     fn size_of_row(&self, row: &Row) -> usize {

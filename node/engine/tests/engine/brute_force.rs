@@ -40,6 +40,23 @@ pub struct Pattern {
 /// The closures around something, by their addresses, each with the first event of its round.
 type Rounds = Vec<(usize, usize)>;
 
+/// An event of a match, and its variable.
+pub type Bound = (usize, usize, Rounds);
+
+/// Whether two events lie in different rounds of some closure.
+pub fn are_apart(one: &Bound, other: &Bound) -> bool {
+    one.2.iter().any(|a| other.2.iter().any(|b| a.0 == b.0 && a.1 != b.1))
+}
+
+/// Numbered events, and what a pattern asks of them besides its shape.
+pub trait History {
+    fn within(&self) -> i64;
+    fn time(&self, event: usize) -> i64;
+    /// The events that a variable can take.
+    fn candidates(&self, variable: usize, stream: usize) -> Vec<usize>;
+    fn satisfies(&self, events: &[Bound]) -> bool;
+}
+
 /// Where a negated pattern must not occur. An end is open until some neighbour closes it.
 #[derive(Clone)]
 struct Gap<'a> {
@@ -51,8 +68,7 @@ struct Gap<'a> {
 
 #[derive(Clone, Default)]
 pub struct Match<'a> {
-    /// An event and its variable.
-    pub events: Vec<(usize, usize, Rounds)>,
+    pub events: Vec<Bound>,
     gaps: Vec<Gap<'a>>,
 }
 
@@ -63,6 +79,22 @@ impl<'a> Match<'a> {
 
     pub fn last(&self) -> Option<usize> {
         self.events.iter().map(|event| event.0).max()
+    }
+
+    /// Whether a `not` of it reaches to the end of the window.
+    pub fn waits(&self) -> bool {
+        self.gaps.iter().any(|gap| gap.before.is_none())
+    }
+
+    /// The time at which it is certain, if it is a match of the whole pattern.
+    pub fn certain_at(&self, history: &dyn History) -> Option<i64> {
+        let (start, end, within) =
+            (history.time(self.first()?), history.time(self.last()?), history.within());
+        let allowed = |event: usize| (end - within..=start + within).contains(&history.time(event));
+        let is_match = end - start <= within
+            && history.satisfies(&self.events)
+            && is_clear(&self.gaps, self, &allowed, history);
+        is_match.then(|| if self.waits() { start + within + 1 } else { end })
     }
 
     fn and(&self, other: &Self) -> Option<Self> {
@@ -96,18 +128,20 @@ fn pairs<'a>(left: &[Match<'a>], right: &[Match<'a>], combine: Combine<'a>) -> V
 }
 
 impl Shape {
-    fn all<'a>(&'a self, events: &[Event]) -> Vec<Match<'a>> {
+    /// Every match of the shape alone.
+    pub fn all<'a>(&'a self, history: &dyn History) -> Vec<Match<'a>> {
         let fold = |shapes: &'a [Shape], combine| {
-            shapes.iter().fold(vec![Match::default()], |all, shape| pairs(&all, &shape.all(events), combine))
+            shapes.iter().fold(vec![Match::default()], |all, shape| pairs(&all, &shape.all(history), combine))
         };
         match self {
-            Shape::Event(variable, stream) => (0..events.len())
-                .filter(|&event| events[event].stream == *stream)
+            Shape::Event(variable, stream) => history
+                .candidates(*variable, *stream)
+                .into_iter()
                 .map(|event| Match { events: vec![(event, *variable, Vec::new())], gaps: Vec::new() })
                 .collect(),
             Shape::Seq(shapes) => fold(shapes, Match::then),
             Shape::And(shapes) => fold(shapes, Match::and),
-            Shape::Or(shapes) => shapes.iter().flat_map(|shape| shape.all(events)).collect(),
+            Shape::Or(shapes) => shapes.iter().flat_map(|shape| shape.all(history)).collect(),
             Shape::Not(forbidden) => {
                 vec![Match {
                     events: Vec::new(),
@@ -118,7 +152,7 @@ impl Shape {
                 let as_round = |one: Match<'a>| {
                     one.clone().within(&[(std::ptr::from_ref(self).addr(), one.first().unwrap())])
                 };
-                let rounds: Vec<_> = inner.all(events).into_iter().map(as_round).collect();
+                let rounds: Vec<_> = inner.all(history).into_iter().map(as_round).collect();
                 let (mut all, mut longest) = (Vec::new(), rounds.clone());
                 while !longest.is_empty() {
                     all.extend_from_slice(&longest);
@@ -176,20 +210,42 @@ impl Pattern {
         format!("pattern {} where {conditions}true within {} millisec", self.root.text(), self.within)
     }
 
-    fn satisfies(&self, found: &Match<'_>, events: &[Event]) -> bool {
+    /// Every match, with the time at which it is certain.
+    pub fn matches(&self, events: &[Event]) -> Vec<(i64, Match<'_>)> {
+        let history = (self, events);
+        self.root
+            .all(&history)
+            .into_iter()
+            .filter_map(|found| Some((found.certain_at(&history)?, found)))
+            .collect()
+    }
+}
+
+impl History for (&Pattern, &[Event]) {
+    fn within(&self) -> i64 {
+        self.0.within
+    }
+
+    fn time(&self, event: usize) -> i64 {
+        self.1[event].ts
+    }
+
+    fn candidates(&self, _variable: usize, stream: usize) -> Vec<usize> {
+        (0..self.1.len()).filter(|&event| self.1[event].stream == stream).collect()
+    }
+
+    fn satisfies(&self, events: &[Bound]) -> bool {
         let of = |variable| {
-            let mut own: Vec<_> = found.events.iter().filter(|event| event.1 == variable).collect();
+            let mut own: Vec<_> = events.iter().filter(|event| event.1 == variable).collect();
             own.sort();
-            own.into_iter().map(|(event, _, rounds)| (events[*event].v, rounds)).collect::<Vec<_>>()
+            own.into_iter().map(|bound| (self.1[bound.0].v, bound)).collect::<Vec<_>>()
         };
-        let is_apart =
-            |one: &Rounds, other: &Rounds| one.iter().any(|a| other.iter().any(|b| a.0 == b.0 && a.1 != b.1));
         let always = |x, y, test: fn(&u8, &u8) -> bool| {
             of(x)
                 .iter()
-                .all(|one| of(y).iter().all(|other| is_apart(one.1, other.1) || test(&one.0, &other.0)))
+                .all(|one| of(y).iter().all(|other| are_apart(one.1, other.1) || test(&one.0, &other.0)))
         };
-        self.conditions.iter().all(|condition| match *condition {
+        self.0.conditions.iter().all(|condition| match *condition {
             Condition::Positive(x) => of(x).iter().all(|event| event.0 > 0),
             Condition::Equal(x, y) => always(x, y, u8::eq),
             Condition::AtMost(x, y) => always(x, y, u8::le),
@@ -197,42 +253,25 @@ impl Pattern {
             Condition::Short(x) => of(x).len() <= 2,
         })
     }
+}
 
-    /// `allowed` says which events lie within the window, or within the gap around these.
-    fn is_clear(
-        &self,
-        gaps: &[Gap<'_>],
-        around: &Match<'_>,
-        allowed: &dyn Fn(usize) -> bool,
-        events: &[Event],
-    ) -> bool {
-        gaps.iter().all(|gap| {
-            let allowed =
-                |event| allowed(event) && gap.after < Some(event) && gap.before.is_none_or(|end| event < end);
-            !gap.forbidden.all(events).into_iter().map(|found| found.within(&gap.rounds)).any(|found| {
-                found.events.iter().all(|event| allowed(event.0))
-                    && around.and(&found).is_some_and(|both| {
-                        self.satisfies(&both, events) && self.is_clear(&found.gaps, &both, &allowed, events)
-                    })
-            })
+/// `allowed` says which events lie within the window, or within the gap around these.
+fn is_clear(
+    gaps: &[Gap<'_>],
+    around: &Match<'_>,
+    allowed: &dyn Fn(usize) -> bool,
+    history: &dyn History,
+) -> bool {
+    gaps.iter().all(|gap| {
+        let allowed =
+            |event| allowed(event) && gap.after < Some(event) && gap.before.is_none_or(|end| event < end);
+        !gap.forbidden.all(history).into_iter().map(|found| found.within(&gap.rounds)).any(|found| {
+            found.events.iter().all(|event| allowed(event.0))
+                && around.and(&found).is_some_and(|both| {
+                    history.satisfies(&both.events) && is_clear(&found.gaps, &both, &allowed, history)
+                })
         })
-    }
-
-    /// Every match, with the time at which it is certain.
-    pub fn matches(&self, events: &[Event]) -> Vec<(i64, Match<'_>)> {
-        let certain = |found: &Match<'_>| {
-            let (start, end) = (events[found.first()?].ts, events[found.last()?].ts);
-            let allowed =
-                |event: usize| (end - self.within..=start + self.within).contains(&events[event].ts);
-            let is_match = end - start <= self.within
-                && self.satisfies(found, events)
-                && self.is_clear(&found.gaps, found, &allowed, events);
-            is_match.then(|| {
-                if found.gaps.iter().any(|gap| gap.before.is_none()) { start + self.within + 1 } else { end }
-            })
-        };
-        self.root.all(events).into_iter().filter_map(|found| Some((certain(&found)?, found))).collect()
-    }
+    })
 }
 
 fn shape(

@@ -268,7 +268,7 @@ fn recorded_chains_give_the_same_when_every_query_is_a_unit() {
 fn the_manuals_examples_are_cut_as_it_says() {
     let examples = include_str!("../../../../docs/scaling.md").split("```sql\n").skip(1);
     let units = |example: &str| compile(example.split("```").next().unwrap()).definition().units.len();
-    assert_eq!(examples.map(units).collect::<Vec<_>>()[..2], [4, 2]);
+    assert_eq!(examples.map(units).collect::<Vec<_>>()[..3], [3, 4, 2]);
 }
 
 #[test]

@@ -27,6 +27,10 @@ pub fn engine_with(plans: &[Arc<UnitPlan>], config: Config) -> Engine {
     engine
 }
 
+pub fn pick<T: Clone>(random: &mut fastrand::Rng, choices: &[T]) -> T {
+    choices[random.usize(..choices.len())].clone()
+}
+
 pub fn ordered() -> Config {
     Config { ordered: true, ..Config::default() }
 }

@@ -120,5 +120,5 @@ fn a_common_join_is_worked_out_and_kept_once() {
     let [giver, taker] = [0, 1].map(|id| shared.explain(UnitId(id)).unwrap().to_string());
     assert!(giver.contains("shared: it finds the matches of {a, b} for other queries too"), "{giver}");
     assert!(taker.contains("shared: another query finds the matches of {a, b}"), "{taker}");
-    assert!(!alone.explain(second).unwrap().to_string().contains("shared"));
+    assert!(!alone.explain(second).unwrap().to_string().contains("shared:"));
 }

@@ -1,6 +1,6 @@
 //! The right answers where Siddhi is wrong, as `docs/siddhi-compatibility.md` lists them.
 
-use crate::harness::expect;
+use crate::harness::{compile, expect, run_every_way, script};
 
 const STREAMS: &str = "define stream A (v int); define stream B (v int); define stream C (v int);";
 
@@ -86,6 +86,27 @@ const CASES: &[(&str, &str, &str)] = &[
 #[test]
 fn each_has_the_right_answer() {
     CASES.iter().for_each(|(query, input, output)| expect(&format!("{STREAMS} {query}"), input, output));
+}
+
+#[test]
+fn an_aggregate_of_times_forgets_the_rows_that_have_left() {
+    let (input, stream) =
+        ("10 S 1, 500; 20 S 1, 510; 30 S 1, 520; 40 S 1, 530", "define stream S (k int, t long);");
+    for window in
+        ["length(2)", "time(15)", "timeLength(1 sec, 2)", "externalTime(t, 15)", "expression('count() < 3')"]
+    {
+        let select = "select min(eventTimestamp()) as x, sum(eventTimestamp()) as y insert into O;";
+        for query in [
+            format!("from S#window.{window} {select}"),
+            format!("from S select k + 1 as k, t insert into M; from M#window.{window} {select}"),
+            format!("partition with (k of S) begin from S#window.{window} {select} end;"),
+        ] {
+            let app = compile(&format!("{stream} {query}"));
+            let mut got = run_every_way(&app, &script(&app, input)).unwrap();
+            got.retain(|line| line["stream"] == "O");
+            assert_eq!(got, script(&app, "10 O 10, 10; 20 O 10, 30; 30 O 20, 50; 40 O 30, 70"), "{query}");
+        }
+    }
 }
 
 #[test]

@@ -4,9 +4,9 @@ use std::sync::Arc;
 
 use super::Checker;
 use crate::diagnostics::{Problem, Result, near_miss};
-use crate::plan::Playback;
 use crate::syntax::ast::{Annotation, Element};
 use crate::syntax::parse_duration;
+use dunlin_plan::Playback;
 
 /// These would change what an app does.
 const NOT_SUPPORTED: [&str; 3] = ["store", "cache", "partitionById"];

@@ -9,8 +9,8 @@ use xxhash_rust::xxh3::xxh3_128;
 use super::expression::Slot;
 use super::{Checker, distribution, window};
 use crate::diagnostics::{Problem, Result};
-use crate::plan::{Relation, RelationKind, Trigger, Windowed};
 use crate::syntax::ast::{Definition, DefinitionKind, Name};
+use dunlin_plan::{Relation, RelationKind, Trigger, Windowed};
 
 const MAX_ATTRIBUTES: usize = 4096;
 
@@ -24,7 +24,7 @@ impl Checker<'_> {
         let schema = Arc::new(Schema::of(self.app_stream(name.text), attributes));
         let kind = match &definition.kind {
             DefinitionKind::Window(call, emit) => {
-                let rows = Arc::new(Relation { schema: schema.clone(), kind: RelationKind::Implied, digest });
+                let rows = Arc::new(Relation::new(schema.clone(), RelationKind::Implied, digest));
                 let window = Some(window::window(call, &Slot::new(&rows, None, 0))?);
                 RelationKind::Window(
                     Box::new(Windowed { window, expires: true, ..Windowed::default() }),

@@ -23,6 +23,12 @@ pub(crate) struct Dist {
     pub operators: Option<Span>,
 }
 
+impl Dist {
+    pub fn asks_for_a_cut(&self) -> bool {
+        self.group.is_some() || self.shards.is_some()
+    }
+}
+
 impl Element<'_> {
     fn count(&self, least: u16, most: u16) -> Result<u16> {
         let count = self.value.trim().parse().ok().filter(|count| (least..=most).contains(count));

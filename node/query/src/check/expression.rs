@@ -9,9 +9,9 @@ use dunlin_protocol::Type;
 
 use super::lookup;
 use crate::diagnostics::{Problem, Result};
-use crate::plan::nested::Summary;
-use crate::plan::{Aggregate, Comparison, Expr, Field, Pick, Relation};
 use crate::syntax::ast::{self, ExprKind, Name, Reference};
+use dunlin_plan::nested::Summary;
+use dunlin_plan::{Aggregate, Comparison, Expr, Field, Pick, Relation};
 
 pub(super) type Typed = (Expr, Type);
 

@@ -6,9 +6,9 @@ use dunlin_protocol::Type;
 
 use super::expression::{Scope, Typed, is_number, widen};
 use crate::diagnostics::{Problem, Result};
-use crate::plan::nested::Summary;
-use crate::plan::{Aggregate, Aggregator, Datum, Expr, Field, Function, Pick, TYPE_NAMES};
 use crate::syntax::ast::{self, Call, ExprKind};
+use dunlin_plan::nested::Summary;
+use dunlin_plan::{Aggregate, Aggregator, Datum, Expr, Field, Function, Pick, TYPE_NAMES};
 
 const AGGREGATORS: [(&str, Aggregator); 12] = [
     ("count", Aggregator::Count),

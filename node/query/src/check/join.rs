@@ -8,13 +8,13 @@ use super::expression::{Scope, Slot};
 use super::query::{Body, Context, handlers, narrow};
 use super::{definition, lookup};
 use crate::diagnostics::{Problem, Result};
-use crate::plan::library::Parameter;
-use crate::plan::{
+use crate::syntax::Span;
+use crate::syntax::ast::{self, Join};
+use dunlin_plan::library::Parameter;
+use dunlin_plan::{
     Datum, Expr, Input, JoinKind, Lookup, Period, Relation, RelationKind, Request, Retraction, Side, Source,
     TimeRange, time_range,
 };
-use crate::syntax::Span;
-use crate::syntax::ast::{self, Join};
 
 const ALWAYS: Expr = Expr::Constant(Datum::TRUE);
 

@@ -1,8 +1,8 @@
 //! Finds the equalities by which a pattern's partial matches can be filed.
 
 use super::lookup::is_key_type;
-use crate::plan::pattern::{Entrance, Part, Step, Which};
-use crate::plan::{Expr, Field, Input};
+use dunlin_plan::pattern::{Entrance, Part, Step, Which};
+use dunlin_plan::{Expr, Field, Input};
 
 /// Finds the steps at which a partial match can be filed under a key.
 pub(super) fn assign_keys(

@@ -5,9 +5,9 @@ use dunlin_protocol::Type;
 use super::expression::{Scope, Typed};
 use super::function::arity;
 use crate::diagnostics::{Problem, Result};
-use crate::plan::library::{self, MATCHERS, Matcher, Parameter};
-use crate::plan::{Expr, Function};
 use crate::syntax::ast::{self, Call};
+use dunlin_plan::library::{self, MATCHERS, Matcher, Parameter};
+use dunlin_plan::{Expr, Function};
 
 /// These are the clock in some format.
 const CLOCK_FORMATS: [(&str, &str); 4] = [

@@ -2,7 +2,7 @@
 
 use dunlin_protocol::Type;
 
-use crate::plan::{Expr, Lookup, Relation};
+use dunlin_plan::{Expr, Lookup, Relation};
 
 /// Floats are left out: as keys they compare by bits, and in a condition by value.
 pub(super) fn is_key_type(ty: Type) -> bool {

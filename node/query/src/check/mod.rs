@@ -25,6 +25,7 @@ mod select;
 mod warning;
 mod window;
 
+use std::fmt::Write;
 use std::sync::Arc;
 
 use dunlin_protocol::{Schema, StreamName};
@@ -36,9 +37,10 @@ pub(crate) use self::join::request;
 pub(crate) use self::partition::PartitionDraft;
 use crate::connector::Connector;
 use crate::diagnostics::{Diagnostics, MAX_DIAGNOSTICS, Problem, Result};
-use crate::plan::{Playback, Query, Relation, RelationKind};
 use crate::syntax::ast::{Name, Statement, StatementKind};
 use crate::syntax::{Parser, Span};
+use crate::unit_plan::Label;
+use dunlin_plan::{Datum, Playback, Query, QueryShapes, Relation, RelationKind};
 
 /// Spans are 32 bits wide.
 const MAX_TEXT_BYTES: usize = 1 << 31;
@@ -62,7 +64,7 @@ impl Catalog {
     fn add(&mut self, schema: Arc<Schema>, kind: RelationKind, digest: Option<u128>) -> Arc<Relation> {
         let digest = digest.unwrap_or_else(|| xxh3_128(schema.definition().as_bytes()));
         self.positions.insert(schema.stream.name.clone(), self.relations.len());
-        let relation = Arc::new(Relation { schema, kind, digest });
+        let relation = Arc::new(Relation::new(schema, kind, digest));
         self.relations.push(relation.clone());
         relation
     }
@@ -70,8 +72,11 @@ impl Catalog {
 
 /// A checked query, with what cutting an app into units needs to know about it.
 pub(crate) struct Checked {
-    /// Boxed, since an app's queries pass through several lists, whose memory would add up.
-    pub query: Box<Query>,
+    /// The queries of an app that differ only in constants share this, with parameters in place of those.
+    pub query: Arc<Query>,
+    /// The values of its parameters.
+    pub constants: Box<[Datum]>,
+    pub label: Label,
     /// The statement that it is, or is part of.
     pub statement: Span,
     pub digest: u128,
@@ -83,6 +88,17 @@ pub(crate) struct Checked {
     pub dist: Dist,
 }
 
+impl Checked {
+    /// Its query, as a copy of its own with the constants in place.
+    pub fn query_mut(&mut self) -> &mut Query {
+        let (query, constants) = (Arc::make_mut(&mut self.query), std::mem::take(&mut self.constants));
+        if !constants.is_empty() {
+            query.bind(&constants);
+        }
+        query
+    }
+}
+
 pub(crate) struct Checker<'a> {
     /// The definitions that the text is compiled under, if it is only a unit's body.
     prelude: Option<&'a Catalog>,
@@ -92,6 +108,7 @@ pub(crate) struct Checker<'a> {
     has_fixed_name: bool,
     pub catalog: Catalog,
     pub queries: Vec<Checked>,
+    shapes: QueryShapes,
     /// The annotations and definitions, which make the prelude.
     pub definitions: Vec<Span>,
     pub borrowed: Vec<Arc<Schema>>,
@@ -121,6 +138,7 @@ impl<'a> Checker<'a> {
             has_fixed_name,
             catalog: Catalog { app: app.into(), ..Catalog::default() },
             queries: Vec::new(),
+            shapes: QueryShapes::default(),
             definitions: Vec::new(),
             borrowed: Vec::new(),
             warnings: Vec::new(),
@@ -158,6 +176,8 @@ impl<'a> Checker<'a> {
         if !errors.is_empty() {
             return Err(Diagnostics::locate(text, errors, false));
         }
+        // A query that is the only one of its shape can now be changed without a copy.
+        self.shapes = QueryShapes::default();
         self.name_the_unnamed();
         self.warn_of_growing_tables();
         Ok(())
@@ -189,12 +209,16 @@ impl<'a> Checker<'a> {
 
     /// Counts only unnamed queries, so that adding a named one renames none.
     fn name_the_unnamed(&mut self) {
-        let names = (1..).map(|number: u64| format!("query{number}"));
-        let free = names.filter(|name| !self.query_names.contains(name.as_str()));
-        for (checked, name) in
-            self.queries.iter_mut().filter(|checked| checked.unnamed_at.is_some()).zip(free)
-        {
-            checked.query.name = name.into();
+        let (mut numbers, mut name) = (1u64.., String::new());
+        for checked in self.queries.iter_mut().filter(|checked| checked.unnamed_at.is_some()) {
+            for number in numbers.by_ref() {
+                name.clear();
+                write!(name, "query{number}").expect("a string takes any text");
+                if !self.query_names.contains(name.as_str()) {
+                    break;
+                }
+            }
+            checked.label.name = name.as_str().into();
         }
     }
 

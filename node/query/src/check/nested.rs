@@ -5,12 +5,12 @@ use super::lookup::is_key_type;
 use super::pattern::{any_of, filters, in_first_slot, inputs, slots};
 use super::query::{Body, Context};
 use crate::diagnostics::{Problem, Result};
-use crate::plan::nested::{
-    Branch, Constraint, Nested, Node, NodeKind, Planning, Selection, Summary, Tree, Variable, members,
-};
-use crate::plan::{Expr, Field, Pick, Retraction, Source};
 use crate::syntax::ast::{self, Annotation, ExprKind, Shape, ShapeKind};
 use crate::syntax::{Parser, Span};
+use dunlin_plan::nested::{
+    Branch, Constraint, Nested, Node, NodeKind, Planning, Selection, Summary, Tree, Variable, members,
+};
+use dunlin_plan::{Expr, Field, Pick, Retraction, Source};
 
 const MAX_VARIABLES: usize = Nested::MAX_VARIABLES;
 const MAX_BRANCHES: usize = 64;

@@ -11,13 +11,13 @@ use hashbrown::HashSet;
 use super::pattern::any_of;
 use super::{Checker, Dist};
 use crate::diagnostics::{Problem, Result};
-use crate::plan::nested::{
-    Branch, Constraint, Nested, Node, NodeKind, Operand, Planning, Selection, Summary, Variable, members,
-};
-use crate::plan::{Action, Emit, Expr, Field, Input, Query, Relation, RelationKind, Select, Source};
 use crate::syntax::Span;
 use crate::syntax::ast::Statement;
 use crate::units::identity;
+use dunlin_plan::nested::{
+    Branch, Constraint, Nested, Node, NodeKind, Operand, Planning, Selection, Summary, Variable, members,
+};
+use dunlin_plan::{Action, Emit, Expr, Field, Input, Query, Relation, RelationKind, Select, Source};
 
 /// Whether it is only events, in any `seq` and `and`.
 fn is_conjunctive(node: &Node) -> bool {
@@ -137,7 +137,7 @@ impl Checker<'_> {
     fn split(&mut self, plan: &mut Nested, inputs: &mut Vec<Input>, whole: &mut Whole<'_>) -> Result<()> {
         let mut found = Vec::new();
         for node in operands(&plan.root) {
-            let digest = plan.digest_of(&[node.positives], inputs);
+            let digest = plan.digest_of(&[node.positives], inputs, &[]);
             let relation = match self.operators.get(&digest) {
                 Some(known) => {
                     let streams = members(node.positives)
@@ -175,12 +175,9 @@ impl Checker<'_> {
             plan.variables.iter().map(|variable| (&*variable.name, Type::Long)).collect();
         let schema = Arc::new(Schema::new(self.app_stream(&format!("#{name}")), &attributes));
         // Its digest is in the unit's fingerprint, and so must not depend on how this build hashes expressions.
-        let target =
-            Arc::new(Relation { schema, kind: RelationKind::Inner, digest: whole.operators as u128 });
+        let target = Arc::new(Relation::new(schema, RelationKind::Inner, whole.operators as u128));
         let count = plan.variables.len() as u16;
         let query = Query {
-            name: name.clone(),
-            position: self.queries.len() as u32,
             inputs: inputs.into(),
             source: Source::Nested(Box::new(plan)),
             select: Select::of((0..count).map(|column| Expr::field(2 * count, column)).collect()),
@@ -190,8 +187,14 @@ impl Checker<'_> {
             target: target.clone(),
             channel: None,
             partition: None,
+            is_silent: false,
         };
-        self.accept(query, whole.statement, None, Dist { group: Some(name), ..Dist::default() });
+        self.accept(
+            (name.clone(), query),
+            whole.statement,
+            None,
+            Dist { group: Some(name), ..Dist::default() },
+        );
         self.operators.insert(digest, target.clone());
         Ok(target)
     }

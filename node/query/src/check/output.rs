@@ -7,8 +7,8 @@ use dunlin_protocol::{Schema, Type};
 use super::expression::{Scope, Slot, is_number, widen};
 use super::{Checker, definition, lookup};
 use crate::diagnostics::{Problem, Result};
-use crate::plan::{Action, Change, Expr, Relation, RelationKind};
 use crate::syntax::ast::{self, Name};
+use dunlin_plan::{Action, Change, Expr, Relation, RelationKind};
 
 impl Checker<'_> {
     /// `scope` holds the result's columns.

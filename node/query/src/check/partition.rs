@@ -7,8 +7,8 @@ use dunlin_protocol::Type;
 use super::expression::{Scope, Slot};
 use super::{Catalog, Checker, Dist, distribution};
 use crate::diagnostics::{Problem, Result};
-use crate::plan::{Expr, Function, PartitionKey, Purge, Relation};
 use crate::syntax::ast::{self, Annotation, Statement};
+use dunlin_plan::{Expr, Function, PartitionKey, Purge, Relation};
 
 /// A partition, before it is known which unit it is in.
 pub(crate) struct PartitionDraft {

@@ -7,9 +7,9 @@ use super::keys::{assign_keys, note_key_sources};
 use super::query::{Body, Context, require_flow};
 use super::registers;
 use crate::diagnostics::{Problem, Result};
-use crate::plan::pattern::{Count, Entrance, Part, Pattern, Role, Step};
-use crate::plan::{Expr, Field, Input, Pick, Relation, Retraction, Source};
 use crate::syntax::ast::{self, Handler, StepKind};
+use dunlin_plan::pattern::{Count, Entrance, Part, Pattern, Role, Step};
+use dunlin_plan::{Expr, Field, Input, Pick, Relation, Retraction, Source};
 
 /// Sets of events, and of the parts of one step, are bit masks.
 const MAX_EVENTS: usize = 64;

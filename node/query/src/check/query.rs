@@ -5,11 +5,12 @@ use std::sync::Arc;
 use super::expression::{Scope, Slot};
 use super::{Checked, Checker, Dist, distribution, join, nested, pattern, window};
 use crate::diagnostics::{Problem, Result};
-use crate::plan::{
+use crate::syntax::ast::{self, Handler, Statement};
+use crate::unit_plan::Label;
+use dunlin_plan::{
     Emit, Expr, Function, Input, Query, Rate, Relation, RelationKind, Retraction, Select, Source, Window,
     Windowed,
 };
-use crate::syntax::ast::{self, Handler, Statement};
 
 /// A query up to its `select`. The scope holds the names and types of the result.
 pub(super) struct Body {
@@ -68,8 +69,6 @@ impl Checker<'_> {
             columns: Box::default(),
         }));
         let mut plan = Query {
-            name: name.clone().unwrap_or_default(),
-            position: self.queries.len() as u32,
             inputs: inputs.into(),
             source,
             select,
@@ -79,20 +78,24 @@ impl Checker<'_> {
             target,
             channel: None,
             partition: None,
+            is_silent: false,
         };
-        plan.rewrite(&mut |expr| {
-            if let Expr::In(lookup) = expr {
-                lookup.store += first_table;
-            }
-        });
+        if plan.inputs.len() > first_table as usize {
+            plan.rewrite(&mut |expr| {
+                if let Expr::In(lookup) = expr {
+                    lookup.store += first_table;
+                }
+            });
+        }
         self.warn_of_growth(&plan, query.span);
-        self.accept(plan, statement, name.is_none().then_some(query.span.start), dist);
+        let unnamed_at = name.is_none().then_some(query.span.start);
+        self.accept((name.unwrap_or_default(), plan), statement, unnamed_at, dist);
         Ok(())
     }
 
     pub(super) fn accept(
         &mut self,
-        mut query: Query,
+        (name, mut query): (Arc<str>, Query),
         statement: &Statement<'_>,
         unnamed_at: Option<u32>,
         dist: Dist,
@@ -100,12 +103,20 @@ impl Checker<'_> {
         let partition = self.partition.as_ref().map(|(partition, _)| partition.clone());
         let expires = query.select.retraction != Retraction::Never;
         let (mut reads_clock, mut is_pure) = (false, true);
+        // The inputs' filters see each row once, as it comes.
+        let inputs = std::mem::take(&mut query.inputs);
         query.rewrite(&mut |expr| {
             // An expired row is stamped with the clock, so a query that can see such a stamp reads it too.
             reads_clock |= matches!(expr, Expr::Call(Function::CurrentTime, _))
                 || expires && matches!(expr, Expr::Stamp(..));
             is_pure &= !matches!(expr, Expr::Call(Function::Uuid | Function::Random, _));
         });
+        query.inputs = inputs;
+        // A unit's body has no other rules to share with.
+        let (query, constants) = match (&partition, self.prelude) {
+            (None, None) => self.shapes.intern(query),
+            _ => (Arc::new(query), Box::default()),
+        };
         let relations = || query.inputs.iter().map(|input| &input.relation).chain([&query.target]);
         self.queries.push(Checked {
             reads_clock: reads_clock
@@ -121,7 +132,9 @@ impl Checker<'_> {
                 || query.rate.is_some()
                 || partition.is_some()
                 || relations().any(|relation| relation.is_stored()),
-            query: Box::new(query),
+            query,
+            constants,
+            label: Label { name, position: self.queries.len() as u32 },
             statement: statement.span,
             digest: statement.digest,
             unnamed_at,
@@ -168,12 +181,36 @@ fn single<'a>(source: &ast::Source<'a>, context: &mut Context<'a>) -> Result<Bod
         .expressions_mut()
         .chain(select.expressions_mut())
         .for_each(|expr| narrow(expr, None, &mut columns));
+    if let Some(window) = windowed.window.as_ref().filter(|it| it.retraction(false) != Retraction::Never) {
+        let time = relation.schema.attributes.len() as u16;
+        // These windows keep each row with another time than its own.
+        let is_restamped =
+            matches!(window, Window::Time(_) | Window::TimeLength { .. } | Window::ExternalTime { .. });
+        if count_by_own_times(&mut select, columns.len() as u16) && is_restamped {
+            columns.push(time);
+        }
+    }
     let is_plain = windowed.before.is_none() && windowed.window.is_none();
     Ok(Body {
         inputs: vec![Input { relation: relation.clone(), filter, columns: columns.into() }],
         source: if is_plain { Source::Plain } else { Source::Windowed(Box::new(windowed)) },
         select,
     })
+}
+
+/// A row leaves a window with the time of its leaving, but must take out of the aggregates what it has put in. So those
+/// read its time from the cell at `place`. Returns whether any does.
+fn count_by_own_times(select: &mut Select, place: u16) -> bool {
+    let (has_aggregates, mut is_read) = (!select.aggregates.is_empty(), false);
+    let arguments = select.aggregates.iter_mut().map(|aggregate| &mut aggregate.argument);
+    for counted in arguments.chain(select.group_by.iter_mut().filter(|_| has_aggregates)) {
+        counted.rewrite(&mut |expr| {
+            if let Expr::Stamp(..) = expr {
+                (*expr, is_read) = (Expr::field(0, place), true);
+            }
+        });
+    }
+    is_read
 }
 
 pub(super) fn require_flow(source: &ast::Source<'_>, relation: &Relation) -> Result<()> {

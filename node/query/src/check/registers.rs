@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use crate::plan::pattern::{Capture, Role, Step, Which};
-use crate::plan::{Comparison, Datum, Expr, Field, Function, Pick, Relation, Select};
+use dunlin_plan::pattern::{Capture, Role, Step, Which};
+use dunlin_plan::{Comparison, Datum, Expr, Field, Function, Pick, Relation, Select};
 
 /// An event of the pattern, a column of it, and its number if that is counted from the first.
 type Source = (u16, u16, Option<u32>);

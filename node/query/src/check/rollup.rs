@@ -8,11 +8,11 @@ use super::expression::{Scope, Slot};
 use super::query::{handlers, narrow, require_flow};
 use super::{Checker, definition};
 use crate::diagnostics::{Problem, Result};
-use crate::plan::library::Parameter;
-use crate::plan::{
+use crate::syntax::ast::{Aggregation, Annotation, Name, Statement};
+use dunlin_plan::library::Parameter;
+use dunlin_plan::{
     Action, Emit, Expr, Function, Input, Period, Query, RelationKind, Retraction, Rollup, Select, Source,
 };
-use crate::syntax::ast::{Aggregation, Annotation, Name, Statement};
 
 const DAY: i64 = 86_400_000;
 /// Siddhi's, by period.
@@ -61,8 +61,6 @@ impl Checker<'_> {
         let schema = Schema::of(self.app_stream(name.text), definition::attributes(&scope.selected)?);
         let kind = RelationKind::Aggregation(Box::new(rollup));
         let query = Query {
-            name: name.text.into(),
-            position: self.queries.len() as u32,
             select: Select::of((0..columns.len() as u16).map(|column| Expr::field(0, column)).collect()),
             inputs: Box::new([Input { relation: relation[0].clone(), filter, columns: columns.into() }]),
             source: Source::Plain,
@@ -72,8 +70,9 @@ impl Checker<'_> {
             target: self.catalog.add(Arc::new(schema), kind, Some(statement.digest)),
             channel: None,
             partition: None,
+            is_silent: false,
         };
-        self.accept(query, statement, None, Default::default());
+        self.accept((name.text.into(), query), statement, None, Default::default());
         Ok(())
     }
 }

@@ -4,9 +4,9 @@ use std::sync::Arc;
 
 use super::expression::Scope;
 use crate::diagnostics::{Problem, Result};
-use crate::plan::{Expr, Relation, Retraction, Select};
 use crate::syntax::Span;
 use crate::syntax::ast::{self, ExprKind, Name};
+use dunlin_plan::{Expr, Relation, Retraction, Select};
 
 impl<'a> Scope<'a> {
     /// Leaves the names and types of the result in `selected`. `*` stands for the attributes of

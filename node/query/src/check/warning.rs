@@ -4,9 +4,9 @@ use hashbrown::HashSet;
 
 use super::Checker;
 use crate::diagnostics::Problem;
-use crate::plan::pattern::Role;
-use crate::plan::{Action, Aggregator, Query, RelationKind, Retraction, Side, Source, Window};
 use crate::syntax::Span;
+use dunlin_plan::pattern::Role;
+use dunlin_plan::{Action, Aggregator, Query, RelationKind, Source, Window};
 
 impl Checker<'_> {
     pub(super) fn warn_of_growth(&mut self, query: &Query, span: Span) {
@@ -22,11 +22,6 @@ impl Checker<'_> {
         });
         let (message, help) = if piles_up_matches(query) {
             ("partial matches of this pattern can pile up without end", "add `within` and a time")
-        } else if piles_up_batches(query) {
-            (
-                "as in Siddhi, a batch window in a join keeps every past batch, and joins with all of them",
-                "`insert all events` makes it drop each batch when the next comes; or use a named window",
-            )
         } else if has_endless_keys && (keeps_totals || keeps_rows || query.waits_from_start()) {
             (
                 "this query keeps state for every key of its partition, for ever",
@@ -36,11 +31,6 @@ impl Checker<'_> {
             ("this query keeps totals for every group, for ever", "add a window, unless the groups are few")
         } else if keeps_totals && (uses(Aggregator::DistinctCount) || uses(Aggregator::UnionSet)) {
             ("this query keeps every distinct value, for ever", "add a window, unless the values are few")
-        } else if uses(Aggregator::UnionSet) && query.select.retraction != Retraction::Never {
-            (
-                "as in Siddhi, `unionSet` never drops a member that has left the window once and come back",
-                "`distinctCount` has no such fault",
-            )
         } else {
             return;
         };
@@ -64,12 +54,6 @@ impl Checker<'_> {
         drop(settled);
         warnings.into_iter().for_each(|warning| self.warn(warning));
     }
-}
-
-fn piles_up_batches(query: &Query) -> bool {
-    let piles_up =
-        |side: &Side| !side.windowed.expires && side.windowed.window.as_ref().is_some_and(Window::is_batch);
-    matches!(&query.source, Source::Join(sides) if sides.iter().any(piles_up))
 }
 
 /// Whether, after some `every`, a match may wait for an event without a limit.

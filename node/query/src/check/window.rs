@@ -5,9 +5,9 @@ use dunlin_protocol::Type;
 use super::expression::{Scope, Slot};
 use super::function::arity;
 use crate::diagnostics::{Problem, Result};
-use crate::plan::{Condition, Datum, Expr, Schedule, Window};
 use crate::syntax::ast::{self, Call};
 use crate::syntax::{Parser, Span};
+use dunlin_plan::{Condition, Datum, Expr, Schedule, Window};
 
 const MANY: usize = usize::MAX;
 

@@ -5,9 +5,10 @@ use std::sync::Arc;
 use dunlin_protocol::Schema;
 
 use super::{Traits, key_column};
+use crate::UnitPlan;
 use crate::check::Checked;
 use crate::diagnostics::{Problem, Result};
-use crate::plan::{Channel, Reader, RelationKind, UnitPlan};
+use dunlin_plan::{Channel, Reader, RelationKind};
 
 /// Equal for streams on the same feeds, and none for `main`.
 pub(crate) fn feed_key(schema: &Schema) -> Option<(Arc<str>, Option<u8>)> {

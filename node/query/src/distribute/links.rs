@@ -6,7 +6,8 @@ use std::sync::Arc;
 use dunlin_protocol::{Schema, StreamName, Type};
 
 use super::stages::Stages;
-use crate::plan::{Cut, Expr, Link, UnitPlan};
+use crate::UnitPlan;
+use dunlin_plan::{Cut, Expr, Link};
 
 const HEAD: [(&str, Type); Link::HEAD] = [
     ("time", Type::Long),
@@ -23,7 +24,7 @@ pub(super) fn cut(app: &str, unit: &UnitPlan, stages: &Stages, number: u16) -> O
     let external = unit.channels.iter().find(|channel| channel.is_external());
     let stream = |name: String, attributes: &[(&str, Type)]| Schema {
         home: external.and_then(|channel| channel.relation.schema.home.clone()),
-        ..Schema::new(StreamName::shared(&format!(" {app}/{}/{name}", unit.queries[0].name)), attributes)
+        ..Schema::new(StreamName::shared(&format!(" {app}/{}/{name}", unit.labels[0].name)), attributes)
     };
     let marks = |stage: u16| Arc::new(stream(stage.to_string(), &MARK));
     let writers: BTreeSet<_> = unit

@@ -13,10 +13,14 @@ use xxhash_rust::xxh3::xxh3_128;
 
 pub(crate) use self::feeds::{feed_key, home_of};
 use self::stages::Stages;
+use crate::UnitPlan;
 use crate::check::{Checked, Dist};
 use crate::diagnostics::{Problem, Result};
-use crate::plan::{Cut, Datum, Expr, Function, Reader, UnitPlan};
 use crate::syntax::Span;
+use dunlin_plan::{Cut, Datum, Expr, Function, Reader, Unit};
+
+/// About what a unit takes in an app's definition, besides its text.
+pub(crate) const BYTES_OF_A_SPEC: usize = 256;
 
 /// What laying out needs to know of a query, besides its plan.
 pub(crate) struct Traits {
@@ -32,8 +36,8 @@ impl Traits {
         queries.iter().map(of).collect()
     }
 
-    fn ask_for_a_cut(all: &[Self]) -> bool {
-        all.iter().any(|it| it.dist.group.is_some() || it.dist.shards.is_some())
+    pub fn ask_for_a_cut(all: &[Self]) -> bool {
+        all.iter().any(|it| it.dist.asks_for_a_cut())
     }
 }
 
@@ -83,11 +87,14 @@ impl Layout {
 
     /// About how much more its pieces take than the unit would whole.
     pub fn copied_bytes(&self, traits: &[Traits]) -> usize {
-        const BYTES_OF_A_SPEC: usize = 256;
         let statements =
             traits.chunk_by(|one, next| one.statement == next.statement).map(|of| of[0].statement);
         let text: usize = statements.map(|span| (span.end - span.start) as usize).sum();
         (self.feeds.len() * self.stages.parts().len() - 1) * (text + BYTES_OF_A_SPEC)
+    }
+
+    pub fn feed_count(&self) -> usize {
+        self.feeds.len()
     }
 
     pub fn pieces(&self) -> Vec<Piece> {
@@ -119,19 +126,20 @@ impl Layout {
 pub(crate) fn specialise(app: &str, unit: &mut UnitPlan, traits: &[Traits], spec: &UnitSpec) -> Result<()> {
     if let Some(part) = &spec.part {
         let cut = Layout::of(unit, traits)?.and_then(|layout| layout.cut(app, unit, part.number));
+        let unit = Arc::make_mut(&mut unit.shape);
         unit.cut = Some(Box::new(cut.ok_or(Problem::at(Span::default(), "the unit has no such part"))?));
         unit.has_state = true;
     }
     let own = (0..).zip(&unit.queries).find(|(index, _)| unit.runs(*index));
     if let Some((shard, partition)) = spec.shard.zip(own.and_then(|(_, query)| query.partition)) {
-        keep_to_shard(unit, partition as usize, shard);
+        keep_to_shard(Arc::make_mut(&mut unit.shape), partition as usize, shard);
     }
     Ok(())
 }
 
 /// Makes the keys of other shards null, which a partition ignores. Where it can, it has the index filter their rows
 /// out instead, so that the query runs in the way that it would as a whole.
-fn keep_to_shard(unit: &mut UnitPlan, partition: usize, shard: Shard) {
+fn keep_to_shard(unit: &mut Unit, partition: usize, shard: Shard) {
     let own_key = |key: Expr| Expr::Call(Function::InShard(shard), Box::new([key]));
     unit.partitions[partition].whole = Some((shard, unit.partitions[partition].keys.clone()));
     let mut is_filtered = vec![false; unit.partitions[partition].keys.len()];

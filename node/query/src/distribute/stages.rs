@@ -9,9 +9,10 @@ use dunlin_protocol::Shard;
 use hashbrown::HashMap;
 
 use super::Traits;
+use crate::UnitPlan;
 use crate::diagnostics::{Problem, Result};
-use crate::plan::{RelationKind, UnitPlan};
 use crate::units::{Forest, identity, relations};
+use dunlin_plan::RelationKind;
 
 const MAX_PARTS: usize = 1_024;
 

@@ -3,8 +3,8 @@
 use dunlin_protocol::Type;
 
 use super::Span;
-use crate::plan::nested::Selection;
-use crate::plan::{Arithmetic, Comparison, Datum, Emit, JoinKind, Pick, Rate};
+use dunlin_plan::nested::Selection;
+use dunlin_plan::{Arithmetic, Comparison, Datum, Emit, JoinKind, Pick, Rate};
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Name<'a> {

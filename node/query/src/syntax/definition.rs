@@ -6,7 +6,7 @@ use super::ast::{Aggregation, Annotation, Definition, DefinitionKind, Element, N
 use super::lexer::Kind;
 use super::parser::Parser;
 use crate::diagnostics::{Problem, Result};
-use crate::plan::{Emit, TYPE_NAMES};
+use dunlin_plan::{Emit, TYPE_NAMES};
 
 impl<'a> Parser<'a> {
     pub(super) fn annotations(&mut self) -> Result<Vec<Annotation<'a>>> {

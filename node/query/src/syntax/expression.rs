@@ -3,12 +3,14 @@
 //! From the loosest: `or`, `and`, `in`, `== !=`, `< <= > >=`, `+ -`, `* / %`, `not`, `is null`. So `not`
 //! binds tighter than a comparison, as it does in Siddhi.
 
+use std::borrow::Cow;
+
 use super::Span;
 use super::ast::{Call, Expr, ExprKind, Reference};
 use super::lexer::Kind;
 use super::parser::Parser;
 use crate::diagnostics::{Problem, Result};
-use crate::plan::{Arithmetic, Comparison, Datum, Pick};
+use dunlin_plan::{Arithmetic, Comparison, Datum, Pick};
 
 /// Chains of `and` and `or` are flat and may be longer; other operators add a level each.
 const MAX_HEIGHT: u16 = 200;
@@ -86,7 +88,8 @@ impl<'a> Parser<'a> {
             return Ok(first);
         }
         let start = first.span;
-        let mut operands = vec![first];
+        let mut operands = Vec::with_capacity(4);
+        operands.push(first);
         while self.eat(connective) {
             operands.push(operand(self)?);
         }
@@ -211,7 +214,7 @@ impl<'a> Parser<'a> {
             return Ok(Datum::Long(if sign == "-" { -self.duration()? } else { self.duration()? }));
         }
         let token = self.bump();
-        let text = format!("{sign}{}", token.text);
+        let text = if sign.is_empty() { Cow::from(token.text) } else { [sign, token.text].concat().into() };
         let digits = text.trim_end_matches(|last: char| last.is_ascii_alphabetic());
         let is_whole = !digits.contains(['.', 'e', 'E']);
         let (datum, ty) = match &text[digits.len()..] {

@@ -7,7 +7,7 @@ use super::ast::{Expr, Handler, Input, Join, Name, Pattern, Source, Step, StepKi
 use super::lexer::Kind;
 use super::parser::Parser;
 use crate::diagnostics::{Problem, Result};
-use crate::plan::JoinKind;
+use dunlin_plan::JoinKind;
 
 impl<'a> Parser<'a> {
     pub(super) fn input(&mut self) -> Result<Input<'a>> {

@@ -26,6 +26,7 @@ pub(super) struct Token<'a> {
 
 impl Token<'_> {
     /// Whether this is the given symbol, or the given keyword in any case.
+    #[inline]
     pub fn is(&self, expected: &str) -> bool {
         matches!(self.kind, Kind::Word | Kind::Symbol) && self.text.eq_ignore_ascii_case(expected)
     }
@@ -74,11 +75,11 @@ impl<'a> Lexer<'a> {
 
     fn skip_layout(&mut self) {
         loop {
-            let rest = &self.text[self.position..];
-            self.position += match rest.as_bytes() {
+            let rest = || &self.text[self.position..];
+            self.position += match self.text.as_bytes()[self.position..] {
                 [b' ' | b'\t' | b'\r' | b'\n' | 0x0b | 0x0c, ..] => 1,
-                [b'-', b'-', ..] => rest.find('\n').unwrap_or(rest.len()),
-                [b'/', b'*', ..] => match rest[2..].find("*/") {
+                [b'-', b'-', ..] => rest().find('\n').unwrap_or(rest().len()),
+                [b'/', b'*', ..] => match rest()[2..].find("*/") {
                     Some(inner) => inner + 4,
                     None => return,
                 },

@@ -4,7 +4,7 @@ use super::ast::{Nested, Request, Shape, ShapeKind};
 use super::lexer::Kind;
 use super::parser::Parser;
 use crate::diagnostics::{Problem, Result};
-use crate::plan::nested::{Selection, Tree};
+use dunlin_plan::nested::{Selection, Tree};
 
 impl<'a> Parser<'a> {
     /// `pattern` is no reserved word, so a stream may have that name.

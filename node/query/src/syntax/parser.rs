@@ -15,6 +15,8 @@ pub(crate) struct Parser<'a> {
     pub(super) text: &'a str,
     lexer: Lexer<'a>,
     pub(super) token: Token<'a>,
+    /// The token after that. The lexer stands behind it.
+    next: Token<'a>,
     /// Of the token before.
     pub(super) last: Span,
     nesting: u32,
@@ -29,9 +31,9 @@ impl<'a> Parser<'a> {
     /// `origin` is where `text` starts in the text that problems are located in.
     pub fn new(text: &'a str, origin: u32) -> Self {
         let mut lexer = Lexer::new(text, origin);
-        let token = lexer.next();
+        let (token, next) = (lexer.next(), lexer.next());
         let (canonical, tried) = (Vec::new(), Vec::new());
-        Self { text, lexer, token, last: token.span, nesting: 0, in_partition: false, canonical, tried }
+        Self { text, lexer, token, next, last: token.span, nesting: 0, in_partition: false, canonical, tried }
     }
 
     /// The next statement. After an error, parsing goes on with the one that follows.
@@ -87,7 +89,7 @@ impl<'a> Parser<'a> {
         self.canonical.extend_from_slice(token.text.as_bytes());
         self.tried.clear();
         self.last = token.span;
-        self.token = self.lexer.next();
+        self.token = std::mem::replace(&mut self.next, self.lexer.next());
         token
     }
 
@@ -105,11 +107,14 @@ impl<'a> Parser<'a> {
         found
     }
 
+    /// `ahead` is at least 1.
+    #[inline]
     pub(super) fn peek(&self, ahead: usize) -> Token<'a> {
         let mut lexer = self.lexer;
-        (0..ahead).fold(self.token, |_, _| lexer.next())
+        (1..ahead).fold(self.next, |_, _| lexer.next())
     }
 
+    #[inline]
     pub(super) fn at(&mut self, expected: &'static str) -> bool {
         if self.token.kind == Kind::Word {
             self.tried.push(expected);
@@ -117,6 +122,7 @@ impl<'a> Parser<'a> {
         self.token.is(expected)
     }
 
+    #[inline]
     pub(super) fn eat(&mut self, expected: &'static str) -> bool {
         let found = self.at(expected);
         if found {
@@ -169,7 +175,8 @@ impl<'a> Parser<'a> {
         separator: &'static str,
         mut item: impl FnMut(&mut Self) -> Result<T>,
     ) -> Result<Vec<T>> {
-        let mut items = vec![item(self)?];
+        let mut items = Vec::with_capacity(4);
+        items.push(item(self)?);
         while self.eat(separator) {
             items.push(item(self)?);
         }

@@ -4,7 +4,7 @@ use super::ast::{Action, Annotation, Output, Partition, PartitionKey, Query, Sel
 use super::expression::unit_of_time;
 use super::parser::Parser;
 use crate::diagnostics::{Problem, Result};
-use crate::plan::{Emit, Keep, Rate};
+use dunlin_plan::{Emit, Keep, Rate};
 
 impl<'a> Parser<'a> {
     pub(super) fn query(&mut self, annotations: Vec<Annotation<'a>>) -> Result<Query<'a>> {

@@ -52,20 +52,31 @@ impl<'a> ExprKind<'a> {
     }
 }
 
+impl<'a> Expr<'a> {
+    fn add_names_after_in(&self, names: &mut Vec<Name<'a>>) {
+        self.kind.operands().iter().for_each(|operand| operand.add_names_after_in(names));
+        if let ExprKind::In(_, name) = self.kind {
+            names.push(name);
+        }
+    }
+}
+
 impl<'a> Query<'a> {
     pub fn names_after_in(&self) -> Vec<Name<'a>> {
         let Query { input, select, output, .. } = self;
         let handlers = input.sources().into_iter().flat_map(|source| &source.handlers);
-        let mut open: Vec<_> = handlers
-            .filter_map(|handler| if let Handler::Filter(test) = handler { Some(test) } else { None })
-            .collect();
-        open.extend(if let Input::Join(join) = input { join.on.as_ref() } else { None });
-        open.extend(select.columns.iter().map(|(column, _)| column).chain(&select.having).chain(&output.on));
+        let filters = handlers
+            .filter_map(|handler| if let Handler::Filter(test) = handler { Some(test) } else { None });
+        let on = if let Input::Join(join) = input { join.on.as_ref() } else { None };
+        let selected = select.columns.iter().map(|(column, _)| column).chain(&select.having);
         let mut names = Vec::new();
-        while let Some(expr) = open.pop() {
-            names.extend(if let ExprKind::In(_, name) = expr.kind { Some(name) } else { None });
-            open.extend(expr.kind.operands());
-        }
+        filters
+            .chain(on)
+            .chain(selected)
+            .chain(&output.on)
+            .for_each(|expr| expr.add_names_after_in(&mut names));
+        // This is the order of the query's tables among its inputs, which fingerprints depend on.
+        names.reverse();
         names
     }
 }

@@ -186,13 +186,11 @@ fn state_that_can_grow_without_end_is_warned_of_until_it_is_bounded() {
     let keys =
         "» partition with (symbol of Trades) begin from Trades select count() as n insert into Out end";
     let table = "» define table T (symbol string); from Trades select symbol insert into T";
-    let join = "from Trades#window.lengthBatch(2) as a join Trades as b select a.price insert » into Out";
     for (text, warning, bound) in [
         (rises, "pile up", "within 1 sec"),
         (totals, "every group", "#window.time(1 sec)"),
         (keys, "every key", "@purge(idle.period='1 hour')"),
         (table, "only ever grows", "@PrimaryKey('symbol')"),
-        (join, "every past batch", "all events"),
     ] {
         assert!(app(&text.replace('»', "")).warnings().to_string().contains(warning), "{text}");
         assert_eq!(app(&text.replace('»', bound)).warnings().to_string(), "", "{text}");
@@ -200,10 +198,22 @@ fn state_that_can_grow_without_end_is_warned_of_until_it_is_bounded() {
 }
 
 #[test]
+fn a_batch_window_in_a_join_and_a_sliding_union_are_bounded() {
+    let text = "from Trades#window.lengthBatch(2) as a join Trades as b select a.price insert into Pairs;
+                from Trades#window.length(2) select unionSet(createSet(symbol)) as seen insert into Sets";
+    assert_eq!(app(text).warnings().to_string(), "");
+}
+
+#[test]
 fn a_query_that_ties_many_together_is_warned_of() {
     let readers = "from Dear insert into Out;".repeat(60);
-    let warnings = app(&format!("from Trades[price > 1] insert into Dear; {readers}")).warnings().to_string();
-    assert!(warnings.starts_with("line 2, column 1: this query is tied to 60 others"), "{warnings}");
+    let warnings =
+        |before: &str| app(&format!("{before} insert into Dear; {readers}")).warnings().to_string();
+    let tied = warnings("from Trades#window.length(2)");
+    assert!(tied.starts_with("line 2, column 1: this query is tied to 60 others"), "{tied}");
+    assert_eq!(warnings("from Trades[price > 1]"), "");
+    let behind = warnings("from Trades insert into All;\nfrom All#window.length(2)");
+    assert!(behind.starts_with("line 3, column 1: this query is tied to 60 others"), "{behind}");
 }
 
 #[test]

@@ -1,7 +1,9 @@
 //! The front end, through its public API.
 
 mod diagnostics;
+mod fingerprints;
 mod robustness;
+mod splitting;
 mod units;
 
 use dunlin_query::{App, Diagnostics, Options, compile};

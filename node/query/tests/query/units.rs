@@ -23,7 +23,8 @@ fn queries_share_a_unit_only_if_one_reads_another() {
 
     let definition = app.definition();
     let prelude = Prelude::parse("app", &definition.prelude).unwrap();
-    for (spec, names) in definition.units.iter().zip(names) {
+    assert_eq!(definition.units.len(), 4);
+    for (spec, names) in definition.units.iter().zip([["query1"], ["query2"], ["query4"], ["query3"]]) {
         assert!(prelude.compile_unit(spec).unwrap().query_names().map(|name| &**name).eq(names));
     }
 }
@@ -115,12 +116,15 @@ fn shards_cannot_multiply_a_text_without_bound() {
 #[test]
 fn a_chain_on_further_feeds_stays_whole_on_each() {
     let labels = |feed: &str| {
-        let chain = "define stream S (a int); from S[a > 0] insert into T; from T[a > 1] insert into U;";
+        let chain = "define stream S (a int); from S[a > 0] insert into T; from S[a < 0] insert into T; from T insert into U;";
         let units = app(&format!("{feed} {chain}")).definition().units;
         units.iter().map(|unit| unit.labels().collect::<Vec<_>>().join(" ")).collect::<Vec<_>>()
     };
-    assert_eq!(labels("@feed('f')"), ["query1 query2"]);
-    assert_eq!(labels("@feed('f', key='a', shards='2')"), ["query1#0 query2#0", "query1#1 query2#1"]);
+    assert_eq!(labels("@feed('f')"), ["query1 query2 query3"]);
+    assert_eq!(
+        labels("@feed('f', key='a', shards='2')"),
+        ["query1#0 query2#0 query3#0", "query1#1 query2#1 query3#1"]
+    );
 }
 
 #[test]
@@ -129,4 +133,26 @@ fn a_query_on_demand_goes_to_the_group_that_has_its_table() {
         app("define table T (symbol string); @dist(execGroup='a') from Trades select symbol insert into Mid;
                    @info(name='fill') from Mid insert into T;");
     assert_eq!(app.units()[0].keeper_of("from T select symbol"), Some("fill"));
+}
+
+#[test]
+fn a_rule_among_others_of_its_shape_has_the_plan_that_it_has_alone() {
+    let compile = |rules: &str| {
+        let text = format!("define stream S (k string, v int); define stream Out (v long); {rules}");
+        dunlin_query::compile(&text, &Default::default()).unwrap()
+    };
+    let rule = |n: u32| match n % 3 {
+        0 => format!("from S[k == 'k{n}' and v > {n}] select {n}L as v insert into Out;"),
+        1 => format!("from S[v > {n}]#window.time(100) select sum(v) as v having v > 4 insert into Out;"),
+        _ => format!("from every a=S[v > {n}] -> b=S[k == a.k] select b.v + {n}L as v insert into Out;"),
+    };
+    let together = compile(&(0..12).map(rule).collect::<String>());
+    assert_eq!(together.units().len(), 12);
+    assert!(std::sync::Arc::ptr_eq(&together.units()[0].shape, &together.units()[9].shape));
+    for (n, unit) in (0..).zip(together.units()) {
+        let alone = compile(&rule(n)).units()[0].clone();
+        assert_eq!((unit.fingerprint, &unit.constants), (alone.fingerprint, &alone.constants), "rule {n}");
+        assert_eq!(format!("{:?}", unit.shape), format!("{:?}", alone.shape), "rule {n}");
+        assert_eq!(*unit.labels[0].name, format!("query{}", n + 1));
+    }
 }

@@ -3,11 +3,14 @@
 //! From the same gossip every node works out the same plan. The surpluses are laid end to end, the rooms beside
 //! them, and each node fills only the stretch that lies opposite its own. So all can act at once, in one round,
 //! and none stampedes onto another.
+//!
+//! What moves is a [`Group`]: one unit, or all that share some work. A group is split only when no whole one will do.
 
 use dunlin_protocol::wire::Reason;
 
 use super::{Node, Parcel, Policy, Scene, Signs};
 use crate::balance::LOAD_NOISE;
+use crate::balance::group::Group;
 use crate::balance::scene::mean_load;
 use crate::balance::steady::SteadyLoads;
 
@@ -79,13 +82,14 @@ impl Policy for Dunlin {
         signs.is_joining.then_some(Reason::Join).or(overload).or(imbalance)
     }
 
-    fn hand_over(&self, scene: &mut Scene<'_>, mut own: Vec<Parcel>, reason: Reason) {
+    fn hand_over(&self, scene: &mut Scene<'_>, own: Vec<Parcel>, reason: Reason) {
         let Some(me) = scene.me else { return };
         if let Reason::Imbalance(_) = reason {
             scene.nodes.iter_mut().for_each(|node| node.demand = self.loads.of(node) * node.cores);
         }
         let (mean, limit) = (mean_load(&scene.nodes), scene.config.cpu_threshold);
-        own.retain(|unit| !unit.is_newcomer || reason == Reason::Join);
+        let mut own = Group::all(own);
+        own.retain(|group| !group.is_newcomer() || reason == Reason::Join);
         match reason {
             Reason::Join => share(scene, me, own),
             Reason::Memory(_) => free_memory(scene, me, own),
@@ -133,56 +137,72 @@ fn plan(scene: &Scene<'_>, me: usize, surplus: impl Fn(&Node) -> f32) -> Vec<(us
 }
 
 /// Brings this node down to `goal`, and no other above `ceiling`.
-fn level(scene: &mut Scene<'_>, me: usize, mut own: Vec<Parcel>, goal: f32, ceiling: f32) {
+fn level(scene: &mut Scene<'_>, me: usize, mut own: Vec<Group>, goal: f32, ceiling: f32) {
     let mut shares = plan(scene, me, |node| node.demand - goal * node.cores);
     // What one target's share leaves over goes to the next, so that large units move too.
     shares.sort_by(|(_, a), (_, b)| a.total_cmp(b));
     let (mut left, last) = (0.0, shares.last().map(|&(node, _)| node));
+    let is_overloaded = scene.nodes[me].load() > scene.config.cpu_threshold;
     for (node, cores) in shares {
         left += cores;
-        let worth = |unit: &Parcel, target: &Node| {
-            let shared = target.shared_streams(&unit.spec) as f32 / unit.spec.reads.len().max(1) as f32;
-            unit.cores * (1.0 - NEW_STREAMS_DISCOUNT * (1.0 - shared))
-                / (unit.state_bytes as f32 + MOVE_BYTES)
+        let worth = |group: &Group, target: &Node| {
+            let shared = target.shared_streams(group.spec()) as f32 / group.spec().reads.len().max(1) as f32;
+            group.cores() * (1.0 - NEW_STREAMS_DISCOUNT * (1.0 - shared))
+                / (group.state_bytes() as f32 + MOVE_BYTES)
         };
-        let mut ranked: Vec<_> = own.drain(..).map(|unit| (worth(&unit, &scene.nodes[node]), unit)).collect();
+        let mut ranked: Vec<_> =
+            own.drain(..).map(|group| (worth(&group, &scene.nodes[node]), group)).collect();
         ranked.sort_by(|(a, _), (b, _)| b.total_cmp(a));
         let (least_cores, tolerance) = (
             NEGLIGIBLE * left,
             (scene.config.imbalance_threshold / 2.0).min(TOLERANCE) * scene.nodes[me].cores,
         );
-        for (_, unit) in ranked {
-            let is_useful = unit.cores > least_cores && left > tolerance && unit.cores < left + tolerance;
-            if is_useful && scene.nodes[node].load_with(unit.cores) <= ceiling {
-                left -= unit.cores;
-                scene.give(&unit, node);
+        for (_, group) in ranked {
+            let cores = group.cores();
+            let is_useful = cores > least_cores && left > tolerance && cores < left + tolerance;
+            if is_useful && scene.nodes[node].load_with(cores) <= ceiling {
+                left -= cores;
+                scene.give_group(group, node);
             } else {
-                own.push(unit);
+                own.push(group);
+            }
+        }
+        // A part of a group frees only its own work here, and costs the target the shared work too.
+        for group in &mut own {
+            let room = ceiling * scene.nodes[node].cores - scene.nodes[node].demand - group.shared_cores;
+            // Only an overload is worth repeating more work than the move frees.
+            let least_cores = if is_overloaded { tolerance } else { tolerance.max(group.shared_cores) };
+            if left > tolerance
+                && let Some(part) = group.split(least_cores, room.min(left + tolerance))
+            {
+                left -= part.own_cores();
+                scene.give_group(part, node);
             }
         }
     }
-    let is_overloaded = scene.nodes[me].load() > scene.config.cpu_threshold;
     if scene.handouts.is_empty() && is_overloaded && last.is_some() {
-        shed_one_large_unit(scene, me, own, ceiling);
+        shed_one_large_group(scene, me, own, ceiling);
     }
 }
 
-/// When every unit is larger than the surplus, the smallest that fits the idlest node still ends the overload.
-fn shed_one_large_unit(scene: &mut Scene<'_>, me: usize, own: Vec<Parcel>, ceiling: f32) {
+/// When every group is larger than the surplus, the smallest that fits the idlest node still ends the overload.
+fn shed_one_large_group(scene: &mut Scene<'_>, me: usize, own: Vec<Group>, ceiling: f32) {
     let idlest =
         scene.others().into_iter().min_by(|&a, &b| scene.nodes[a].load().total_cmp(&scene.nodes[b].load()));
     let surplus = scene.nodes[me].demand - scene.config.cpu_threshold * scene.nodes[me].cores;
-    let smallest =
-        own.into_iter().filter(|unit| unit.cores >= surplus).min_by(|a, b| a.cores.total_cmp(&b.cores));
-    if let (Some(node), Some(unit)) = (idlest, smallest)
-        && scene.nodes[node].load_with(unit.cores) <= ceiling
+    let smallest = own
+        .into_iter()
+        .filter(|group| group.cores() >= surplus)
+        .min_by(|a, b| a.cores().total_cmp(&b.cores()));
+    if let (Some(node), Some(group)) = (idlest, smallest)
+        && scene.nodes[node].load_with(group.cores()) <= ceiling
     {
-        scene.give(&unit, node);
+        scene.give_group(group, node);
     }
 }
 
-/// Gives a node that has joined an even sample of the units, which is its share of their count and their load.
-fn share(scene: &mut Scene<'_>, me: usize, mut own: Vec<Parcel>) {
+/// Gives a node that has joined an even sample of the groups, which is its share of their count and their load.
+fn share(scene: &mut Scene<'_>, me: usize, own: Vec<Group>) {
     let per_core = scene.nodes.iter().map(|node| node.queries as f32).sum::<f32>()
         / scene.nodes.iter().map(|node| node.cores).sum::<f32>();
     let (mine, limit) =
@@ -191,9 +211,11 @@ fn share(scene: &mut Scene<'_>, me: usize, mut own: Vec<Parcel>) {
         .into_iter()
         .map(|share| (share, 0.5))
         .collect();
-    own.sort_by(|a, b| b.cores.total_cmp(&a.cores).then(b.spec.cost.total_cmp(&a.spec.cost)));
-    for unit in own {
-        let queries = unit.queries() as f32;
+    let mut own: Vec<_> =
+        own.into_iter().flat_map(Group::pieces).map(|group| (group.cores(), group)).collect();
+    own.sort_by(|(a, one), (b, other)| b.total_cmp(a).then(other.spec().cost.total_cmp(&one.spec().cost)));
+    for (cores, group) in own {
+        let queries = group.queries() as f32;
         shares.iter_mut().for_each(|((_, share), credit)| *credit += queries * *share / mine);
         let Some(((node, _), credit)) = shares.iter_mut().max_by(|(_, a), (_, b)| f32::total_cmp(a, b))
         else {
@@ -201,24 +223,26 @@ fn share(scene: &mut Scene<'_>, me: usize, mut own: Vec<Parcel>) {
         };
         let target = &scene.nodes[*node];
         let is_fairer = (target.queries as f32 + queries) / target.cores < mine / scene.nodes[me].cores;
-        if *credit >= queries && is_fairer && target.load_with(unit.cores) <= limit {
+        if *credit >= queries && is_fairer && target.load_with(cores) <= limit {
             *credit -= queries;
-            scene.give(&unit, *node);
+            scene.give_group(group, *node);
         }
     }
 }
 
-/// Moves the largest state to the node with the most memory to spare, one unit a round.
-fn free_memory(scene: &mut Scene<'_>, me: usize, own: Vec<Parcel>) {
-    let Some(unit) = own.into_iter().filter(|unit| unit.state_bytes > 0).max_by_key(|unit| unit.state_bytes)
+/// Moves the largest state to the node with the most memory to spare, one group a round.
+fn free_memory(scene: &mut Scene<'_>, me: usize, own: Vec<Group>) {
+    let Some(group) = own.into_iter().filter(|group| group.state_bytes() > 0).max_by_key(Group::state_bytes)
     else {
         return;
     };
-    let mut among = scene.others();
+    let (mut among, cores) = (scene.others(), group.cores());
     among.retain(|&node| {
         let node = &scene.nodes[node];
-        node.load_with(unit.cores) <= scene.config.cpu_threshold && node.memory < scene.nodes[me].memory / 2.0
+        node.load_with(cores) <= scene.config.cpu_threshold && node.memory < scene.nodes[me].memory / 2.0
     });
     scene.keep_lowest(&mut among, 0.0, |node| node.memory.into());
-    among.first().into_iter().for_each(|&node| scene.give(&unit, node));
+    if let Some(&node) = among.first() {
+        scene.give_group(group, node);
+    }
 }

@@ -133,7 +133,9 @@ impl Peer {
                 return self.on_send(ticket, events, producer, may_spool);
             }
             Request::Streams { .. } => Ok(Outcome::Done(Reply::Streams(self.streams()))),
-            Request::Edit { app, definition, from_start } => {
+            Request::Edit { app, mut definition, from_start, hints } => {
+                definition.iter_mut().for_each(|it| hints.keep_whole(it, &app, self.registries.main()));
+                self.placing.expect(hints, self.now.ms);
                 self.edit(app, definition, from_start, !infos.is_empty())?
             }
             Request::Apps => Ok(Outcome::Done(Reply::Apps(self.app_statuses()))),

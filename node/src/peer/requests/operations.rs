@@ -94,6 +94,9 @@ impl Peer {
         } else if self.membership.willing().all(|node| node.id != to) {
             RefusalKind::Conflict
                 .because(format!("peer '{name}' takes no queries"), "name a node that is not being drained")
+        } else if self.membership.alive(to).is_some_and(|node| node.is_outdated) {
+            RefusalKind::Conflict
+                .because(format!("peer '{name}' runs an earlier release"), "upgrade it first")
         } else if self.calls.is_cut_off(unit.feed()) {
             refusal_for(None)
         } else if is_late {

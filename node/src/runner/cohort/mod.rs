@@ -6,7 +6,7 @@ use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 
 use dunlin_engine::{Arrival, Engine};
-use dunlin_protocol::log::Mark;
+use dunlin_protocol::log::{Mark, Results};
 use dunlin_protocol::wire::{Entry, EntryKind, Frame, Interest, Report};
 use dunlin_protocol::{Events, Offset, Timestamp, UnitId};
 use dunlin_query::UnitPlan;
@@ -14,7 +14,8 @@ use dunlin_query::UnitPlan;
 use super::activity::Yield;
 use super::checkpoint::{Schedule, pause_after_saving_ms};
 use super::line::Token;
-use super::loader::Joiner;
+use super::loader::{self, Joiner};
+use super::upgrade::Repeats;
 use super::{Assignment, Bank, Event, Shared, Usage, results};
 
 /// A step takes between these many events, and fewer the more results they gave last time.
@@ -44,6 +45,7 @@ pub(super) struct Cohort {
     pub bank: Bank,
     pub members: BTreeMap<UnitId, Member>,
     pub schedule: Schedule,
+    pub repeats: Repeats,
     /// Units that begin further on, by the offset at which they do.
     joiners: BTreeMap<Offset, BTreeMap<UnitId, Joiner>>,
     /// Members that have yet to be called caught up, each with a commit that was fresh since it joined, and when.
@@ -72,6 +74,7 @@ impl Cohort {
             bank: Bank::new(&shared.config.limits, shared.config.crew.clone()),
             members: BTreeMap::new(),
             schedule: Schedule::new(cursor, shared),
+            repeats: Repeats::default(),
             joiners: BTreeMap::new(),
             newcomers: BTreeMap::new(),
             cursor,
@@ -129,6 +132,7 @@ impl Cohort {
         let mut removed = Vec::new();
         for unit in units {
             self.newcomers.remove(unit);
+            self.repeats.forget(*unit);
             if self.members.contains_key(unit) {
                 self.bank.remove(*unit);
             }
@@ -167,6 +171,7 @@ impl Cohort {
         self.interest.iter_mut().for_each(|interest| Arc::make_mut(interest).merge(&other.interest()));
         self.bank.absorb(other.bank);
         self.members.extend(other.members);
+        self.repeats.merge(other.repeats);
         self.newcomers.extend(other.newcomers);
         other.joiners.into_values().flat_map(BTreeMap::into_values).for_each(|joiner| self.expect(joiner));
         self.has_grown = true;
@@ -210,7 +215,14 @@ impl Cohort {
             .frames
             .pop_front_if(|frame| entry.is_none() && frame.entries.is_empty() && frame.to <= limit);
         self.cursor = self.cursor.max(next.min(limit));
-        self.admit(entry.as_ref().map_or(self.cursor, |entry| entry.offset), shared);
+        let offset = entry.as_ref().map_or(self.cursor, |entry| entry.offset);
+        self.admit(offset, shared);
+        while let Some(stamp) = self.repeats.due(offset) {
+            self.stamp = self.stamp.max(stamp);
+            self.bank.advance(self.stamp);
+            self.collect(shared);
+            self.repeats.pass(&mut self.members);
+        }
         if let Some(entry) = entry {
             self.take_up(entry, shared);
         } else if let Some(frame) = finished.filter(|frame| frame.fresh) {
@@ -220,27 +232,47 @@ impl Cohort {
     }
 
     fn admit(&mut self, offset: Offset, shared: &mut Shared) {
-        let due = self.joiners.extract_if(..=offset, |_, _| true).flat_map(|(_, joiners)| joiners);
-        for (unit, joiner) in due {
-            if let Err(reason) = joiner.enter(self.bank.engine_for(unit)) {
-                shared.outbox.push(Report::Failed { unit, reason });
-                continue;
-            }
-            let Joiner { assignment, plan, through, mark, state } = joiner;
-            let usage = Usage { work: 0.0, state_bytes: state.map_or(0, |state| state.len() as u64) };
-            let member = Member {
-                assignment,
-                plan,
-                mark,
-                saved_through: through,
-                has_changed: false,
-                save_at_ms: shared.now_ms + pause_after_saving_ms(usage.state_bytes),
-                usage,
-                results: Yield::after(mark.count),
-            };
-            self.members.insert(unit, member);
-            self.newcomers.insert(unit, None);
+        let due =
+            self.joiners.extract_if(..=offset, |_, _| true).flat_map(|(_, joiners)| joiners.into_values());
+        let groups =
+            loader::by_snapshot(due, |it| (it.state.as_ref(), self.bank.assign(it.assignment.id, &it.plan)));
+        let units = groups.iter().flat_map(|(_, joiners)| joiners).map(|joiner| joiner.assignment.id);
+        let sharing: Vec<_> =
+            units.filter_map(|unit| Some((unit, self.bank.sharing(unit)?.clone()))).collect();
+        if !sharing.is_empty() {
+            shared.line.tell(Event::Sharing(sharing));
         }
+        for (engine, joiners) in groups {
+            let outcomes = loader::enter(&joiners, self.bank.engine(engine));
+            for (joiner, outcome) in joiners.into_iter().zip(outcomes) {
+                let unit = joiner.assignment.id;
+                match outcome {
+                    Ok(()) => self.add_member(joiner, shared.now_ms),
+                    Err(reason) => {
+                        self.bank.remove(unit);
+                        shared.outbox.push(Report::Failed { unit, reason });
+                    }
+                }
+            }
+        }
+    }
+
+    fn add_member(&mut self, Joiner { assignment, plan, through, mark, state, logged }: Joiner, now_ms: u64) {
+        let (unit, state_bytes) = (assignment.id, state.map_or(0, |state| state.len() as u64));
+        self.repeats.expect(unit, logged.as_deref().unwrap_or_default());
+        let member = Member {
+            assignment,
+            plan,
+            mark,
+            saved_through: through,
+            // Only a checkpoint of this release tells the next owner that the unit is no longer inherited.
+            has_changed: logged.is_some(),
+            save_at_ms: now_ms + pause_after_saving_ms(state_bytes),
+            usage: Usage { state_bytes, ..Usage::default() },
+            results: Yield::after(mark.count),
+        };
+        self.members.insert(unit, member);
+        self.newcomers.insert(unit, None);
     }
 
     fn take_up(&mut self, entry: Entry, shared: &mut Shared) {
@@ -281,12 +313,26 @@ impl Cohort {
         }
     }
 
+    fn take_results(&mut self) -> Vec<Vec<Results>> {
+        let package = |members: &BTreeMap<UnitId, Member>, output| {
+            results::package(output, |unit| {
+                members.get(&unit).map(|member| (&member.assignment, member.mark))
+            })
+        };
+        if self.repeats.is_empty() {
+            return self.bank.harvest(|engine| package(&self.members, engine.take_output()));
+        }
+        let without_repeats = |output| {
+            let output = self.repeats.without(output, &mut self.members);
+            package(&self.members, output)
+        };
+        self.bank.harvest(Engine::take_output).into_iter().map(without_repeats).collect()
+    }
+
     /// Reports the engine's results, failures and ends, and returns how many results there were.
     fn collect(&mut self, shared: &mut Shared) -> usize {
-        let unit = |unit| self.members.get(&unit).map(|member| (&member.assignment, member.mark));
-        let packaged = self.bank.harvest(|engine| results::package(engine.take_output(), unit));
         let mut count = 0;
-        for results in packaged.into_iter().flatten() {
+        for results in self.take_results().into_iter().flatten() {
             count += results.event_sources.len();
             for run in &results.runs {
                 self.members

@@ -10,7 +10,7 @@ use crate::sim::clients::Errand;
 
 impl World {
     /// Sends these numbers to a stream with one attribute, on whichever feeds the cluster has it.
-    fn send_to(
+    pub(super) fn send_to(
         &mut self,
         host: usize,
         stream: &str,
@@ -61,7 +61,7 @@ fn a_split_chain_gives_its_last_results_after_it_is_removed() {
         world.hosts[host].process.as_mut().unwrap().runner_hangs_until_ms = world.now_ms + 2_000
     });
     world.send(1, 6).unwrap();
-    world.request(1, Request::Edit { app: "app".into(), definition: None, from_start: false }).unwrap();
+    world.request(1, Request::remove("app")).unwrap();
     world.send(1, 6).unwrap();
     assert_eq!(world.results("app"), [0, 4, 8]);
 }

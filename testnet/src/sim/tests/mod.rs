@@ -1,6 +1,7 @@
 mod distribution;
 mod random;
 mod released;
+mod sharing;
 mod storage;
 mod stories;
 

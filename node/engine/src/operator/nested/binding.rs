@@ -1,28 +1,9 @@
 //! The events of a match, whole or in the making, and the rounds of its closures.
 
-use serde::{Deserialize, Serialize};
+pub(super) use crate::state::{Binding, Bound, Round};
 
 /// Stands outside all closures.
 pub(super) const TOP: Round = 0;
-
-/// One pass through a closure, by its place in [`Binding::rounds`] plus one.
-pub(super) type Round = u32;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub(super) struct Bound {
-    pub number: u64,
-    pub variable: usize,
-    /// Of the innermost closure around the variable.
-    pub round: Round,
-}
-
-/// Matches sort by their events, once those are in order.
-#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub(super) struct Binding {
-    pub events: Vec<Bound>,
-    /// The number of each round's closure, and the round that it lies in.
-    pub rounds: Vec<(u32, Round)>,
-}
 
 impl Binding {
     pub fn open_round(&mut self, closure: u32, within: Round) -> Round {

@@ -1,6 +1,6 @@
 //! What a match must satisfy: the parts of `where`, and `match next` or `match strict`.
 
-use dunlin_query::plan::nested::{Constraint, Node, NodeKind, Selection, members};
+use dunlin_plan::nested::{Constraint, Node, NodeKind, Selection, members};
 
 use super::binding::{Binding, Bound, Round, TOP};
 use super::search::{MAX_SLOTS, Search};

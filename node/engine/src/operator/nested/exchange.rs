@@ -4,7 +4,7 @@
 //! the same events in its window *takes* them, as if the sub-pattern were a leaf, and keeps nothing below it.
 //! Every unit still has its own log, so it can fill those nodes again whenever it is left alone.
 
-use dunlin_query::plan::nested::members;
+use dunlin_plan::nested::members;
 use hashbrown::HashMap;
 
 use super::Log;
@@ -69,7 +69,7 @@ pub(crate) enum Role {
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub(super) struct Situation {
     pub digest: u128,
-    pub clock: u32,
+    pub clock: u64,
     /// Of the sub-pattern's variables, when the step begins.
     pub events_in_window: usize,
 }

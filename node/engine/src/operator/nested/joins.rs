@@ -4,16 +4,15 @@
 //! event enters at its leaf, and climbs as far as it finds partners. With rare events joined first, the
 //! frequent ones just lie in their leaves until something asks for them, which is lazy evaluation.
 
-use dunlin_query::plan::Datum;
-use dunlin_query::plan::nested::{Nested, Tree, members};
-use serde::{Deserialize, Serialize};
+use dunlin_plan::Datum;
+use dunlin_plan::nested::{Nested, Tree, members};
 use smallvec::SmallVec;
 
 use super::exchange::{Exchange, Role};
 use super::operands::Operands;
 use super::search::{MAX_SLOTS, Search};
 use super::sharing::Sharing;
-use crate::OrderedMap;
+use crate::rows::OrderedMap;
 use crate::rows::Row;
 
 /// A combination is the numbers of its events, in the order of their variables. They lie end to end.
@@ -21,7 +20,7 @@ type Combinations = Vec<u64>;
 /// The same, on their way up the tree. Most events find few or none.
 pub(super) type Found = SmallVec<[u64; 8]>;
 
-#[derive(Debug, Default, Serialize, Deserialize)]
+#[derive(Debug, Default)]
 struct Node {
     variables: u32,
     /// Its sibling and its parent.
@@ -39,12 +38,11 @@ struct Node {
     rivals: Vec<(usize, usize)>,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug)]
 pub(crate) struct Joins {
     pub tree: Tree,
     /// In the order of the tree.
     nodes: Vec<Node>,
-    #[serde(skip)]
     pub(super) sharing: Sharing,
 }
 

@@ -2,30 +2,20 @@
 
 use std::collections::VecDeque;
 
+use dunlin_plan::nested::members;
 use dunlin_protocol::Timestamp;
-use dunlin_query::plan::nested::members;
-use serde::{Deserialize, Serialize};
 
-use crate::rows::Row;
-
-#[derive(Debug, Serialize, Deserialize)]
-pub(super) struct Logged {
-    /// On the unit's clock.
-    pub time: Timestamp,
-    /// The variables whose filters it passes.
-    pub variables: u32,
-    pub row: Box<Row>,
-}
+use crate::state::LoggedEvent;
 
 /// The events that can still matter, numbered in order of arrival.
-#[derive(Debug, Default, Serialize, Deserialize)]
+#[derive(Debug, Default)]
 pub(super) struct Log {
-    first: u64,
-    pub events: VecDeque<Logged>,
+    pub first: u64,
+    pub events: VecDeque<LoggedEvent>,
     /// The numbers of each variable's events.
     pub by_variable: Vec<VecDeque<u64>>,
     /// How many each variable has had before those.
-    forgotten: Vec<u64>,
+    pub forgotten: Vec<u64>,
 }
 
 impl Log {
@@ -35,6 +25,12 @@ impl Log {
             forgotten: vec![0; variables],
             ..Self::default()
         }
+    }
+
+    pub fn push(&mut self, event: LoggedEvent) {
+        let number = self.end();
+        members(event.variables).for_each(|variable| self.by_variable[variable].push_back(number));
+        self.events.push_back(event);
     }
 
     /// How many events a variable has ever had.
@@ -52,7 +48,7 @@ impl Log {
     }
 
     #[inline]
-    pub fn get(&self, number: u64) -> &Logged {
+    pub fn get(&self, number: u64) -> &LoggedEvent {
         &self.events[(number - self.first) as usize]
     }
 

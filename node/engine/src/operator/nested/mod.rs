@@ -8,43 +8,46 @@
 mod binding;
 mod conditions;
 pub(crate) mod exchange;
+mod gates;
 mod joins;
 mod log;
 mod operands;
 pub(crate) mod planner;
+mod saving;
 mod search;
 mod sharing;
 mod statistics;
 
 use std::collections::BTreeSet;
 
+use dunlin_plan::Input;
+use dunlin_plan::nested::{Nested, Planning, Selection, members};
 use dunlin_protocol::Timestamp;
-use dunlin_query::plan::Input;
-use dunlin_query::plan::nested::{Nested, Planning, Selection, members};
-use serde::{Deserialize, Serialize};
 
 use self::binding::Binding;
 use self::exchange::Exchange;
+use self::gates::Roots;
 use self::joins::Joins;
-use self::log::{Log, Logged};
+use self::log::Log;
 use self::operands::Operands;
-use self::planner::Invariant;
 use self::search::Search;
-pub(crate) use self::statistics::Statistics;
 use super::select::Selector;
-use crate::clock::NEVER;
 use crate::eval::Env;
+use crate::physical::QueryPlan;
+use crate::rows::NEVER;
 use crate::rows::{Kind, Row, size_of_cells, time_of};
+use crate::state::{Invariant, LoggedEvent, Statistics};
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug)]
 pub(crate) struct Planned {
     pub joins: Joins,
     pub invariants: Vec<Invariant>,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug)]
 pub(crate) struct NestedState {
     log: Log,
+    roots: Roots,
     operands: Operands,
     /// By branch.
     pub plans: Vec<Planned>,
@@ -54,10 +57,8 @@ pub(crate) struct NestedState {
     /// The statistics when the plans were last made.
     planned_for: Option<Statistics>,
     pub replans: u64,
-    /// The first event of the log that the unit's present clock has timed. Only those from there on are sure to be
-    /// what other units have.
-    #[serde(skip)]
-    pub timed_from: Option<u64>,
+    /// Since when its present clock has timed its events. Only those from then on are sure to be what other units have.
+    pub timed_since: Option<Timestamp>,
 }
 
 impl NestedState {
@@ -75,30 +76,36 @@ impl NestedState {
         };
         Self {
             log: Log::new(plan.variables.len()),
+            roots: Roots::default(),
             operands: Operands::new(plan),
             plans: plan.branches.iter().map(|branch| first_plan(branch.variables)).collect(),
             waiting: BTreeSet::new(),
             statistics: Statistics::new(plan),
             planned_for: None,
             replans: 0,
-            timed_from: None,
+            timed_since: None,
         }
     }
 
-    /// Begins a step in which this is the only state of its unit, whose clock is `clock`.
+    /// Begins a step in which this is the only state of its unit, whose events come with the same times as those of
+    /// all others with this `clock`.
     pub fn share(
         &mut self,
-        (plan, inputs): (&Nested, &[Input]),
-        clock: u32,
+        (plan, inputs, physical): (&Nested, &[Input], &QueryPlan),
+        clock: u64,
         env: &Env<'_>,
         exchange: &mut Exchange,
     ) {
         let oldest = self.log.first_since(env.now.saturating_sub(plan.within));
-        let clock = (*self.timed_from.get_or_insert(self.log.end()) <= oldest).then_some(clock);
+        // Whether an event is logged may depend on another, a window before it.
+        let has_gates = physical.gates.iter().any(Option::is_some);
+        let reach = plan.within.saturating_mul(1 + i64::from(has_gates));
+        let since = if self.log.end() == 0 && !has_gates { Timestamp::MIN } else { env.now };
+        let clock = (*self.timed_since.get_or_insert(since) < env.now.saturating_sub(reach)).then_some(clock);
         let search = Search { plan, log: &self.log, env };
-        self.plans
-            .iter_mut()
-            .for_each(|planned| planned.joins.share((&search, inputs), (clock, oldest), exchange));
+        self.plans.iter_mut().for_each(|planned| {
+            planned.joins.share((&search, inputs, &physical.gates), (clock, oldest), exchange)
+        });
     }
 
     /// Makes its size follow from its own events alone, whatever it has shared.
@@ -119,20 +126,23 @@ impl NestedState {
         if self.operands.receive(plan, input, row) {
             return;
         }
-        let passing = plan
-            .variables
-            .iter()
-            .enumerate()
-            .filter(|(_, of)| of.input == input && env.passes(of.filter.as_ref(), row));
+        let gates = out.physical.map_or(&[][..], |physical| &physical.gates);
+        let passing = plan.variables.iter().enumerate().filter(|(at, of)| {
+            of.input == input
+                && env.passes(of.filter.as_ref(), row)
+                && self.roots.admit(plan, gates, *at, row, env.now)
+        });
         let variables = passing.fold(0, |all, (variable, _)| all | 1 << variable);
         if variables == 0 && plan.selection != Selection::Strict {
             return;
         }
         self.forget(plan, env.now);
         env.meter.store(64 + size_of_cells(row));
-        let number = self.log.end();
-        self.log.events.push_back(Logged { time: env.now, variables, row: row.into() });
-        members(variables).for_each(|variable| self.log.by_variable[variable].push_back(number));
+        let event = LoggedEvent { time: env.now, variables, row: row.into() };
+        self.roots.add(gates, &event);
+        let (needs, waits) = out.waits();
+        gates::note(gates, &event, needs, waits);
+        self.log.push(event);
 
         let oldest = self.log.first_since(env.now.saturating_sub(plan.within));
         let mut matches = Vec::new();
@@ -231,6 +241,7 @@ impl NestedState {
     /// Drops what is too old. Returns whether anything is left.
     pub fn sweep(&mut self, plan: &Nested, now: Timestamp) -> bool {
         self.forget(plan, now);
+        self.roots.sweep(now.saturating_sub(plan.within));
         let oldest = self.log.first_since(now.saturating_sub(plan.within));
         self.plans.iter_mut().for_each(|planned| planned.joins.sweep(oldest));
         !self.is_idle()

@@ -2,16 +2,15 @@
 
 use std::collections::VecDeque;
 
-use dunlin_query::plan::nested::{Nested, members};
-use serde::{Deserialize, Serialize};
+use dunlin_plan::nested::{Nested, members};
 
 use super::Log;
 use super::joins::Found;
 use crate::rows::Row;
 
 /// By operand, the ordinals of each match's events, end to end.
-#[derive(Debug, Serialize, Deserialize)]
-pub(super) struct Operands(Box<[VecDeque<u64>]>);
+#[derive(Debug)]
+pub(super) struct Operands(pub Box<[VecDeque<u64>]>);
 
 impl Operands {
     pub fn new(plan: &Nested) -> Self {

@@ -3,11 +3,10 @@
 //! A tree costs the partial matches that its nodes are expected to hold. The planner notes the closest
 //! comparisons that it won by as *invariants*, and there is no need to plan again while those hold.
 
-use dunlin_query::plan::nested::Tree;
-use serde::{Deserialize, Serialize};
+use dunlin_plan::nested::Tree;
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::Statistics;
+use crate::state::{Invariant, Statistics};
 
 /// Up to this many leaves, every tree is considered.
 const MAX_EXHAUSTIVE: usize = 8;
@@ -15,13 +14,6 @@ const MAX_EXHAUSTIVE: usize = 8;
 const RIVALS_KEPT: usize = 3;
 /// A rival must be this much cheaper to break an invariant, so that noise does not.
 const MARGIN: f64 = 1.5;
-
-/// The nodes that set the chosen tree apart from a rival, and those that set the rival apart.
-#[derive(Debug, Serialize, Deserialize)]
-pub(crate) struct Invariant {
-    pub chosen: Vec<u32>,
-    pub rival: Vec<u32>,
-}
 
 impl Invariant {
     fn between(chosen: &[u32], rival: &[u32]) -> Self {
@@ -100,7 +92,7 @@ pub(super) fn arbitrary(mut forest: Vec<Tree>, mut seed: u64) -> Tree {
 
 #[cfg(test)]
 mod tests {
-    use dunlin_query::plan::nested::members;
+    use dunlin_plan::nested::members;
 
     use super::*;
 

@@ -6,8 +6,8 @@
 
 use std::ops::Range;
 
-use dunlin_query::plan::nested::{Nested, Node, NodeKind, Selection, Summary, members};
-use dunlin_query::plan::{Datum, Pick, Retraction};
+use dunlin_plan::nested::{Nested, Node, NodeKind, Selection, Summary, members};
+use dunlin_plan::{Datum, Pick, Retraction};
 
 use super::Log;
 use super::binding::{Binding, Bound, Round, TOP};

@@ -1,12 +1,13 @@
 //! A tree's dealings with the [`Exchange`].
 
-use dunlin_query::plan::Input;
-use dunlin_query::plan::nested::{Nested, members};
+use dunlin_plan::nested::{Nested, members};
+use dunlin_plan::{Fingerprint, Input};
 
 use super::exchange::{Exchange, Role, Situation};
 use super::joins::Joins;
 use super::search::Search;
 use crate::eval::{Env, Meter};
+use crate::physical::gates::Gate;
 
 /// It is in no snapshot, so a tree that was restored is filled from its log first.
 #[derive(Debug, Default)]
@@ -23,14 +24,26 @@ impl Joins {
     /// events from `oldest` on.
     pub(super) fn share(
         &mut self,
-        (search, inputs): (&Search<'_>, &[Input]),
-        (clock, oldest): (Option<u32>, u64),
+        (search, inputs, gates): (&Search<'_>, &[Input], &[Option<Gate>]),
+        (clock, oldest): (Option<u64>, u64),
         exchange: &mut Exchange,
     ) {
         let (nodes, log) = (&self.tree.0, search.log);
         let first_below = |node: usize| node + 2 - 2 * nodes[node].count_ones() as usize;
         if self.sharing.digests.is_empty() {
-            let digest = |node| search.plan.digest_of(&nodes[first_below(node)..=node], inputs);
+            let (plan, constants) = (search.plan, search.env.constants);
+            // Only patterns whose gates let the same events through have the same in their logs.
+            let gate = |gate: Gate| {
+                let root = &plan.variables[gate.root];
+                let filter = root.filter.as_ref().map(|filter| filter.bound(constants));
+                (gate.columns, &inputs[usize::from(root.input)].relation, filter)
+            };
+            let digest = |node: usize| {
+                let gates: Vec<_> =
+                    members(nodes[node]).map(|at| gates.get(at).copied().flatten().map(gate)).collect();
+                let joins = plan.digest_of(&nodes[first_below(node)..=node], inputs, constants);
+                u128::from_le_bytes(Fingerprint::of(&(joins, gates)).0)
+            };
             self.sharing.digests = (0..nodes.len()).map(digest).collect();
         }
         let mut roles = std::mem::take(&mut self.sharing.roles);
@@ -92,7 +105,13 @@ impl Joins {
         self.empty(u64::MAX);
         self.sharing.roles.clear();
         let meter = Meter::unlimited();
-        self.fill(&Search { env: &Env::bare(search.env.now, &meter), ..*search }, numbers);
+        self.fill(
+            &Search {
+                env: &Env::bare(search.env.now, &meter).with_constants(search.env.constants),
+                ..*search
+            },
+            numbers,
+        );
     }
 
     /// The variables of each node that gave or took in the latest step.

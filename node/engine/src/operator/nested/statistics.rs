@@ -1,13 +1,12 @@
 //! Running estimates of how many events each variable has in a window, and how often pairs of them fit.
 
-use dunlin_protocol::Timestamp;
-use dunlin_query::plan::nested::{Nested, members};
-use serde::{Deserialize, Serialize};
+use dunlin_plan::nested::{Nested, members};
 
 use super::Log;
 use super::search::MAX_SLOTS;
 use crate::eval::Env;
 use crate::rows::Row;
+use crate::state::Statistics;
 
 /// An epoch has at least so many events, and lasts at least so much of a window.
 const EPOCH_EVENTS: u32 = 32;
@@ -21,22 +20,6 @@ const RATE_WEIGHT: f64 = 0.25;
 const MAX_TRIALS: f64 = 256.0;
 /// No rate is taken for less, so that plans differ in cost even where some events have yet to be seen.
 const LEAST_RATE: f64 = 0.01;
-
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub(crate) struct Statistics {
-    /// By variable: the events in a window that pass its filter.
-    pub rates: Vec<f64>,
-    /// Some variables, and the share of their combinations that fit. By condition.
-    pub selectivities: Vec<(u32, f64)>,
-    /// By variable: those that must come before it.
-    after: Vec<u32>,
-    epoch_start: Option<Timestamp>,
-    epochs: u64,
-    events: u32,
-    counts: Vec<u32>,
-    /// By condition: how often it held, and how often it was tried.
-    trials: Vec<[f64; 2]>,
-}
 
 impl Statistics {
     pub(super) fn new(plan: &Nested) -> Self {

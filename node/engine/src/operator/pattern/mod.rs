@@ -5,27 +5,38 @@
 //! an earlier event, matches wait under that value, and other events never see them.
 
 mod partial;
+mod waits;
 
+use std::cell::{Cell, RefCell};
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 
+use dunlin_plan::Datum;
+use dunlin_plan::pattern::Pattern;
 use dunlin_protocol::Timestamp;
-use dunlin_query::plan::Datum;
-use dunlin_query::plan::pattern::Pattern;
-use serde::{Deserialize, Serialize};
+use hashbrown::HashMap;
+use hashbrown::hash_map::EntryRef;
+use smallvec::SmallVec;
 
-use self::partial::{Outcome, Partial};
-use super::select::Selector;
-use crate::OrderedMap;
-use crate::clock::NEVER;
+pub(crate) use self::partial::{Outcome, Partial, Precedence, expiry};
+use super::select::{Selector, Waits};
 use crate::eval::Env;
+use crate::physical::needs::Need;
+use crate::rows::NEVER;
 use crate::rows::{Kind, Row, time_of};
+use crate::state::{Matches, Misfit};
+
+/// What a match takes besides itself: its key, its alarm, and its share of the lists.
+pub(crate) const FILING_BYTES: usize = 64;
 
 /// The matches that an event has taken out of their places.
 pub(crate) type Moved = Vec<(Partial, Outcome)>;
 
+/// What it takes to note that a match waits.
+type Noting<'a> = (&'a Env<'a>, (&'a [Need], &'a mut Waits));
+
 /// Each list of matches is in the order of their numbers.
-#[derive(Debug, Default, Serialize, Deserialize)]
+#[derive(Debug, Default)]
 pub(crate) struct PatternState {
     unkeyed: Vec<Partial>,
     /// Boxed, since a partition may hold millions of states that need none of it.
@@ -35,9 +46,10 @@ pub(crate) struct PatternState {
     starters: u32,
 }
 
-#[derive(Debug, Default, Serialize, Deserialize)]
+#[derive(Debug, Default)]
 struct Filed {
-    keyed: OrderedMap<Datum, Vec<Partial>>,
+    /// Most keys have one match, which then lies in the table itself.
+    keyed: HashMap<Datum, SmallVec<[Partial; 1]>>,
     /// The number and key of a match. It may have moved on since.
     alarms: BinaryHeap<Reverse<(Timestamp, u64, Option<Datum>)>>,
 }
@@ -45,8 +57,23 @@ struct Filed {
 impl PatternState {
     pub fn new(plan: &Pattern, env: &Env<'_>) -> Self {
         let mut state = Self::default();
-        state.restart(plan, &Partial::new(plan), 0, env);
+        state.restart(plan, &Partial::new(plan), 0, (env, (&[], &mut Vec::new())));
         state
+    }
+
+    /// It leaves out the matches that only wait to be swept.
+    pub fn save(&self, plan: &Pattern, now: Timestamp) -> Matches {
+        let mut partials: Vec<_> = self.partials().filter(|partial| partial.matters(plan, now)).collect();
+        partials.sort_unstable_by_key(|partial| partial.number);
+        Matches { starters: self.starters, partials: partials.into_iter().map(Partial::save).collect() }
+    }
+
+    pub fn load(plan: &Pattern, saved: &Matches, env: &Env<'_>) -> Result<Self, Misfit> {
+        let mut state = Self { starters: saved.starters, ..Self::default() };
+        for partial in &saved.partials {
+            state.place(plan, Partial::load(plan, partial)?, (env, (&[], &mut Vec::new())));
+        }
+        Ok(state)
     }
 
     pub fn receive(
@@ -58,34 +85,44 @@ impl PatternState {
     ) {
         let env = out.env;
         let entrance = &plan.entrances[usize::from(input)];
-        let is_blocked = plan.is_sequence && self.unkeyed.iter().any(|partial| holds_up_start(plan, partial));
-        let mut visit = |list: &mut Vec<Partial>| {
-            env.meter.work(list.len());
-            let outcome = std::cell::Cell::new(Outcome::Untouched);
-            let leaves = |partial: &mut Partial| {
-                outcome.set(partial.offer(plan, input, row, env));
-                plan.is_sequence || !matches!(outcome.get(), Outcome::Untouched | Outcome::Changed)
-            };
-            list.extract_if(.., leaves).for_each(|partial| moved.push((partial, outcome.get())));
+        let holds_up = |partial: &Partial| env.now < partial.expiry(plan) && holds_up_start(plan, partial);
+        let is_blocked = plan.is_sequence && self.unkeyed.iter().any(holds_up);
+        let outcome = Cell::new(Outcome::Untouched);
+        // A match that takes its first event and stays in its place may now time out before its alarm.
+        let hastened = RefCell::new(Vec::new());
+        let leaves = |partial: &mut Partial| {
+            let started = partial.started;
+            outcome.set(partial.offer(plan, input, row, env));
+            if partial.started != started && outcome.get() == Outcome::Changed {
+                hastened.borrow_mut().push(Reverse((partial.alarm(plan), partial.number, partial.key(plan))));
+            }
+            plan.is_sequence || !matches!(outcome.get(), Outcome::Untouched | Outcome::Changed)
         };
         if entrance.reaches_unkeyed {
-            visit(&mut self.unkeyed);
+            env.meter.work(self.unkeyed.len());
+            self.unkeyed.extract_if(.., leaves).for_each(|partial| moved.push((partial, outcome.get())));
         }
         if let Some(filed) = &mut self.filed {
             for (at, &column) in entrance.key_columns.iter().enumerate() {
                 let key = &row[usize::from(column)];
                 let is_new = entrance.key_columns[..at].iter().all(|&other| row[usize::from(other)] != *key);
-                if let Some((place, _, list)) = filed.keyed.get_full_mut(key).filter(|_| is_new) {
-                    visit(list);
-                    if list.is_empty() {
-                        filed.keyed.swap_remove_index(place);
+                if is_new && let EntryRef::Occupied(mut list) = filed.keyed.entry_ref(key) {
+                    env.meter.work(list.get().len());
+                    list.get_mut()
+                        .drain_filter(leaves)
+                        .for_each(|partial| moved.push((partial, outcome.get())));
+                    if list.get().is_empty() {
+                        list.remove();
                     }
                 }
             }
         }
+        for alarm in hastened.into_inner().into_iter().filter(|alarm| alarm.0.0 != NEVER) {
+            self.filed.get_or_insert_default().alarms.push(alarm);
+        }
         if moved.len() > 1 {
             let part = |outcome| if let Outcome::Advanced(part) = outcome { part } else { 0 };
-            moved.sort_by_key(|(partial, outcome)| (Reverse(partial.step), part(*outcome), partial.number));
+            moved.sort_by_key(|(partial, outcome)| partial.precedence(part(*outcome)));
         }
         if entrance.can_start && !is_blocked {
             self.start(plan, (input, row), env, moved);
@@ -120,7 +157,7 @@ impl PatternState {
             taken |= kept;
             kept != 0
         });
-        self.starters = u32::from(plan.starts_lazily && plan.steps[0].repeats_from.is_some());
+        self.starters = usual_starters(plan);
     }
 
     fn go_on(
@@ -133,15 +170,17 @@ impl PatternState {
     ) {
         let (env, step) = (out.env, &plan.steps[usize::from(partial.step)]);
         match outcome {
-            Outcome::Untouched if step.began.is_some() => self.place(plan, partial, env),
+            Outcome::Untouched if step.began.is_some() => self.place(plan, partial, (env, out.waits())),
             Outcome::Untouched => {}
-            Outcome::Changed => self.place(plan, partial, env),
-            Outcome::TimedOut if step.restarts_on_timeout => self.restart(plan, &partial, 0, env),
+            Outcome::Changed => self.place(plan, partial, (env, out.waits())),
+            Outcome::TimedOut if step.restarts_on_timeout => {
+                self.restart(plan, &partial, 0, (env, out.waits()))
+            }
             Outcome::TimedOut => {}
             Outcome::Broken => {
                 let waits_first = partial.step == 0 && step.began.is_some();
                 if let Some(from) = step.repeats_from.or(waits_first.then_some(0)) {
-                    self.restart(plan, &partial, from, env);
+                    self.restart(plan, &partial, from, (env, out.waits()));
                 }
             }
             Outcome::Advanced(_) => {
@@ -149,10 +188,10 @@ impl PatternState {
                 let next = usize::from(partial.step) + 1;
                 let skipped = plan.steps[next..].iter().take_while(|step| step.is_optional());
                 for &from in [step].into_iter().chain(skipped).flat_map(|step| &step.restarts) {
-                    self.restart(plan, &partial, from, env);
+                    self.restart(plan, &partial, from, (env, out.waits()));
                 }
                 if partial.enter(plan, next, env.now) {
-                    return self.place(plan, partial, env);
+                    return self.place(plan, partial, (env, out.waits()));
                 }
                 out.select(Kind::Current, &[&partial.registers], ts);
                 out.end();
@@ -160,34 +199,31 @@ impl PatternState {
         }
     }
 
-    fn restart(&mut self, plan: &Pattern, partial: &Partial, from: u16, env: &Env<'_>) {
+    fn restart(&mut self, plan: &Pattern, partial: &Partial, from: u16, (env, (needs, waits)): Noting<'_>) {
         if from == 0 && plan.starts_lazily {
             self.starters = self.starters.saturating_add(1);
+            waits::note_start(plan, needs, waits);
         } else if !env.is_flush {
             let mut again = partial.again_from(plan, from);
             again.enter(plan, from.into(), env.now);
-            self.place(plan, again, env);
+            self.place(plan, again, (env, (needs, waits)));
         }
     }
 
-    fn place(&mut self, plan: &Pattern, mut partial: Partial, env: &Env<'_>) {
-        env.meter.store(160 + partial.size_bytes());
+    fn place(&mut self, plan: &Pattern, mut partial: Partial, (env, (needs, waits)): Noting<'_>) {
+        waits::note(&partial, needs, env, waits);
+        env.meter.store(FILING_BYTES + partial.size_bytes());
         self.numbered += 1;
         partial.number = self.numbered;
-        let register = plan.steps[usize::from(partial.step)].key;
-        let key = register.map(|register| partial.registers[usize::from(register)].clone());
-        let alarm = partial.alarm(plan);
+        let (key, alarm) = (partial.key(plan), partial.alarm(plan));
         if alarm != NEVER {
             self.filed.get_or_insert_default().alarms.push(Reverse((alarm, partial.number, key.clone())));
         }
-        let list = match key {
-            Some(key) => self.filed.get_or_insert_default().keyed.entry(key).or_default(),
-            None => &mut self.unkeyed,
-        };
-        if list.capacity() == 0 {
-            list.reserve_exact(1);
+        match key {
+            Some(key) => self.filed.get_or_insert_default().keyed.entry(key).or_default().push(partial),
+            None if self.unkeyed.capacity() == 0 => self.unkeyed = vec![partial],
+            None => self.unkeyed.push(partial),
         }
-        list.push(partial);
     }
 
     #[inline]
@@ -195,26 +231,31 @@ impl PatternState {
         self.filed.as_ref().and_then(|filed| filed.alarms.peek()).map_or(NEVER, |alarm| alarm.0.0)
     }
 
+    /// It leaves a live alarm on top, so that the next timer is the same as after a snapshot, which has no others.
     pub fn fire(&mut self, plan: &Pattern, out: &mut Selector<'_>) {
         let now = out.env.now;
-        while self.deadline() <= now
-            && let Some(Filed { keyed, alarms }) = self.filed.as_deref_mut()
-            && let Some(Reverse((_, number, key))) = alarms.pop()
+        while let Some(Filed { keyed, alarms }) = self.filed.as_deref_mut()
+            && let Some(Reverse((time, number, key))) = alarms.pop()
         {
-            let Some(list) = key.as_ref().map_or(Some(&mut self.unkeyed), |key| keyed.get_mut(key)) else {
-                continue;
+            let list = match &key {
+                Some(key) => keyed.get_mut(key).map_or(&mut [][..], |list| list),
+                None => &mut self.unkeyed,
             };
             let Ok(at) = list.binary_search_by_key(&number, |partial| partial.number) else { continue };
-            let outcome = list[at].ring(plan, now);
+            if time > now && time == list[at].alarm(plan) {
+                return alarms.push(Reverse((time, number, key)));
+            }
+            let outcome = if time > now { Outcome::Untouched } else { list[at].ring(plan, now) };
             if let Outcome::Untouched | Outcome::Changed = outcome {
                 let next = list[at].alarm(plan);
                 alarms.extend((next != NEVER).then_some(Reverse((next, number, key))));
                 continue;
             }
-            let partial = list.remove(at);
-            if let Some(key) = key.filter(|_| list.is_empty()) {
-                keyed.swap_remove(&key);
-            }
+            let partial = match key.as_ref().map(|key| keyed.entry_ref(key)) {
+                Some(EntryRef::Occupied(list)) if list.get().len() == 1 => list.remove().remove(at),
+                Some(EntryRef::Occupied(mut list)) => list.get_mut().remove(at),
+                _ => self.unkeyed.remove(at),
+            };
             self.go_on(plan, partial, outcome, now, out);
         }
     }
@@ -222,23 +263,24 @@ impl PatternState {
     /// Drops the matches that are too old. Returns whether any is left that can become so.
     pub fn sweep(&mut self, plan: &Pattern, now: Timestamp) -> bool {
         let mut has_more = false;
-        let mut sweep = |list: &mut Vec<Partial>| {
-            list.retain(|partial| now < partial.expiry(plan) || partial.alarm(plan) != NEVER);
-            has_more |= list.iter().any(|partial| partial.started != NEVER);
-            list.shrink_to(4 * list.len());
-            !list.is_empty()
+        let mut matters = |partial: &Partial| {
+            let matters = partial.matters(plan, now);
+            has_more |= matters && partial.started != NEVER;
+            matters
         };
-        sweep(&mut self.unkeyed);
+        self.unkeyed.retain(&mut matters);
+        self.unkeyed.shrink_to(4 * self.unkeyed.len());
         if let Some(filed) = &mut self.filed {
-            filed.keyed.retain(|_, list| sweep(list));
+            filed.keyed.retain(|_, list| {
+                list.retain(|partial| matters(partial));
+                if list.capacity() > 8 * list.len() {
+                    list.shrink_to_fit();
+                }
+                !list.is_empty()
+            });
             filed.keyed.shrink_to(4 * filed.keyed.len() + 16);
         }
         has_more
-    }
-
-    /// The values that matches wait under.
-    pub fn keys(&self) -> impl ExactSizeIterator<Item = &Datum> {
-        self.filed.as_ref().map(|filed| filed.keyed.keys()).unwrap_or_default()
     }
 
     pub fn partials(&self) -> impl Iterator<Item = &Partial> {
@@ -247,17 +289,24 @@ impl PatternState {
 
     #[inline]
     pub fn is_idle(&self) -> bool {
-        self.unkeyed.is_empty() && self.starters == 1 && self.keys().len() == 0
+        self.unkeyed.is_empty()
+            && self.starters == 1
+            && self.filed.as_ref().is_none_or(|filed| filed.keyed.is_empty())
     }
 
-    pub fn size_bytes(&self) -> usize {
-        let filed =
-            self.filed.as_ref().map_or(0, |filed| 96 + 72 * filed.keyed.len() + 32 * filed.alarms.len());
-        filed + self.partials().map(Partial::size_bytes).sum::<usize>()
+    /// What only waits to be swept does not count, so the size does not depend on when that happens.
+    pub fn size_bytes(&self, plan: &Pattern, now: Timestamp) -> usize {
+        let bytes = |partial: &Partial| FILING_BYTES + partial.size_bytes();
+        self.partials().filter(|partial| partial.matters(plan, now)).map(bytes).sum()
     }
 }
 
 /// Whether a sequence is still within what its `every` repeats.
 fn holds_up_start(plan: &Pattern, partial: &Partial) -> bool {
     plan.steps[usize::from(partial.step)].repeats_from.is_some() || partial.occupied(plan) & 1 != 0
+}
+
+/// Those of a sequence between its events.
+fn usual_starters(plan: &Pattern) -> u32 {
+    (plan.starts_lazily && plan.steps[0].repeats_from.is_some()).into()
 }

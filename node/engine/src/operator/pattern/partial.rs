@@ -1,16 +1,18 @@
 //! One partial match, and what an event does to it.
 
+use std::cmp::Reverse;
+
+use dunlin_plan::Datum;
+use dunlin_plan::pattern::{Count, Part, Pattern, Role, Step, Which};
 use dunlin_protocol::Timestamp;
-use dunlin_query::plan::Datum;
-use dunlin_query::plan::pattern::{Count, Part, Pattern, Role, Step, Which};
-use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 
-use crate::clock::NEVER;
 use crate::eval::Env;
+use crate::rows::NEVER;
 use crate::rows::{Row, size_of_cells, time_of};
+use crate::state::{Misfit, PartialMatch};
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug)]
 pub(crate) struct Partial {
     /// Inline if they are few, so that a list of matches is read in one sweep of memory.
     pub registers: SmallVec<[Datum; 4]>,
@@ -39,11 +41,42 @@ pub(crate) enum Outcome {
     TimedOut,
 }
 
+/// The step of a match, the part that it has advanced by, and its number.
+pub(crate) type Precedence = (Reverse<u8>, u8, u64);
+
+/// The first time at which a match that has `started` then is too old.
+#[inline]
+pub(crate) fn expiry(started: Timestamp, within: Option<i64>) -> Timestamp {
+    within.map_or(NEVER, |within| started.saturating_add(within).saturating_add(1))
+}
+
 impl Partial {
     pub fn new(plan: &Pattern) -> Self {
         let mut registers = SmallVec::from_buf(Default::default());
         registers.resize(plan.registers, Datum::Null);
         Self { registers, started: NEVER, number: 0, step: 0, open: 0, done: 0, failed: 0 }
+    }
+
+    pub fn save(&self) -> PartialMatch {
+        let Self { ref registers, started, number: _, step, open, done, failed } = *self;
+        PartialMatch { registers: registers[..].into(), started, step, open, done, failed }
+    }
+
+    pub fn load(plan: &Pattern, saved: &PartialMatch) -> Result<Self, Misfit> {
+        let PartialMatch { ref registers, started, step, open, done, failed } = *saved;
+        let fits = registers.len() == plan.registers && usize::from(step) < plan.steps.len();
+        let registers = registers.iter().cloned().collect();
+        fits.then_some(Self { registers, started, number: 0, step, open, done, failed }).ok_or(Misfit)
+    }
+
+    /// Whether an event could still be taken by this part of this step.
+    #[inline]
+    pub fn can_use(&self, step: u8, part: u8) -> bool {
+        if step == self.step {
+            (self.done | self.failed) >> part & 1 == 0
+        } else {
+            (self.open..self.step).contains(&step)
+        }
     }
 
     /// A match that has this one's events up to `step`, and starts again there.
@@ -66,10 +99,28 @@ impl Partial {
         true
     }
 
+    /// The value that it is filed under, if its step has one.
+    #[inline]
+    pub fn key(&self, plan: &Pattern) -> Option<Datum> {
+        plan.steps[usize::from(self.step)].key.map(|register| self.registers[usize::from(register)].clone())
+    }
+
     /// The first time at which it is too old.
     #[inline]
     pub fn expiry(&self, plan: &Pattern) -> Timestamp {
-        plan.within.map_or(NEVER, |within| self.started.saturating_add(within).saturating_add(1))
+        expiry(self.started, plan.within)
+    }
+
+    /// The matches that one event has advanced go on in this order, given the part that it did so by.
+    #[inline]
+    pub fn precedence(&self, part: u8) -> Precedence {
+        (Reverse(self.step), part, self.number)
+    }
+
+    /// False once it is too old, unless its timing out can be seen.
+    #[inline]
+    pub fn matters(&self, plan: &Pattern, now: Timestamp) -> bool {
+        now < self.expiry(plan) || self.alarm(plan) != NEVER
     }
 
     /// The absences that it is waiting out, each with the time at which it is over.
@@ -127,10 +178,11 @@ impl Partial {
 
     #[inline]
     pub fn offer(&mut self, plan: &Pattern, input: u16, row: &Row, env: &Env<'_>) -> Outcome {
-        if self.expiry(plan) <= env.now {
-            return Outcome::TimedOut;
-        }
         let step = &plan.steps[usize::from(self.step)];
+        if self.expiry(plan) <= env.now {
+            // Only its timer starts the pattern again, since a row reaches it or not by how it is filed.
+            return if step.restarts_on_timeout { Outcome::Untouched } else { Outcome::TimedOut };
+        }
         let mut outcome = Outcome::Untouched;
         for (at, part) in step.parts.iter().enumerate() {
             if (self.done | self.failed) >> at & 1 == 0 && self.accepts(part, input, row, env) {

@@ -1,20 +1,19 @@
 //! Windows that hold as many rows as satisfy a condition, which can name the first and the last of them.
 
-use dunlin_query::plan::{Condition, Retraction, Window};
-use serde::{Deserialize, Serialize};
+use dunlin_plan::{Condition, Retraction, Window};
 
 use super::batch::Batch;
 use crate::eval::{Env, Scope};
 use crate::operator::aggregate::Totals;
 use crate::rows::{Kind, Row, Sink, time_of};
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug)]
 pub(crate) struct Expression {
     /// The sliding form keeps its rows as `released`.
     pub batch: Batch,
     /// The first row of the batch.
-    first: Option<Box<Row>>,
-    totals: Totals,
+    pub first: Option<Box<Row>>,
+    pub totals: Totals,
 }
 
 impl Expression {

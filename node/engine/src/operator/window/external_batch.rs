@@ -3,16 +3,17 @@
 //! With a timeout, a batch may be released before its end. If more rows come for it, it is released again,
 //! whole.
 
+use dunlin_plan::{Datum, Expr, Window};
 use dunlin_protocol::Timestamp;
-use dunlin_query::plan::{Datum, Expr, Window};
-use serde::{Deserialize, Serialize};
 
 use super::batch::{Batch, next_boundary};
-use crate::clock::NEVER;
+use super::queue_of;
 use crate::eval::Env;
+use crate::rows::NEVER;
 use crate::rows::{Queue, Row, Sink, time_of};
+use crate::state;
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug)]
 pub(crate) struct ExternalBatch {
     pub batch: Batch,
     /// In the rows' time: the end of this batch, and the latest time seen.
@@ -64,6 +65,26 @@ impl ExternalBatch {
         }
         self.batch.close(self.latest, out);
         out.end();
+    }
+
+    pub fn save(&self) -> state::Window {
+        let Self { ref batch, end, latest, timeout_at, ref early } = *self;
+        state::Window::ExternalBatch {
+            batch: batch.save(),
+            end,
+            latest,
+            timeout_at,
+            early: early.rows().collect(),
+        }
+    }
+
+    pub fn load(
+        &mut self,
+        (end, latest, timeout_at): (Option<Timestamp>, Timestamp, Timestamp),
+        early: &state::Rows,
+    ) {
+        (self.end, self.latest, self.timeout_at) = (end, latest, timeout_at);
+        queue_of(early, &mut self.early);
     }
 
     pub fn deadline(&self) -> Timestamp {

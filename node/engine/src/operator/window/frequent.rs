@@ -1,24 +1,16 @@
 //! `frequent` (Misra and Gries) and `lossyFrequent` (Manku and Motwani). Each keeps a key's latest row.
 
-use dunlin_query::plan::Window;
-use serde::{Deserialize, Serialize};
+use dunlin_plan::Window;
 
-use crate::OrderedMap;
 use crate::eval::Env;
+use crate::rows::OrderedMap;
 use crate::rows::{Key, Kind, Row, Sink, time_of};
+use crate::state::Counter;
 
-#[derive(Debug, Default, Serialize, Deserialize)]
+#[derive(Debug, Default)]
 pub(crate) struct Counters {
-    counters: OrderedMap<Key, Counter>,
-    total: u64,
-}
-
-#[derive(Debug, Serialize, Deserialize)]
-struct Counter {
-    row: Box<Row>,
-    count: u64,
-    /// How often the key may have come before it was counted.
-    missed: u64,
+    pub counters: OrderedMap<Key, Counter>,
+    pub total: u64,
 }
 
 impl Counters {

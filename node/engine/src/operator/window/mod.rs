@@ -8,18 +8,20 @@ mod session;
 mod sliding;
 mod sort;
 
+use dunlin_plan::{Datum, Expr, Lookup, Window, Windowed};
 use dunlin_protocol::Timestamp;
-use dunlin_query::plan::{Lookup, Window, Windowed};
-use serde::{Deserialize, Serialize};
 
-pub(crate) use self::batch::next_boundary;
-use crate::clock::NEVER;
+pub(crate) use self::batch::{Progress, next_boundary};
 use crate::eval::{Env, Scope};
-use crate::rows::{Queue, Row, Sink, size_of_cells};
+use crate::rows::NEVER;
+use crate::rows::{Queue, Row, Sink, size_of_cells, time_of};
+use crate::state::{self, Misfit};
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug)]
 pub(crate) enum WindowState {
     None,
+    /// The rows of this side of a join lie in a buffer that others share.
+    Buffered,
     Sliding(Queue),
     Batch(Box<batch::Batch>),
     ExternalBatch(Box<external_batch::ExternalBatch>),
@@ -27,6 +29,10 @@ pub(crate) enum WindowState {
     Sort(sort::Sorted),
     Session(Box<session::Sessions>),
     Frequent(Box<frequent::Counters>),
+}
+
+fn queue_of(rows: &state::Rows, queue: &mut Queue) {
+    rows.iter().for_each(|row| queue.push(row, time_of(row)));
 }
 
 impl WindowState {
@@ -59,9 +65,11 @@ impl WindowState {
 
     #[inline]
     pub fn insert(&mut self, window: &Window, row: &Row, env: &Env<'_>, out: &mut impl Sink) {
-        env.meter.store(64 + size_of_cells(row));
+        if !matches!(self, Self::Buffered) {
+            env.meter.store(64 + size_of_cells(row));
+        }
         match self {
-            Self::None => out.current(row),
+            Self::None | Self::Buffered => out.current(row),
             Self::Sliding(rows) => sliding::insert(rows, window, row, env, out),
             Self::Batch(batch) => batch.insert(window, row, env, out),
             Self::ExternalBatch(batch) => batch.insert(window, row, env, out),
@@ -104,17 +112,94 @@ impl WindowState {
         out.end();
     }
 
-    /// Visits at least the rows in it that satisfy `lookup`. A batch window holds the batch that it released last.
+    /// The rows in it, if they are in the order of their coming. A batch window holds the batch that it released last.
+    fn queue(&self) -> Option<&Queue> {
+        match self {
+            Self::Sliding(rows) => Some(rows),
+            Self::Batch(batch) => Some(&batch.released),
+            Self::ExternalBatch(state) => Some(&state.batch.released),
+            Self::Expression(state) => Some(&state.batch.released),
+            Self::None | Self::Buffered | Self::Sort(_) | Self::Session(_) | Self::Frequent(_) => None,
+        }
+    }
+
+    pub fn rows(&self) -> Box<dyn Iterator<Item = &Row> + '_> {
+        match self {
+            Self::Sort(sorted) => Box::new(sorted.rows()),
+            Self::Session(sessions) => Box::new(sessions.rows()),
+            Self::Frequent(counters) => Box::new(counters.rows()),
+            _ => Box::new(self.queue().into_iter().flat_map(Queue::rows)),
+        }
+    }
+
+    /// Whether it may have a row for which an expression has this value, or any row at all.
+    pub fn may_hold(&self, key: Option<(&Expr, &Datum)>, env: &Env<'_>) -> bool {
+        match (self.queue(), key) {
+            (Some(rows), Some((Expr::Field(field), value))) => rows.may_hold(field.column, value),
+            (Some(rows), None) => !rows.is_empty(),
+            _ => self.rows().any(|row| key.is_none_or(|(expr, value)| env.value(expr, row) == *value)),
+        }
+    }
+
+    /// `None` if it has nothing to remember.
+    pub fn save(&self) -> Option<state::Window> {
+        Some(match self {
+            Self::None | Self::Buffered => return None,
+            Self::Sliding(rows) => state::Window::Sliding(rows.rows().collect()),
+            Self::Batch(batch) => state::Window::Batch(batch.save()),
+            Self::ExternalBatch(state) => state.save(),
+            Self::Expression(state) => {
+                let (batch, first, totals) = (state.batch.save(), state.first.clone(), state.totals.save());
+                state::Window::Expression { batch, first, totals }
+            }
+            Self::Sort(sorted) => state::Window::Sort(sorted.save()),
+            Self::Session(sessions) => state::Window::Sessions(sessions.save()),
+            Self::Frequent(state) => state::Window::Frequent {
+                counters: state.counters.clone().into_iter().collect(),
+                total: state.total,
+            },
+        })
+    }
+
+    /// It must be as good as new.
+    pub fn load(&mut self, plan: &Windowed, saved: &state::Window) -> Result<(), Misfit> {
+        use state::Window as Saved;
+        match (self, saved, &plan.window) {
+            (Self::Sliding(own), Saved::Sliding(rows), _) => queue_of(rows, own),
+            (Self::Batch(own), Saved::Batch(batch), _) => own.load(batch),
+            // Nothing would put such a timeout off, so its timer would fire for ever.
+            (
+                _,
+                Saved::ExternalBatch { timeout_at, .. },
+                Some(Window::ExternalTimeBatch { timeout: None, .. }),
+            ) if *timeout_at != NEVER => {
+                return Err(Misfit);
+            }
+            (Self::ExternalBatch(own), Saved::ExternalBatch { batch, end, latest, timeout_at, early }, _) => {
+                own.batch.load(batch);
+                own.load((*end, *latest, *timeout_at), early);
+            }
+            (Self::Expression(own), Saved::Expression { batch, first, totals }, _) => {
+                own.batch.load(batch);
+                own.first.clone_from(first);
+                own.totals.load(totals)?;
+            }
+            (Self::Sort(own), Saved::Sort(rows), Some(Window::Sort { keys, .. })) => own.load(keys, rows),
+            (Self::Session(own), Saved::Sessions(sessions), _) => own.load(sessions),
+            (Self::Frequent(own), Saved::Frequent { counters, total }, _) => {
+                (own.counters, own.total) = (counters.iter().cloned().collect(), *total);
+            }
+            _ => return Err(Misfit),
+        }
+        Ok(())
+    }
+
+    /// Visits at least the rows in it that satisfy `lookup`.
     pub fn candidates(&self, lookup: &Lookup, scope: &Scope<'_>, visit: &mut dyn FnMut(&Row)) {
-        let rows = match self {
-            Self::None => return,
-            Self::Sliding(rows) => rows,
-            Self::Batch(batch) => &batch.released,
-            Self::ExternalBatch(state) => &state.batch.released,
-            Self::Expression(state) => &state.batch.released,
-            Self::Sort(sorted) => return sorted.rows().for_each(visit),
-            Self::Session(sessions) => return sessions.rows().for_each(visit),
-            Self::Frequent(counters) => return counters.rows().for_each(visit),
+        let rows = match (self.queue(), self) {
+            (Some(rows), _) => rows,
+            (None, Self::None) => return,
+            (None, _) => return self.rows().for_each(visit),
         };
         let key = |column| {
             lookup.columns.iter().position(|&keyed| keyed == column).map(|at| scope.value(&lookup.keys()[at]))
@@ -126,7 +211,7 @@ impl WindowState {
     #[inline]
     pub fn is_idle(&self) -> bool {
         match self {
-            Self::None => true,
+            Self::None | Self::Buffered => true,
             Self::Sliding(rows) => rows.is_empty(),
             Self::Batch(batch) => batch.is_idle(),
             Self::Session(sessions) => sessions.deadline() == NEVER,
@@ -136,7 +221,7 @@ impl WindowState {
 
     pub fn size_bytes(&self) -> usize {
         match self {
-            Self::None => 0,
+            Self::None | Self::Buffered => 0,
             Self::Sliding(rows) => rows.size_bytes(),
             Self::Batch(batch) => batch.size_bytes(),
             Self::ExternalBatch(state) => state.batch.size_bytes(),

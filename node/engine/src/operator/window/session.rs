@@ -2,19 +2,20 @@
 
 use std::collections::BTreeMap;
 
+use dunlin_plan::{Datum, Window};
 use dunlin_protocol::Timestamp;
-use dunlin_query::plan::{Datum, Window};
-use serde::{Deserialize, Serialize};
 
-use crate::OrderedMap;
-use crate::clock::NEVER;
+use super::queue_of;
 use crate::eval::Env;
+use crate::rows::NEVER;
+use crate::rows::OrderedMap;
 use crate::rows::{Kind, Queue, Row, Sink, time_of};
+use crate::state::Session;
 
 /// When a session expires, and its number.
 type Place = (Timestamp, u64);
 
-#[derive(Debug, Default, Serialize, Deserialize)]
+#[derive(Debug, Default)]
 pub(crate) struct Sessions {
     sessions: BTreeMap<Place, (Datum, Queue)>,
     /// Each key's newest session.
@@ -52,6 +53,25 @@ impl Sessions {
                 self.newest.swap_remove(&key);
             }
             rows.rows().for_each(|row| out.row(Kind::Expired, row, time_of(row)));
+        }
+    }
+
+    pub fn save(&self) -> Vec<Session> {
+        let mut sessions: Vec<_> = self.sessions.iter().collect();
+        sessions.sort_unstable_by_key(|((_, number), _)| *number);
+        let save = |(place, (key, rows)): (&Place, &(Datum, Queue))| {
+            let is_newest = self.newest.get(key) == Some(place);
+            Session { key: key.clone(), expiry: place.0, is_newest, rows: rows.rows().collect() }
+        };
+        sessions.into_iter().map(save).collect()
+    }
+
+    pub fn load(&mut self, saved: &[Session]) {
+        for Session { key, expiry, is_newest, rows } in saved {
+            self.opened += 1;
+            let place = (*expiry, self.opened);
+            queue_of(rows, &mut self.sessions.entry(place).or_insert((key.clone(), Queue::default())).1);
+            self.newest.extend(is_newest.then(|| (key.clone(), place)));
         }
     }
 

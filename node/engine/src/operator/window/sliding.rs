@@ -1,10 +1,10 @@
 //! Windows that rows leave one by one, oldest first. A row is kept with the time at which it entered.
 
+use dunlin_plan::{Extent, Window};
 use dunlin_protocol::Timestamp;
-use dunlin_query::plan::Window;
 
-use crate::clock::NEVER;
 use crate::eval::Env;
+use crate::rows::NEVER;
 use crate::rows::{Kind, Queue, Row, Sink, time_of};
 
 #[inline]
@@ -20,48 +20,38 @@ pub(super) fn insert(rows: &mut Queue, window: &Window, row: &Row, env: &Env<'_>
             out.row(Kind::Expired, row, env.now);
             return out.reset();
         }
-        Window::Length(length) | Window::TimeLength { length, .. } => {
-            if let Some(oldest) = rows.front().filter(|_| rows.holds(length)) {
-                out.row(Kind::Expired, oldest, env.now);
-                rows.pop();
-            }
-            if let Window::Length(_) = window {
-                entered = time_of(row);
-            }
-        }
-        Window::ExternalTime { ref time, span } => {
+        Window::Length(_) => entered = time_of(row),
+        Window::ExternalTime { ref time, .. } => {
             let Some(time) = env.value(time, row).as_i64() else { return };
-            release(rows, Kind::Expired, span, time, out);
             entered = time;
         }
         _ => {}
+    }
+    // What has outlasted its time on the clock leaves by a timer, in a chunk of its own.
+    let (extent, now) = match (window.extent(), window) {
+        (Some(extent), Window::ExternalTime { .. }) => (extent, entered),
+        (Some(extent), _) => (Extent { span: None, ..extent }, env.now),
+        (None, _) => return,
+    };
+    while let Some(oldest) = rows.front().filter(|oldest| extent.pushes_out(time_of(oldest), rows.len(), now))
+    {
+        out.row(Kind::Expired, oldest, now);
+        rows.pop();
     }
     rows.push(row, entered);
     out.current(row);
 }
 
 #[inline]
-fn release(rows: &mut Queue, kind: Kind, span: i64, now: Timestamp, out: &mut impl Sink) {
-    while let Some(oldest) = rows.front().filter(|oldest| time_of(oldest).saturating_add(span) <= now) {
-        out.row(kind, oldest, now);
-        rows.pop();
-    }
-}
-
-#[inline]
 pub(super) fn deadline(rows: &Queue, window: &Window) -> Timestamp {
-    match (window, rows.front()) {
-        (&(Window::Time(span) | Window::TimeLength { span, .. } | Window::Delay(span)), Some(oldest)) => {
-            time_of(oldest).saturating_add(span)
-        }
-        _ => NEVER,
-    }
+    let extent = window.extent().filter(|_| window.has_timers());
+    extent.zip(rows.front()).map_or(NEVER, |(extent, oldest)| extent.expiry(time_of(oldest)))
 }
 
 pub(super) fn fire(rows: &mut Queue, window: &Window, now: Timestamp, out: &mut impl Sink) {
-    match *window {
-        Window::Time(span) | Window::TimeLength { span, .. } => release(rows, Kind::Expired, span, now, out),
-        Window::Delay(span) => release(rows, Kind::Current, span, now, out),
-        _ => {}
+    let kind = if let Window::Delay(_) = window { Kind::Current } else { Kind::Expired };
+    while let Some(oldest) = rows.front().filter(|_| deadline(rows, window) <= now) {
+        out.row(kind, oldest, now);
+        rows.pop();
     }
 }

@@ -3,14 +3,13 @@
 use std::cmp::Ordering;
 use std::collections::BTreeMap;
 
-use dunlin_query::plan::{Datum, Window};
-use serde::{Deserialize, Serialize};
+use dunlin_plan::{Datum, Expr, Window};
 
 use crate::eval::{Env, sort_order};
 use crate::rows::{Kind, Row, Sink};
 
 /// A value, and whether it sorts downwards.
-#[derive(Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, PartialEq, Eq)]
 struct Rank(Datum, bool);
 
 impl Ord for Rank {
@@ -25,7 +24,7 @@ impl PartialOrd for Rank {
     }
 }
 
-#[derive(Debug, Default, Serialize, Deserialize)]
+#[derive(Debug, Default)]
 pub(crate) struct Sorted {
     rows: BTreeMap<(Box<[Rank]>, u64), Box<Row>>,
     arrivals: u64,
@@ -42,6 +41,23 @@ impl Sorted {
             && let Some((_, last)) = self.rows.pop_last()
         {
             out.row(Kind::Expired, &last, env.now);
+        }
+    }
+
+    pub fn save(&self) -> Vec<(Box<[Datum]>, Box<Row>)> {
+        let values = |ranks: &[Rank]| ranks.iter().map(|rank| rank.0.clone()).collect();
+        self.rows.iter().map(|((ranks, _), row)| (values(ranks), row.clone())).collect()
+    }
+
+    pub fn load(&mut self, keys: &[(Expr, bool)], saved: &[(Box<[Datum]>, Box<Row>)]) {
+        for (values, row) in saved {
+            let ranks = values
+                .iter()
+                .zip(keys)
+                .map(|(value, (_, descends))| Rank(value.clone(), *descends))
+                .collect();
+            self.rows.insert((ranks, self.arrivals), row.clone());
+            self.arrivals += 1;
         }
     }
 

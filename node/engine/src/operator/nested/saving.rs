@@ -1,0 +1,48 @@
+//! A nested pattern's state in logical terms. Its joins are filled again from its events when it next runs.
+
+use dunlin_plan::nested::Nested;
+
+use super::joins::Joins;
+use super::{NestedState, Planned};
+use crate::physical::gates::Gate;
+use crate::state::{Events, Misfit, Planning};
+
+impl NestedState {
+    pub fn save(&self) -> Events {
+        let plan = |planned: &Planned| (planned.joins.tree.clone(), planned.invariants.clone());
+        Events {
+            first: self.log.first,
+            events: self.log.events.iter().cloned().collect(),
+            forgotten: self.log.forgotten.clone(),
+            waiting: self.waiting.iter().cloned().collect(),
+            operands: self.operands.0.iter().map(|ordinals| ordinals.iter().copied().collect()).collect(),
+            planning: Planning {
+                plans: self.plans.iter().map(plan).collect(),
+                statistics: self.statistics.clone(),
+                planned_for: self.planned_for.clone(),
+                replans: self.replans,
+            },
+        }
+    }
+
+    pub fn load(plan: &Nested, gates: &[Option<Gate>], saved: &Events) -> Result<Self, Misfit> {
+        let Events { first, events, forgotten, waiting, operands, planning } = saved.clone();
+        let Planning { plans, statistics, planned_for, replans } = planning;
+        let fits = (forgotten.len(), operands.len()) == (plan.variables.len(), plan.operands.len())
+            && plans.iter().map(|(tree, _)| tree.variables()).eq(plan.branches.iter().map(|it| it.variables))
+            && events.iter().all(|event| event.variables >> plan.variables.len() == 0);
+        fits.then_some(()).ok_or(Misfit)?;
+        let plans =
+            plans.into_iter().map(|(tree, invariants)| Planned { joins: Joins::new(plan, tree), invariants });
+        let waiting = waiting.into_iter().collect();
+        let mut state =
+            Self { plans: plans.collect(), waiting, statistics, planned_for, replans, ..Self::new(plan) };
+        (state.log.first, state.log.forgotten) = (first, forgotten);
+        state.operands.0 = operands.into_iter().map(Into::into).collect();
+        for event in events {
+            state.roots.add(gates, &event);
+            state.log.push(event);
+        }
+        Ok(state)
+    }
+}

@@ -1,0 +1,87 @@
+//! The engine's modules form the layers that its `lib.rs` lists.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::{Path, PathBuf};
+
+fn root() -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("src")
+}
+
+/// Each file below `directory` by its path from `src`, with its text up to its tests, and without comments.
+fn sources(directory: &Path) -> Vec<(PathBuf, String)> {
+    let mut all = Vec::new();
+    for path in std::fs::read_dir(directory).unwrap().map(|entry| entry.unwrap().path()) {
+        if path.is_dir() {
+            all.extend(sources(&path));
+        } else if !path.ends_with("tests.rs") {
+            let text = std::fs::read_to_string(&path).unwrap();
+            let lines = text.split("#[cfg(test)]\nmod tests {").next().unwrap().lines();
+            let code = lines.filter(|line| !line.trim_start().starts_with("//")).collect::<Vec<_>>();
+            all.push((path.strip_prefix(root()).unwrap().to_owned(), code.join("\n")));
+        }
+    }
+    all
+}
+
+fn first_word(text: &str) -> &str {
+    text.trim_start().split(|it: char| !it.is_alphanumeric() && it != '_').next().unwrap()
+}
+
+/// The first segment of each path that starts with `prefix`, those in braces included.
+fn names_after<'a>(prefix: &str, code: &'a str) -> Vec<&'a str> {
+    let mut names = Vec::new();
+    for rest in code.split(prefix).skip(1) {
+        names.push(first_word(rest));
+        let mut depth = 0;
+        for (at, byte) in rest.bytes().enumerate() {
+            depth += i32::from(byte == b'{') - i32::from(byte == b'}');
+            match (depth, byte) {
+                (0, _) => break,
+                (1, b'{' | b',') => names.push(first_word(&rest[at + 1..])),
+                _ => {}
+            }
+        }
+    }
+    names.retain(|name| !name.is_empty());
+    names
+}
+
+/// Each module's layer, from the numbered list in the crate's documentation.
+fn layers() -> BTreeMap<&'static str, u32> {
+    let items = include_str!("../../src/lib.rs").lines().filter_map(|line| {
+        let (number, item) = line.strip_prefix("//! ")?.split_once(". ")?;
+        Some((number.parse::<u32>().ok()?, item.split(':').next()?))
+    });
+    items.flat_map(|(layer, names)| names.split('`').skip(1).step_by(2).map(move |it| (it, layer))).collect()
+}
+
+#[test]
+fn a_module_uses_only_the_layers_below_its_own() {
+    let (layers, mut modules, mut faults) = (layers(), BTreeSet::new(), BTreeSet::new());
+    for (path, code) in sources(&root()).iter().filter(|(path, _)| path != Path::new("lib.rs")) {
+        let module = path.iter().next().unwrap().to_str().unwrap().trim_end_matches(".rs");
+        modules.insert(module.to_owned());
+        let depth = path.iter().count() - usize::from(path.ends_with("mod.rs"));
+        // A `super` that reaches the crate's root names a module just as `crate` does.
+        let used = [names_after("crate::", code), names_after(&"super::".repeat(depth), code)].concat();
+        for other in used.into_iter().filter(|&other| other != module) {
+            if layers.get(other).is_none_or(|layer| Some(layer) >= layers.get(module)) {
+                faults.insert(format!("{} uses `{other}`, which is in no lower layer", path.display()));
+            }
+        }
+    }
+    assert_eq!(Vec::from_iter(modules), Vec::from_iter(layers.into_keys()), "the modules that lib.rs lists");
+    assert!(faults.is_empty(), "{faults:#?}");
+}
+
+#[test]
+fn paths_are_found_in_braces_too() {
+    let code = "use crate::{one::{A, B}, two,\n three::C}; fn f(_: crate::four::D, _: E) {}";
+    assert_eq!(names_after("crate::", code), ["one", "two", "three", "four"]);
+}
+
+#[test]
+fn only_the_snapshot_module_names_format_1() {
+    let naming = sources(&root()).into_iter().filter(|(_, code)| code.contains("format1"));
+    assert_eq!(Vec::from_iter(naming.map(|(path, _)| path)), [Path::new("snapshot/mod.rs")]);
+}

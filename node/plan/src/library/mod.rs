@@ -1,0 +1,83 @@
+//! The functions of the `str:`, `math:`, `time:` and `regex:` namespaces, each with its signature.
+//!
+//! A function gives `None` if it cannot do what it is asked. The engine passes null through without calling.
+
+mod dialect;
+mod math;
+mod regex;
+mod required;
+mod text;
+mod time;
+
+use dunlin_protocol::Type;
+
+pub use self::regex::MATCHERS;
+pub use self::regex::Matcher;
+use super::Datum;
+
+/// No function makes a longer string, so that a query that feeds itself cannot exhaust memory.
+pub const MAX_TEXT_BYTES: usize = 1 << 20;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Parameter {
+    Text,
+    Whole,
+    Number,
+    /// A date in a string, or epoch milliseconds.
+    Moment,
+    /// Any value, null too, and any number of them.
+    Rest,
+}
+
+pub struct Entry {
+    pub name: &'static str,
+    pub parameters: &'static [Parameter],
+    /// How many of them may be left out at the end.
+    pub optional: usize,
+    pub result: Type,
+    run: Run,
+}
+
+type Run = fn(&[Datum]) -> Option<Datum>;
+
+const fn entry(name: &'static str, parameters: &'static [Parameter], result: Type, run: Run) -> Entry {
+    Entry { name, parameters, optional: 0, result, run }
+}
+
+impl Entry {
+    const fn optional(self, optional: usize) -> Self {
+        Self { optional, ..self }
+    }
+
+    pub fn call(&self, arguments: &[Datum]) -> Option<Datum> {
+        if self.parameters != [Parameter::Rest] && arguments.iter().any(Datum::is_null) {
+            return Some(Datum::Null);
+        }
+        (self.run)(arguments)
+    }
+}
+
+const NAMESPACES: [&[Entry]; 3] = [text::FUNCTIONS, math::FUNCTIONS, time::FUNCTIONS];
+
+pub fn all() -> impl Iterator<Item = &'static Entry> {
+    NAMESPACES.into_iter().flatten()
+}
+
+pub fn get(place: u8) -> Option<&'static Entry> {
+    let mut place = usize::from(place);
+    for namespace in NAMESPACES {
+        match namespace.get(place) {
+            Some(entry) => return Some(entry),
+            None => place -= namespace.len(),
+        }
+    }
+    None
+}
+
+fn string(text: impl AsRef<str>) -> Option<Datum> {
+    Some(text.as_ref()).filter(|text| text.len() <= MAX_TEXT_BYTES).map(Datum::from)
+}
+
+fn index(value: &Datum) -> Option<usize> {
+    value.as_i64()?.try_into().ok()
+}

@@ -1,0 +1,190 @@
+//! Windows and their parameters. Times are in milliseconds.
+
+use chrono::DateTime;
+use dunlin_protocol::Timestamp;
+use serde::Serialize;
+
+use super::{Aggregate, Expr, Retraction};
+
+/// A `streaming` batch window passes rows on as they come, and only lets them expire in batches.
+#[derive(Clone, Debug, Serialize)]
+pub enum Window {
+    Length(usize),
+    Time(i64),
+    TimeLength {
+        span: i64,
+        length: usize,
+    },
+    ExternalTime {
+        time: Expr,
+        span: i64,
+    },
+    Delay(i64),
+    Expression(Condition),
+    LengthBatch {
+        length: usize,
+        streaming: bool,
+    },
+    TimeBatch {
+        period: i64,
+        start: Option<i64>,
+        streaming: bool,
+    },
+    ExternalTimeBatch {
+        time: Expr,
+        period: i64,
+        start: Option<Expr>,
+        timeout: Option<i64>,
+        stamps_end: bool,
+    },
+    /// Each chunk is a batch, cut into pieces of a length if one is given.
+    Batch(Option<usize>),
+    Cron(Schedule),
+    ExpressionBatch {
+        condition: Condition,
+        includes_trigger: bool,
+        streaming: bool,
+    },
+    /// The keys say whether they are descending.
+    Sort {
+        length: usize,
+        keys: Vec<(Expr, bool)>,
+    },
+    Session {
+        gap: i64,
+        key: Option<Expr>,
+        latency: i64,
+    },
+    Frequent {
+        count: usize,
+        key: Vec<Expr>,
+    },
+    LossyFrequent {
+        support: f64,
+        error: f64,
+        key: Vec<Expr>,
+    },
+}
+
+/// How long the rows of a sliding window stay, and how many of them.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize)]
+pub struct Extent {
+    pub span: Option<i64>,
+    pub length: Option<usize>,
+}
+
+impl Extent {
+    /// The first time at which a row that has entered at this time is gone.
+    #[inline(always)]
+    pub fn expiry(self, entered: Timestamp) -> Timestamp {
+        self.span.map_or(Timestamp::MAX, |span| entered.saturating_add(span))
+    }
+
+    /// Whether the oldest of `held` rows must leave before another enters at the time `now`.
+    #[inline(always)]
+    pub fn pushes_out(self, entered: Timestamp, held: usize, now: Timestamp) -> bool {
+        self.length.is_some_and(|length| held >= length) || self.span.is_some() && self.expiry(entered) <= now
+    }
+}
+
+/// What an expression window must satisfy. It may pick the window's first and last rows.
+#[derive(Clone, Debug, Serialize)]
+pub struct Condition {
+    pub test: Expr,
+    pub aggregates: Box<[Aggregate]>,
+}
+
+impl Window {
+    /// `Some` if rows leave it one by one, oldest first.
+    #[inline]
+    pub fn extent(&self) -> Option<Extent> {
+        let (span, length) = match *self {
+            Window::Length(length) => (None, Some(length)),
+            Window::Time(span) | Window::Delay(span) | Window::ExternalTime { span, .. } => {
+                (Some(span), None)
+            }
+            Window::TimeLength { span, length } => (Some(span), Some(length)),
+            _ => return None,
+        };
+        Some(Extent { span, length })
+    }
+
+    pub fn has_timers(&self) -> bool {
+        matches!(
+            self,
+            Window::Time(_)
+                | Window::TimeLength { .. }
+                | Window::Delay(_)
+                | Window::TimeBatch { .. }
+                | Window::ExternalTimeBatch { timeout: Some(_), .. }
+                | Window::Cron(_)
+                | Window::Session { .. }
+        )
+    }
+
+    /// Whether aggregates start afresh with each batch.
+    pub fn is_batch(&self) -> bool {
+        matches!(
+            self,
+            Window::LengthBatch { .. }
+                | Window::TimeBatch { .. }
+                | Window::ExternalTimeBatch { .. }
+                | Window::Batch(_)
+                | Window::Cron(_)
+                | Window::ExpressionBatch { .. }
+        )
+    }
+
+    /// How rows leave. A batch window lets them expire only if `expiry_is_used`.
+    pub fn retraction(&self, expiry_is_used: bool) -> Retraction {
+        match self {
+            Window::Delay(_) => Retraction::Never,
+            _ if self.is_batch() && !expiry_is_used => Retraction::Never,
+            Window::Length(_)
+            | Window::Time(_)
+            | Window::TimeLength { .. }
+            | Window::ExternalTime { .. }
+            | Window::Expression(_) => Retraction::InOrder,
+            _ => Retraction::AnyOrder,
+        }
+    }
+
+    pub fn expressions_mut(&mut self) -> Vec<&mut Expr> {
+        match self {
+            Window::ExternalTime { time, .. } => vec![time],
+            Window::ExternalTimeBatch { time, start, .. } => [time].into_iter().chain(start).collect(),
+            Window::Expression(condition) | Window::ExpressionBatch { condition, .. } => {
+                let arguments = condition.aggregates.iter_mut().map(|aggregate| &mut aggregate.argument);
+                arguments.chain([&mut condition.test]).collect()
+            }
+            Window::Sort { keys, .. } => keys.iter_mut().map(|(key, _)| key).collect(),
+            Window::Session { key, .. } => key.iter_mut().collect(),
+            Window::Frequent { key, .. } | Window::LossyFrequent { key, .. } => key.iter_mut().collect(),
+            _ => Vec::new(),
+        }
+    }
+}
+
+/// A cron expression in Quartz's form, in UTC.
+#[derive(Clone, Debug)]
+pub struct Schedule(Box<cron::Schedule>);
+
+impl Schedule {
+    pub fn parse(text: &str) -> Option<Self> {
+        let is_bounded = text.len() <= 256 && (6..=7).contains(&text.split_whitespace().count());
+        is_bounded.then(|| text.parse().ok()).flatten().map(|schedule| Self(Box::new(schedule)))
+    }
+
+    /// The first time that it names after `time`.
+    pub fn next_after(&self, time: Timestamp) -> Option<Timestamp> {
+        // Later than the year 9999, where nothing is scheduled, the calendar's arithmetic could overflow.
+        let seconds = Some(time.div_euclid(1000).max(0)).filter(|&seconds| seconds < 253_402_300_800)?;
+        self.0.after(&DateTime::from_timestamp(seconds, 0)?).next().map(|next| next.timestamp_millis())
+    }
+}
+
+impl Serialize for Schedule {
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        self.0.source().serialize(serializer)
+    }
+}
