@@ -154,10 +154,15 @@ fn compare(driver: &Driver, kind: Kind, ours: &engine::Figures, workload: &Path)
     // Siddhi lets some patterns of three steps complete after their `within`. Esper's count is the check there.
     let is_known_fault = (driver.rival, kind) == (Rival::Siddhi, Kind::Rules)
         && (expected..=expected + expected / 20).contains(&theirs.results);
+    // A deviation that is exactly on its threshold comes out a little above or below it in Esper.
+    let is_rounding = (driver.rival, kind) == (Rival::Esper, Kind::OwnKeyWindow)
+        && theirs.results.abs_diff(expected) <= expected / 1_000;
     let agreement = if theirs.results == expected {
         "as ours".into()
     } else if is_known_fault {
         format!("and ours are {}, since it misses some time limits", grouped(expected))
+    } else if is_rounding {
+        format!("and ours are {}, since it rounds its deviations", grouped(expected))
     } else {
         format!("and OURS ARE {}", grouped(expected))
     };
@@ -170,7 +175,7 @@ fn compare(driver: &Driver, kind: Kind, ours: &engine::Figures, workload: &Path)
         grouped(theirs.events as u64),
     ))?;
     theirs.notes.iter().try_for_each(|note| print(format!("    {note}\n")))?;
-    Ok(theirs.results == expected || is_known_fault)
+    Ok(theirs.results == expected || is_known_fault || is_rounding)
 }
 
 pub(crate) fn warn_of_debug_build() {

@@ -73,16 +73,15 @@ pub(crate) fn prefetch_entry<T>((key, known): (u32, &T), wanted: u32) {
 fn prefetch_bytes(start: *const i8, length: usize) {
     const LINE_BYTES: usize = 64;
     const MAX_BYTES: usize = 12 * LINE_BYTES;
-    let skew = start.addr() % LINE_BYTES;
-    let mut offset = 0;
-    while offset < skew + length.min(MAX_BYTES) {
+    // The number of turns follows from the length alone, since one that depended on the address could not be predicted.
+    let last = length.min(MAX_BYTES).saturating_sub(1);
+    for offset in (0..=last.div_ceil(LINE_BYTES)).map(|line| last.min(line * LINE_BYTES)) {
         #[cfg(target_arch = "x86_64")]
         #[expect(unsafe_code, reason = "the hint has no safe form")]
         // SAFETY: every x86-64 processor has the instruction, which reads nothing and cannot fault at any address.
         unsafe {
             std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T0 }>(start.wrapping_add(offset));
         }
-        offset += LINE_BYTES;
     }
 }
 

@@ -231,6 +231,14 @@ impl<T> Index<T> {
         }
     }
 
+    /// Has the processor fetch a tap that is scanned.
+    #[inline]
+    pub fn prefetch(&self, tap: u32) {
+        if let Some(&(first, _)) = self.scanned.first() {
+            kernel::prefetch_entry((first, &self.taps[first as usize]), tap);
+        }
+    }
+
     pub fn view<'a>(&'a self, part: &'a Part<'a>) -> View<'a> {
         View::new(part, &self.terms, &self.texts, self.scanned.len())
     }

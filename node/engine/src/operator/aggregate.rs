@@ -5,11 +5,12 @@ use std::collections::{BTreeMap, VecDeque};
 
 use dunlin_plan::{Aggregate, Aggregator, Datum, Retraction};
 use dunlin_protocol::Type;
+use hashbrown::HashMap;
+use hashbrown::hash_map::EntryRef;
 use smallvec::SmallVec;
 
 use crate::eval::{Scope, plain_nan};
 use crate::exact::{ExactMoments, ExactSum};
-use crate::rows::OrderedMap;
 use crate::rows::set;
 use crate::state::{Misfit, Total};
 
@@ -31,7 +32,7 @@ pub(crate) enum Accumulator {
         falses: i64,
     },
     /// A bag whose order does not matter.
-    Distinct(Box<OrderedMap<Datum, u64>>),
+    Distinct(Box<HashMap<Datum, u64>>),
 }
 
 impl Accumulator {
@@ -91,11 +92,11 @@ impl Accumulator {
                 members.iter().for_each(|member| change_bag(bag, member, by));
             }
             (Self::Bag(bag), _) if is_comparable(value) => change_bag(bag, value, by),
-            (Self::Distinct(bag), _) => match bag.get_full_mut(value) {
-                Some((at, _, 1)) if by < 0 => drop(bag.swap_remove_index(at)),
-                Some((_, _, count)) => *count = count.saturating_add_signed(by),
-                None if by > 0 => drop(bag.insert(value.clone(), 1)),
-                None => {}
+            (Self::Distinct(bag), _) => match bag.entry_ref(value) {
+                EntryRef::Occupied(member) if by < 0 && *member.get() == 1 => drop(member.remove()),
+                EntryRef::Occupied(mut member) => *member.get_mut() = member.get().saturating_add_signed(by),
+                EntryRef::Vacant(_) if by > 0 => drop(bag.insert(value.clone(), 1)),
+                EntryRef::Vacant(_) => {}
             },
             _ => {}
         }
@@ -149,7 +150,12 @@ impl Accumulator {
             Self::Best(best) => set(best, Datum::Null),
             Self::Contenders(contenders) => *contenders = VecDeque::new(),
             Self::Bag(bag) => bag.clear(),
-            Self::Distinct(bag) => **bag = OrderedMap::default(),
+            Self::Distinct(bag) => {
+                // The next batch is likely to need as much room.
+                let room = bag.len();
+                bag.clear();
+                bag.shrink_to(room);
+            }
         }
     }
 

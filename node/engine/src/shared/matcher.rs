@@ -292,9 +292,13 @@ impl Matcher {
 
     fn offer_to_list<'v>(&mut self, visit: &Visit, event: &Event<'_>, host: &mut impl Host<'v>) {
         let Self { patterns, filing, touched, advanced, .. } = self;
+        let mut clock = None;
         filing.retain(visit.hash, |Entry { pattern: id, place, number, .. }| {
             let Some(pattern) = patterns.get_mut(id as usize) else { return false };
-            let now = host.time(pattern.domain, event.position);
+            // Nearly all patterns have one and the same.
+            clock.take_if(|(domain, _)| *domain != pattern.domain);
+            let now =
+                clock.get_or_insert_with(|| (pattern.domain, host.time(pattern.domain, event.position))).1;
             let stays = pattern.guarded(event, host, |pattern| {
                 let Some(Some(own)) = pattern.matches.get_mut(place as usize) else { return false };
                 if own.partial.number as u32 != number {

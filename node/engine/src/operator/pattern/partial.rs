@@ -176,7 +176,7 @@ impl Partial {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn offer(&mut self, plan: &Pattern, input: u16, row: &Row, env: &Env<'_>) -> Outcome {
         let step = &plan.steps[usize::from(self.step)];
         if self.expiry(plan) <= env.now {
@@ -198,6 +198,7 @@ impl Partial {
         outcome
     }
 
+    #[inline(never)]
     fn take(&mut self, step: &Step, at: usize, row: &Row, now: Timestamp) -> Outcome {
         let part = &step.parts[at];
         if part.role != Role::Present {
@@ -215,6 +216,7 @@ impl Partial {
     }
 
     /// Offers the event to the counts that are still open, the latest first.
+    #[inline(never)]
     fn collect(&mut self, plan: &Pattern, input: u16, row: &Row, env: &Env<'_>) -> Outcome {
         for at in (self.open..self.step).rev() {
             let step = &plan.steps[usize::from(at)];

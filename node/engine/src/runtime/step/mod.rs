@@ -259,7 +259,7 @@ impl<'v> Step<'_, 'v> {
     fn run_phase(&mut self, phase: Phase, tasks: &mut Slab<Task>, mut parcels: &mut [Parcel]) {
         let due = self.scratch.inboxes.take_due(phase);
         for (at, &id) in due.iter().enumerate() {
-            fetch_ahead(&due[at..], tasks, &self.scratch.inboxes);
+            fetch_ahead(&due[at..], tasks, &self.scratch.inboxes, self.inputs);
             let (task, own);
             (task, (own, parcels)) =
                 (&mut tasks[id as usize], parcels.split_at_mut(parcels.partition_point(|it| it.task == id)));

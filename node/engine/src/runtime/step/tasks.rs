@@ -7,7 +7,7 @@ use slab::Slab;
 use crate::graph::{Exit, Moment, Run};
 use crate::index::kernel;
 use crate::physical::Physical;
-use crate::runtime::agenda::{Agenda, Hit};
+use crate::runtime::agenda::{Agenda, Hit, Inputs};
 use crate::runtime::cost;
 use crate::runtime::matching::MatcherHost;
 use crate::runtime::task::{Inlet, Job, Owner, Pipeline, Task};
@@ -153,7 +153,15 @@ impl<'v> Step<'_, 'v> {
 /// Thousands of tasks do not fit the processor's caches, and each reaches its state by several pointers. So each level
 /// of those is asked for some tasks earlier than the level that it leads to. `due` begins with the one that runs now.
 #[inline]
-pub(super) fn fetch_ahead(due: &[u32], tasks: &Slab<Task>, inboxes: &Inboxes) {
+pub(super) fn fetch_ahead(due: &[u32], tasks: &Slab<Task>, inboxes: &Inboxes, inputs: &Inputs<'_, '_>) {
+    let scanned = |distance: usize| {
+        let inlet = tasks[*due.get(distance)? as usize].inlets.first().filter(|inlet| !inlet.takes_all)?;
+        Some((inputs.get(inlet.stream)?.index, inlet.tap))
+    };
+    scanned(3).into_iter().for_each(|(index, tap)| index.prefetch(tap));
+    scanned(1)
+        .into_iter()
+        .for_each(|(index, tap)| kernel::prefetch(index.taps[tap as usize].test.conjuncts()));
     if let Some(&later) = due.get(8) {
         kernel::prefetch_entry((due[0], &tasks[due[0] as usize]), later);
     }
