@@ -20,7 +20,7 @@ mod spool;
 pub mod store;
 
 #[doc(hidden)]
-pub use disk::{Disk, Drawer, FileDisk, MemoryDisk, unless_full};
+pub use disk::{Disk, FileDisk, MemoryDisk, PrefixedDisk, unless_full};
 #[doc(hidden)]
 pub use feed::{Feed, FeedConfig, Restore, View};
 #[doc(hidden)]

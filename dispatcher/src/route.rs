@@ -1,7 +1,7 @@
 //! Cuts records down to what a node or a subscriber wants of them.
 
-use dunlin_protocol::log::{Body, Control, Record};
-use dunlin_protocol::wire::{Entry, EntryKind, Interest};
+use dunlin_cluster::log::{Body, Control, Record};
+use dunlin_cluster::wire::{Entry, EntryKind, Interest};
 use dunlin_protocol::{Events, Offset, Shard, Slice, StreamName, Timestamp};
 
 /// What units with this interest must see of a record.
@@ -105,7 +105,7 @@ pub fn slices(record: &Record, stream: &StreamName, from: Offset) -> Vec<Slice> 
 mod tests {
     use std::sync::Arc;
 
-    use dunlin_protocol::log::{Input, Producer};
+    use dunlin_cluster::log::{Input, Producer};
     use dunlin_protocol::{ColumnSet, EventsBuilder, Schema, StreamUse, Type, UnitSpec, Value};
 
     use super::*;

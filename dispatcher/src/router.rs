@@ -6,9 +6,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use dunlin_protocol::crdt::Placement;
-use dunlin_protocol::log::Registry;
-use dunlin_protocol::wire::Interest;
+use dunlin_cluster::crdt::Placement;
+use dunlin_cluster::log::Registry;
+use dunlin_cluster::wire::Interest;
 use dunlin_protocol::{PeerId, UnitId, UnitSpec};
 
 /// A node that finds its route stale names its interest itself meanwhile.
@@ -80,7 +80,7 @@ impl Router {
 
 #[cfg(test)]
 mod tests {
-    use dunlin_protocol::crdt::Claim;
+    use dunlin_cluster::crdt::Claim;
     use dunlin_protocol::{ColumnSet, Shard, StreamUse};
 
     use super::*;

@@ -6,7 +6,7 @@ pub enum Safeguard {
     Deduplication,
     /// A keeper that has promised a vote no longer backs the writer.
     Fencing,
-    /// A keeper vouches only for what it has synced.
+    /// A keeper acknowledges only for what it has synced.
     Syncing,
 }
 

@@ -6,7 +6,7 @@
 use std::io;
 use std::sync::Arc;
 
-use dunlin_protocol::log::{Body, Input, Record};
+use dunlin_cluster::log::{Body, Input, Record};
 use dunlin_protocol::{Offset, Timestamp};
 
 use crate::store::{Log, value};
@@ -98,7 +98,7 @@ impl Spool {
 
 #[cfg(test)]
 mod tests {
-    use dunlin_protocol::log::Producer;
+    use dunlin_cluster::log::Producer;
 
     use super::*;
     use crate::MemoryDisk;

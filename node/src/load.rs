@@ -6,7 +6,7 @@
 use std::path::Path;
 use std::time::{Duration, Instant};
 
-use dunlin_protocol::gossip::Load;
+use dunlin_cluster::gossip::Load;
 use sysinfo::{Pid, Process, ProcessRefreshKind, ProcessesToUpdate, System};
 
 /// After this long, a step in the load shows with 63% of its height.

@@ -7,8 +7,8 @@ use std::borrow::Borrow;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use dunlin_cluster::log::{AppChange, Body, Control, Record, ResultMark, Results, Start};
 use dunlin_engine::{Arrival, Config, Engine};
-use dunlin_protocol::log::{AppChange, Body, Control, Mark, Record, Results, Start};
 use dunlin_protocol::{Offset, UnitId};
 
 use crate::runner::{Assignment, Compiler, results};
@@ -16,7 +16,7 @@ use crate::runner::{Assignment, Compiler, results};
 pub struct Replay {
     engine: Engine,
     compiler: Compiler,
-    units: BTreeMap<UnitId, (Assignment, Mark)>,
+    units: BTreeMap<UnitId, (Assignment, ResultMark)>,
 }
 
 impl Default for Replay {
@@ -131,7 +131,7 @@ impl Replay {
                 .compile(&assignment)
                 .map_err(|cause| format!("app '{}': {cause}", start.app))?;
             self.engine.add_unit(id, plan, Some(start.stamp));
-            self.units.insert(id, (assignment, Mark::default()));
+            self.units.insert(id, (assignment, ResultMark::default()));
         }
         Ok(())
     }

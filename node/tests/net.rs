@@ -4,8 +4,8 @@ use std::net::SocketAddr;
 use std::time::Duration;
 
 use dunlin::net::{ClusterKey, NetConfig, NetEvent, Network, Ports};
+use dunlin_cluster::gossip::{Member, PeerRecord};
 use dunlin_protocol::PeerId;
-use dunlin_protocol::gossip::{Member, PeerRecord};
 use tokio::sync::mpsc::Receiver;
 use tokio::time::timeout;
 

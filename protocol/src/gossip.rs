@@ -114,10 +114,6 @@ pub struct PeerRecord {
     /// Its engine has work and does not get on with it.
     pub stuck: bool,
     pub seats: BTreeMap<FeedId, Seat>,
-    /// It cannot read this release's checkpoints. Whoever receives the record finds that out.
-    #[doc(hidden)]
-    #[serde(skip)]
-    pub is_outdated: bool,
 }
 
 impl PeerRecord {
@@ -142,7 +138,6 @@ impl PeerRecord {
             stopping: false,
             stuck: false,
             seats: BTreeMap::new(),
-            is_outdated: false,
         }
     }
 

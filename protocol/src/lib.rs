@@ -12,7 +12,8 @@ pub mod gossip;
 pub mod hash;
 mod id;
 pub mod log;
-mod packed;
+#[doc(hidden)]
+pub mod packed;
 mod page;
 mod ranges;
 mod schema;

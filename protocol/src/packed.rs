@@ -13,7 +13,7 @@ use serde::{Deserializer, Serializer};
 
 const HEAD_BYTES: usize = 9;
 
-pub(crate) trait Number: Copy {
+pub trait Number: Copy {
     fn pack(numbers: &[Self]) -> Vec<u8>;
     fn unpack(bytes: &[u8]) -> Option<Vec<Self>>;
 }
@@ -82,11 +82,11 @@ macro_rules! integers {
 }
 integers!(i32, u32, i64);
 
-pub(crate) fn serialize<T: Number, S: Serializer>(numbers: &[T], serializer: S) -> Result<S::Ok, S::Error> {
+pub fn serialize<T: Number, S: Serializer>(numbers: &[T], serializer: S) -> Result<S::Ok, S::Error> {
     serializer.serialize_bytes(&T::pack(numbers))
 }
 
-pub(crate) fn deserialize<'de, T: Number, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<T>, D::Error> {
+pub fn deserialize<'de, T: Number, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<T>, D::Error> {
     struct Unpack<T>(PhantomData<T>);
     impl<T: Number> Visitor<'_> for Unpack<T> {
         type Value = Vec<T>;

@@ -1,14 +1,14 @@
 //! A flat folder of files. Everything durable goes through it, so the simulator can lose and damage writes.
 
-mod drawer;
 mod file;
 mod memory;
+mod prefixed;
 
 use std::io;
 
-pub use drawer::Drawer;
 pub use file::FileDisk;
 pub use memory::MemoryDisk;
+pub use prefixed::PrefixedDisk;
 
 /// Creating, replacing and removing a file are durable on return. Its bytes are durable after [`Disk::sync`].
 pub trait Disk: Send + Sync {

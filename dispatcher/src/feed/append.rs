@@ -3,9 +3,9 @@
 use std::io;
 use std::sync::Arc;
 
-use dunlin_protocol::crdt::Edit;
-use dunlin_protocol::log::{Body, Control, Input, Opening, Producer, Record};
-use dunlin_protocol::wire::{Answer, Denial, Receipt, Report};
+use dunlin_cluster::crdt::Edit;
+use dunlin_cluster::log::{Body, Control, Input, Opening, Producer, Record};
+use dunlin_cluster::wire::{Answer, Denial, Receipt, Report};
 use dunlin_protocol::{FeedId, MAX_FEEDS, Offset, UnitId};
 
 use super::{Caller, Feed, Halt};
@@ -101,7 +101,7 @@ impl Feed {
         for report in reports {
             let admission = self.writer.as_ref().ok_or(Denial::Retry)?.tip.admit(report, horizon)?;
             receipt.stale.extend(admission.stale);
-            receipt.astray.extend(admission.astray);
+            receipt.out_of_step.extend(admission.out_of_step);
             for body in admission.bodies {
                 let is_part = matches!(body, Body::StatePart(_));
                 receipt.parts.extend(self.append(body)?.filter(|_| is_part));

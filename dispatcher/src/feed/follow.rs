@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::io;
 
-use dunlin_protocol::wire::{Fetched, Keeper};
+use dunlin_cluster::wire::{Fetched, Keeper};
 use dunlin_protocol::{Offset, PeerId};
 
 use super::{Feed, View};
@@ -82,19 +82,19 @@ impl Feed {
         }
         let from = self.replica.durable_end();
         let goal = self.replica.least_end().max(self.replica.commit).max(self.follower.proposed_end);
-        let may_vouch = writer != self.me && !self.replica.is_fenced();
-        let vouch = may_vouch && (from >= goal || self.follower.turn.is_multiple_of(2));
-        let (source, patience_ms) = match self.helper(view, self.follower.turn / (1 + usize::from(may_vouch)))
-        {
-            _ if vouch => (writer, WRITER_PATIENCE_MS),
-            Some(helper) if from < goal => (helper, HELPER_PATIENCE_MS),
-            _ => {
-                self.follower.asked = may_vouch.then_some((from, 0));
-                return Ok(());
-            }
-        };
+        let may_acknowledge = writer != self.me && !self.replica.is_fenced();
+        let acknowledge = may_acknowledge && (from >= goal || self.follower.turn.is_multiple_of(2));
+        let (source, patience_ms) =
+            match self.helper(view, self.follower.turn / (1 + usize::from(may_acknowledge))) {
+                _ if acknowledge => (writer, WRITER_PATIENCE_MS),
+                Some(helper) if from < goal => (helper, HELPER_PATIENCE_MS),
+                _ => {
+                    self.follower.asked = may_acknowledge.then_some((from, 0));
+                    return Ok(());
+                }
+            };
         self.follower.asked = Some((from, self.now.ms + patience_ms));
-        self.tell(source, Keeper::Fetch { from, vouch })
+        self.tell(source, Keeper::Fetch { from, acknowledge })
     }
 
     /// A living keeper of this segment or of those just before it, who delete nothing until these have filled.
@@ -117,7 +117,8 @@ impl Feed {
         let Some(gap) = self.rng.choice(self.replica.log.gaps().collect::<Vec<_>>()) else { return Ok(()) };
         let turn = self.rng.usize(..);
         let helper = self.helper(view, turn).filter(|&helper| self.follower.start_at(helper) <= gap.start);
-        helper.map_or(Ok(()), |helper| self.tell(helper, Keeper::Fetch { from: gap.start, vouch: false }))
+        helper
+            .map_or(Ok(()), |helper| self.tell(helper, Keeper::Fetch { from: gap.start, acknowledge: false }))
     }
 
     /// The oldest offset of use. Damage where all other keepers have trimmed is beyond repair, and counts as
@@ -133,9 +134,9 @@ impl Feed {
         lost.last().map_or(log.start(), |gap| gap.end.min(trimmed))
     }
 
-    pub(super) fn on_fetch(&mut self, peer: PeerId, from: Offset, vouch: bool) -> io::Result<()> {
-        if vouch {
-            self.on_vouch(peer, from);
+    pub(super) fn on_fetch(&mut self, peer: PeerId, from: Offset, acknowledge: bool) -> io::Result<()> {
+        if acknowledge {
+            self.on_acknowledgement(peer, from);
         } else if let Some((answer, _)) = self.records_from(from)? {
             self.tell(peer, answer)?;
         }

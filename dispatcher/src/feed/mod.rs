@@ -1,7 +1,7 @@
 //! One peer's part in a feed: as its writer, as a keeper, or only as one who knows where to ask.
 //!
-//! Replication is pulled. A keeper [fetches](follow) from the writer, and each fetch vouches for all that the
-//! keeper has synced; the [writer](write) commits what a majority has vouched for. When the writer falls
+//! Replication is pulled. A keeper [fetches](follow) from the writer, and each fetch acknowledges for all that the
+//! keeper has synced; the [writer](write) commits what a majority has acknowledged for. When the writer falls
 //! silent or the keepers should change, a [vote](vote) ends the segment. Two peers exchange records only
 //! while they know the same segments, so of any two such logs one is a prefix of the other.
 
@@ -22,10 +22,10 @@ use std::collections::VecDeque;
 use std::io;
 use std::sync::Arc;
 
-use dunlin_protocol::crdt::Placement;
-use dunlin_protocol::gossip::Members;
-use dunlin_protocol::log::{Control, Record, Registry, Segment};
-use dunlin_protocol::wire::{Answer, Call, Denial, Keeper, Message};
+use dunlin_cluster::crdt::Placement;
+use dunlin_cluster::gossip::Members;
+use dunlin_cluster::log::{Control, Record, Registry, Segment};
+use dunlin_cluster::wire::{Answer, Call, Denial, Keeper, Message};
 use dunlin_protocol::{FeedId, Offset, PeerId};
 use replica::Replica;
 pub use restore::Restore;
@@ -193,7 +193,7 @@ impl Feed {
             }
             _ if segments > known => self.tell(from, Keeper::WantSegments),
             Keeper::WantSegments => Ok(()),
-            Keeper::Fetch { from: offset, vouch } => self.on_fetch(from, offset, vouch),
+            Keeper::Fetch { from: offset, acknowledge } => self.on_fetch(from, offset, acknowledge),
             Keeper::Fetched(fetched) => self.on_fetched(from, fetched),
             Keeper::Reset { start, ledger } => self.on_reset(from, start, &ledger),
             Keeper::Invite => self.on_invite(from),
@@ -252,7 +252,7 @@ impl Feed {
         if crate::Safeguard::Syncing.is_on() {
             self.replica.log.sync()?;
         }
-        self.count_vouches();
+        self.count_acknowledgements();
         let applied = self.replica.ledger.end();
         self.replica.apply_committed()?;
         self.take_office();

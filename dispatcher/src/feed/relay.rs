@@ -7,8 +7,8 @@
 use std::io;
 use std::sync::Arc;
 
-use dunlin_protocol::log::{Body, Record, Relayed};
-use dunlin_protocol::wire::{Answer, Denial};
+use dunlin_cluster::log::{Body, Record, Relayed};
+use dunlin_cluster::wire::{Answer, Denial};
 use dunlin_protocol::{FeedId, Offset};
 
 use super::{Caller, Feed, Halt};
@@ -16,15 +16,15 @@ use crate::{Safeguard, unless_full};
 
 impl Feed {
     /// The feeds that this peer, as the writer, has committed results for.
-    pub fn creditors(&self) -> Vec<FeedId> {
-        let owed = self.writer.iter().flat_map(|writer| writer.tip.relays.owed());
-        owed.filter(|(_, owed)| owed.start < self.replica.ledger.end()).map(|(&to, _)| to).collect()
+    pub fn relay_targets(&self) -> Vec<FeedId> {
+        let pending = self.writer.iter().flat_map(|writer| writer.tip.relays.pending());
+        pending.filter(|(_, pending)| pending.start < self.replica.ledger.end()).map(|(&to, _)| to).collect()
     }
 
-    /// The next results that are owed to a feed, and the offset that they go up to.
-    pub fn owed_to(&mut self, to: FeedId) -> io::Result<Option<(Vec<Arc<Relayed>>, Offset)>> {
-        let owed = self.writer.as_ref().and_then(|writer| writer.tip.relays.owed().get(&to));
-        let records = match owed.map(|owed| owed.start).map(|from| self.scan(from)) {
+    /// The next results that are pending to a feed, and the offset that they go up to.
+    pub fn pending_for(&mut self, to: FeedId) -> io::Result<Option<(Vec<Arc<Relayed>>, Offset)>> {
+        let pending = self.writer.as_ref().and_then(|writer| writer.tip.relays.pending().get(&to));
+        let records = match pending.map(|pending| pending.start).map(|from| self.scan(from)) {
             Some(Ok(records)) => records,
             Some(Err(Halt::Disk(error))) => return Err(error),
             Some(Err(Halt::Denied(_))) | None => return Ok(None),

@@ -5,8 +5,8 @@ use std::io;
 use std::ops::Range;
 use std::sync::Arc;
 
-use dunlin_protocol::log::{Body, Record, Segment};
-use dunlin_protocol::wire::Seal;
+use dunlin_cluster::log::{Body, Record, Segment};
+use dunlin_cluster::wire::Seal;
 use dunlin_protocol::{Offset, PeerId};
 use serde::{Deserialize, Serialize};
 
@@ -98,7 +98,7 @@ impl Replica {
         self.log.start()..self.log.end().min(self.ledger.end())
     }
 
-    /// What this keeper may vouch for.
+    /// What this keeper may acknowledge for.
     pub fn durable_end(&self) -> Offset {
         if Safeguard::Syncing.is_on() { self.log.synced_end() } else { self.log.end() }
     }

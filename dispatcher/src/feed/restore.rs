@@ -3,8 +3,8 @@
 use std::io;
 use std::sync::Arc;
 
+use dunlin_cluster::log::Record;
 use dunlin_protocol::Offset;
-use dunlin_protocol::log::Record;
 
 use super::FeedConfig;
 use super::replica::Replica;
@@ -13,7 +13,7 @@ use crate::Disk;
 pub struct Restore(Replica);
 
 impl Restore {
-    /// `ledger` is that of [`Answer::Ledger`](dunlin_protocol::wire::Answer), and the records begin at `start`.
+    /// `ledger` is that of [`Answer::Ledger`](dunlin_cluster::wire::Answer), and the records begin at `start`.
     pub fn begin(disk: Arc<dyn Disk>, start: Offset, ledger: &[u8]) -> io::Result<Self> {
         let config = FeedConfig { retain_bytes: u64::MAX, max_bytes: u64::MAX, reserve_bytes: 0 };
         let mut replica = Replica::open(disk, &config)?;

@@ -7,8 +7,8 @@ use std::collections::BTreeMap;
 use std::io;
 use std::sync::Arc;
 
-use dunlin_protocol::log::{Body, Mark, Record, State};
-use dunlin_protocol::wire::{Answer, Call, Denial, Entry, EntryKind, FeedInfo, Frame, Interest, Saved};
+use dunlin_cluster::log::{Body, Record, ResultMark, State};
+use dunlin_cluster::wire::{Answer, Call, Denial, Entry, EntryKind, FeedInfo, Frame, Interest, Saved};
 use dunlin_protocol::{Offset, Page, ReadFrom, StreamName, Timestamp, UnitId};
 
 use super::{Caller, Feed, Halt, View};
@@ -185,7 +185,7 @@ impl Feed {
         for &unit in units {
             match self.replica.ledger.standing(unit).map(|standing| (standing.through, standing.state)) {
                 Some((through, None)) => {
-                    saved.push(Saved { unit, through, mark: Mark::default(), state: None })
+                    saved.push(Saved { unit, through, mark: ResultMark::default(), state: None })
                 }
                 Some((through, Some(state))) => {
                     _ = by_record.entry(state.checkpoint).or_default().insert(unit, through)

@@ -6,9 +6,9 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::io;
 
+use dunlin_cluster::log::Body;
+use dunlin_cluster::wire::{Answer, Denial};
 use dunlin_protocol::Offset;
-use dunlin_protocol::log::Body;
-use dunlin_protocol::wire::{Answer, Denial};
 
 use super::{Caller, Feed, Halt};
 use crate::ledger::Standing;
@@ -67,7 +67,7 @@ impl Feed {
                 return Ok(());
             }
             let results_end = *settling.results_end.get_or_insert(end);
-            if ledger.relays.pin().is_some_and(|owed| owed < results_end) {
+            if ledger.relays.pin().is_some_and(|pending| pending < results_end) {
                 return Ok(());
             }
             (settling.barrier, settling.results_end) = (None, None);

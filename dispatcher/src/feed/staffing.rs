@@ -6,15 +6,15 @@
 use std::collections::BTreeMap;
 use std::io;
 
-use dunlin_protocol::gossip::Role;
-use dunlin_protocol::log::Segment;
-use dunlin_protocol::wire::Keeper;
+use dunlin_cluster::gossip::Role;
+use dunlin_cluster::log::Segment;
+use dunlin_cluster::wire::Keeper;
 use dunlin_protocol::{FeedId, PeerId};
 
 use super::{Feed, View};
 
 const KEEPERS: usize = 3;
-/// A keeper that is back within this time keeps its seat, which saves copying the log.
+/// A keeper that is back within this time keeps its replica status, which saves copying the log.
 const REPLACE_AFTER_MS: u64 = 10_000;
 /// A learner that is silent for this long is passed over for as long again.
 const LEARNER_PATIENCE_MS: u64 = 5_000;
@@ -33,7 +33,7 @@ pub(super) struct Staffing {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Fitness {
     Fit,
-    /// Stopping, or lately dead. It keeps its seat, but cannot write.
+    /// Stopping, or lately dead. It keeps its replica status, but cannot write.
     Away,
     Draining,
     Dead,
@@ -45,7 +45,7 @@ fn plan(writer: PeerId, present: &[(PeerId, Fitness)], spares: &[PeerId]) -> Opt
     let those = |wanted: Fitness| present.iter().filter(move |(_, is)| *is == wanted).map(|&(peer, _)| peer);
     let mut keepers: Vec<_> = those(Fitness::Fit).chain(those(Fitness::Away)).collect();
     keepers.extend(spares.iter().take(KEEPERS.saturating_sub(keepers.len())));
-    // Without a successor a keeper keeps its seat, unless an operator frees it: by forgetting it, or by
+    // Without a successor a keeper keeps its replica status, unless an operator frees it: by forgetting it, or by
     // draining one of two, who would otherwise stop the feed by leaving.
     let may_shrink = present.len() == 2 && those(Fitness::Fit).count() == 1;
     let unreplaced = those(Fitness::Draining).filter(|_| !may_shrink).chain(those(Fitness::Dead));
@@ -61,13 +61,17 @@ fn plan(writer: PeerId, present: &[(PeerId, Fitness)], spares: &[PeerId]) -> Opt
 /// A keeper that writes at least two feeds fewer than this peer. A peer passes on one feed at a time, and
 /// never `main`.
 fn relief(feed: FeedId, me: PeerId, present: &[(PeerId, Fitness)], view: View<'_>) -> Option<PeerId> {
-    let writes = |peer: PeerId| Some(view.members.get(&peer)?.record.count_seats(|seat| seat.writes));
+    let writes = |peer: PeerId| {
+        Some(view.members.get(&peer)?.record.count_replicas(|replica_status| replica_status.writes))
+    };
     let is_spare = |other: &FeedId, keeper: PeerId| {
-        *other != FeedId::MAIN && view.members.get(&keeper).is_some_and(|it| it.record.seat(*other).filled)
+        *other != FeedId::MAIN
+            && view.members.get(&keeper).is_some_and(|it| it.record.replica_status(*other).filled)
     };
     let fit = present.iter().filter(|(_, fitness)| *fitness == Fitness::Fit);
     let (least, keeper) = fit.filter_map(|&(keeper, _)| Some((writes(keeper)?, keeper))).min()?;
-    let own = view.members.get(&me)?.record.seats.iter().filter(|(_, seat)| seat.writes);
+    let own =
+        view.members.get(&me)?.record.replicas.iter().filter(|(_, replica_status)| replica_status.writes);
     let first = own.map(|(other, _)| *other).find(|other| is_spare(other, keeper))?;
     (first == feed && writes(me)? >= least + 2).then_some(keeper)
 }
@@ -99,7 +103,7 @@ impl Feed {
         let mut spares: Vec<_> = view
             .members
             .values()
-            .filter(|m| m.alive && !m.record.is_leaving() && !m.record.seat(self.id).full)
+            .filter(|m| m.alive && !m.record.is_leaving() && !m.record.replica_status(self.id).full)
             .map(|m| &m.record)
             .collect();
         spares.retain(|spare| {
@@ -107,7 +111,11 @@ impl Feed {
         });
         spares.sort_by_key(|spare| {
             let is_new = !staffing.invited_at_ms.contains_key(&spare.id);
-            (is_new, spare.role != Role::Dispatcher, spare.count_seats(|seat| seat.keeps))
+            (
+                is_new,
+                spare.role != Role::Dispatcher,
+                spare.count_replicas(|replica_status| replica_status.keeps),
+            )
         });
         let spares: Vec<_> = spares.iter().map(|spare| spare.id).collect();
         let Some((next_writer, keepers)) = plan(self.me, &present, &spares).filter(|_| is_fresh) else {

@@ -3,9 +3,9 @@
 use std::io;
 use std::sync::Arc;
 
+use dunlin_cluster::log::{Body, Control, Segment};
+use dunlin_cluster::wire::Pin;
 use dunlin_protocol::Offset;
-use dunlin_protocol::log::{Body, Control, Segment};
-use dunlin_protocol::wire::Pin;
 
 use super::replica::Replica;
 use super::{Feed, View};
@@ -74,8 +74,9 @@ impl Feed {
             // A unit that is to read from the start pins the log before its start record commits.
             let starting = tip.filter(|tip| tip.registry().revision() > ledger.registry().revision());
             let checkpoints = [Some(ledger), starting].into_iter().flatten().filter_map(Ledger::pin);
-            let owed = ledger.relays.owed().iter().map(|(&feed, owed)| (Pin::Owed(feed), owed.start));
-            let pins = checkpoints.map(|(unit, pin)| (Pin::Checkpoint(unit), pin)).chain(owed);
+            let pending =
+                ledger.relays.pending().iter().map(|(&feed, pending)| (Pin::Relay(feed), pending.start));
+            let pins = checkpoints.map(|(unit, pin)| (Pin::Checkpoint(unit), pin)).chain(pending);
             let pin = pins.min_by_key(|&(_, pin)| pin);
             self.upkeep.pinned_by = pin.map(|(holder, _)| holder);
             self.upkeep.pin = pin.map_or(ledger.end(), |(_, pin)| pin.min(ledger.end()));
@@ -87,7 +88,9 @@ impl Feed {
         (self.upkeep.free_bytes, self.upkeep.log_bytes) =
             (self.replica.disk.free_bytes(), self.replica.log.size_bytes());
         let is_full = |keeper: &&_| {
-            view.members.get(keeper).is_some_and(|peer| peer.alive && peer.record.seat(self.id).full)
+            view.members
+                .get(keeper)
+                .is_some_and(|peer| peer.alive && peer.record.replica_status(self.id).full)
         };
         let has_room = |segment: &Segment| {
             segment.keepers.iter().filter(|keeper| !is_full(keeper)).count() >= segment.majority()
@@ -144,8 +147,10 @@ impl Feed {
         let (segments, now_ms) = (self.segments(), self.now.ms);
         let has_filled = |keeper| {
             let member = view.members.get(keeper).filter(|member| member.alive);
-            let seat = member.map(|member| member.record.seat(self.id));
-            seat.is_some_and(|seat| seat.filled && seat.segments == segments.len() as u64)
+            let replica_status = member.map(|member| member.record.replica_status(self.id));
+            replica_status.is_some_and(|replica_status| {
+                replica_status.filled && replica_status.segments == segments.len() as u64
+            })
         };
         let is_replaced = segments.last().is_some_and(|segment| segment.keepers.iter().all(has_filled));
         if self.is_keeper() || self.follower.is_invited(now_ms) || !is_replaced || self.replica.log.end() == 0

@@ -6,8 +6,8 @@
 use std::collections::BTreeSet;
 use std::io;
 
-use dunlin_protocol::log::Segment;
-use dunlin_protocol::wire::{Ballot, Keeper, Seal};
+use dunlin_cluster::log::Segment;
+use dunlin_cluster::wire::{Ballot, Keeper, Seal};
 use dunlin_protocol::{Offset, PeerId, Timestamp};
 
 use super::{Feed, View};

@@ -1,10 +1,10 @@
-//! The writer's office: feeding the keepers, counting their vouches, and moving time.
+//! The writer's office: feeding the keepers, counting their acknowledges, and moving time.
 
 use std::collections::BTreeMap;
 use std::io;
 
-use dunlin_protocol::log::Body;
-use dunlin_protocol::wire::{Fetched, Keeper};
+use dunlin_cluster::log::Body;
+use dunlin_cluster::wire::{Fetched, Keeper};
 use dunlin_protocol::{Offset, PeerId};
 
 use super::settle::Settling;
@@ -14,7 +14,7 @@ use super::{Feed, View};
 use crate::ledger::Ledger;
 
 const HEARTBEAT_MS: u64 = 250;
-/// A majority that has vouched within this time shows that the writer is not cut off.
+/// A majority that has acknowledged within this time shows that the writer is not cut off.
 const FRESH_MS: u64 = 1_000;
 /// How late a timer may fire.
 const TICK_MS: u64 = 100;
@@ -97,14 +97,14 @@ impl Feed {
         self.is_fresh() || self.writer.as_ref().is_some_and(|writer| self.now.ms < writer.since_ms + FRESH_MS)
     }
 
-    pub(super) fn on_vouch(&mut self, peer: PeerId, synced: Offset) {
+    pub(super) fn on_acknowledgement(&mut self, peer: PeerId, synced: Offset) {
         let Some(writer) = self.writer.as_mut().filter(|_| synced <= self.replica.log.end()) else { return };
         let follower = writer.followers.entry(peer).or_default();
         follower.is_current = follower.told_commit.is_some_and(|commit| synced >= commit);
         (follower.synced, follower.heard_at_ms, follower.is_waiting) = (synced, self.now.ms, true);
     }
 
-    pub(super) fn count_vouches(&mut self) {
+    pub(super) fn count_acknowledgements(&mut self) {
         let (Some(writer), Some(segment)) = (&self.writer, self.segments().last()) else { return };
         let synced = |keeper: &PeerId| match writer.followers.get(keeper) {
             _ if *keeper == self.me => self.replica.durable_end(),

@@ -6,8 +6,8 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use dunlin_protocol::log::{Body, Checkpoint, Control, Mark, Results, Run, row_hashes};
-use dunlin_protocol::wire::{Denial, Report};
+use dunlin_cluster::log::{Body, Checkpoint, Control, ResultMark, Results, Run, row_hashes};
+use dunlin_cluster::wire::{Denial, Report};
 use dunlin_protocol::{Offset, RangeSet, UnitId};
 
 use super::Ledger;
@@ -19,9 +19,9 @@ const DIVERGED: &str = "two copies of it gave different results, which is a faul
 pub struct Admission {
     /// To append, in this order.
     pub bodies: Vec<Body>,
-    /// See [`Receipt`](dunlin_protocol::wire::Receipt).
+    /// See [`Receipt`](dunlin_cluster::wire::Receipt).
     pub stale: Vec<UnitId>,
-    pub astray: Vec<UnitId>,
+    pub out_of_step: Vec<UnitId>,
 }
 
 impl Admission {
@@ -38,8 +38,8 @@ impl Admission {
 /// The part of a run that the log already has.
 struct Overlap {
     /// After the rows that have been passed over.
-    mark: Mark,
-    until: Mark,
+    mark: ResultMark,
+    until: ResultMark,
 }
 
 impl Ledger {
@@ -57,7 +57,7 @@ impl Ledger {
                 }
             }
             Report::Finished(units) => {
-                let is_done = |(id, mark): &(UnitId, Mark)| {
+                let is_done = |(id, mark): &(UnitId, ResultMark)| {
                     self.registry.live_unit(*id).is_some_and(|unit| unit.stopped)
                         && self.standing(*id).is_some_and(|standing| standing.mark.count >= mark.count)
                 };
@@ -89,7 +89,7 @@ impl Ledger {
         for run in &results.runs {
             let Some(held) = self.standing(run.unit).map(|standing| standing.mark) else { continue };
             if run.from.count > held.count {
-                admission.astray.push(run.unit);
+                admission.out_of_step.push(run.unit);
             } else if run.to.count >= held.count {
                 overlaps.insert(run.unit, Overlap { mark: run.from, until: held });
                 runs.push(Run { from: held, ..*run });
@@ -126,7 +126,7 @@ impl Ledger {
         for changed in &offered.changed {
             match self.standing(changed.unit) {
                 Some(standing) if changed.mark.count > standing.mark.count => {
-                    admission.astray.push(changed.unit)
+                    admission.out_of_step.push(changed.unit)
                 }
                 Some(standing) if standing.through <= offered.through => taken.changed.push(changed.clone()),
                 _ => {}

@@ -7,7 +7,7 @@ mod relays;
 
 use std::collections::BTreeMap;
 
-use dunlin_protocol::log::{Body, Checkpoint, Control, Mark, Producer, Record, Registry, State};
+use dunlin_cluster::log::{Body, Checkpoint, Control, Producer, Record, Registry, ResultMark, State};
 use dunlin_protocol::{Offset, RangeSet, Timestamp, UnitId};
 use producers::Producers;
 pub use producers::Seen;
@@ -29,7 +29,7 @@ pub struct Ledger {
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Standing {
     /// After its last result in the log.
-    pub mark: Mark,
+    pub mark: ResultMark,
     /// Its checkpoint has read everything before this.
     pub through: Offset,
     /// None while it is as it started.
@@ -97,7 +97,7 @@ impl Ledger {
             Body::Relayed(relayed) => self.relays.note_taken(relayed),
             Body::Delivered { to, through } => self.relays.note_delivered(*to, *through),
             Body::Results(results) => {
-                self.relays.note_owed(record, results);
+                self.relays.note_pending(record, results);
                 for run in &results.runs {
                     self.standings.entry(run.unit).and_modify(|standing| standing.mark = run.to);
                 }
@@ -127,7 +127,8 @@ impl Ledger {
             };
             let inherited = kept.get(&unit.spec.queries).filter(|_| unit.spec.is_connector());
             let through = inherited.map_or(start.from, |&through| through.min(start.from));
-            let standing = Standing { mark: Mark::default(), through, state: None, settled: start.from };
+            let standing =
+                Standing { mark: ResultMark::default(), through, state: None, settled: start.from };
             self.standings.entry(id).or_insert(standing);
         }
     }

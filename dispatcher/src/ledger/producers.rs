@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use dunlin_protocol::log::Producer;
+use dunlin_cluster::log::Producer;
 use dunlin_protocol::{Offset, RangeSet};
 use serde::{Deserialize, Serialize};
 

@@ -1,6 +1,6 @@
 //! The one vote: single-decree Paxos among a segment's keepers, on the segment that follows it.
 //!
-//! It differs from the textbook in two ways. A promise also fences the keeper, which from then on vouches
+//! It differs from the textbook in two ways. A promise also fences the keeper, which from then on acknowledges
 //! for none of the writer's records; so the longest log of any promising majority holds all that is or ever
 //! will be committed. And a keeper accepts an end only once it holds the log up to there; so a majority holds
 //! whatever the outcome includes.
@@ -10,8 +10,8 @@ mod model;
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use dunlin_protocol::log::Segment;
-use dunlin_protocol::wire::{Ballot, Seal};
+use dunlin_cluster::log::Segment;
+use dunlin_cluster::wire::{Ballot, Seal};
 use dunlin_protocol::{Offset, PeerId};
 use serde::{Deserialize, Serialize};
 

@@ -31,7 +31,7 @@ struct Keeper {
     acceptor: Acceptor,
     proposer: Option<Proposer>,
     log_end: Offset,
-    vouched: Offset,
+    acknowledged: Offset,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -89,7 +89,7 @@ impl Model for Vote {
                 let keeper = &mut next.keepers[keeper];
                 keeper.log_end += 1;
                 if !(self.fences && keeper.acceptor.is_fenced()) {
-                    keeper.vouched = keeper.log_end;
+                    keeper.acknowledged = keeper.log_end;
                 }
             }
             Action::Propose(me) => {
@@ -126,13 +126,16 @@ impl Model for Vote {
         vec![
             Property::always("there is one outcome", |_, state: &State| state.outcomes.len() <= 1),
             Property::always("it keeps all that is committed", |_, state: &State| {
-                state.outcomes.iter().all(|next| next.start >= state.of_majority(|keeper| keeper.vouched))
+                state
+                    .outcomes
+                    .iter()
+                    .all(|next| next.start >= state.of_majority(|keeper| keeper.acknowledged))
             }),
             Property::always("a majority holds all that it keeps", |_, state: &State| {
                 state.outcomes.iter().all(|next| next.start <= state.of_majority(|keeper| keeper.log_end))
             }),
             Property::sometimes("it keeps a record that was not committed", |_, state: &State| {
-                state.outcomes.iter().any(|next| next.start > state.of_majority(|keeper| keeper.vouched))
+                state.outcomes.iter().any(|next| next.start > state.of_majority(|keeper| keeper.acknowledged))
             }),
             Property::sometimes("a proposer has to carry its rival's proposal", |_, state: &State| {
                 let is_forced =

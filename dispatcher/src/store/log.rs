@@ -8,8 +8,8 @@ use std::io;
 use std::ops::Range;
 use std::sync::Arc;
 
+use dunlin_cluster::log::Record;
 use dunlin_protocol::Offset;
-use dunlin_protocol::log::Record;
 
 use super::block::Block;
 use super::log_file::LogFile;

@@ -3,8 +3,8 @@
 use std::io;
 use std::ops::Range;
 
+use dunlin_cluster::log::Record;
 use dunlin_protocol::Offset;
-use dunlin_protocol::log::Record;
 
 use super::block::{self, Block, FILE_HEADER_BYTES, HEADER_BYTES};
 use crate::{Disk, unless_full};

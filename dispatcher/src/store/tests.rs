@@ -1,6 +1,6 @@
 use std::sync::Arc;
 
-use dunlin_protocol::log::{Body, Record};
+use dunlin_cluster::log::{Body, Record};
 use fastrand::Rng;
 
 use super::*;

@@ -8,7 +8,7 @@ use axum::body::Body;
 use axum::extract::State;
 use axum::http::{StatusCode, header};
 use axum::response::IntoResponse;
-use dunlin_protocol::log::Record;
+use dunlin_cluster::log::Record;
 use dunlin_protocol::{FeedId, Offset};
 
 use super::params::{Named, Params};

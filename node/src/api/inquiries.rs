@@ -5,7 +5,7 @@ use std::sync::Arc;
 use axum::extract::State;
 use axum::http::{StatusCode, header};
 use axum::response::IntoResponse;
-use dunlin_protocol::wire::Topic;
+use dunlin_cluster::wire::Topic;
 use dunlin_query::Options;
 use serde::{Deserialize, Serialize};
 

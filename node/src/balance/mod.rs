@@ -9,8 +9,8 @@ mod steady;
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
 
-use dunlin_protocol::gossip::{Load, Stillness};
-use dunlin_protocol::wire::Reason;
+use dunlin_cluster::gossip::{Load, NoMoveReason};
+use dunlin_cluster::wire::Reason;
 use dunlin_protocol::{PeerId, UnitId};
 use group::{Group, READERS_PER_NODE};
 pub use policy::PolicyName;
@@ -60,7 +60,7 @@ pub struct Balancer {
     round_at_ms: u64,
     period_at_ms: u64,
     history: VecDeque<Sample>,
-    stillness: Option<Stillness>,
+    no_move_reason: Option<NoMoveReason>,
 }
 
 /// The cores that a node would use if it kept up. `pace` is how many events arrive for each that it runs.
@@ -112,13 +112,13 @@ impl Balancer {
             round_at_ms: 0,
             period_at_ms: 0,
             history: VecDeque::new(),
-            stillness: None,
+            no_move_reason: None,
         }
     }
 
     /// Why this node is overloaded and does nothing about it.
-    pub fn stillness(&self) -> Option<Stillness> {
-        self.stillness
+    pub fn no_move_reason(&self) -> Option<NoMoveReason> {
+        self.no_move_reason
     }
 
     /// Takes the nodes that may be given units.
@@ -147,7 +147,7 @@ impl Balancer {
         let (since_ms, first_cpu) = self.overloaded_since.unwrap_or((now_ms, me.cpu));
         let is_dip = self.overloaded_since.is_some() && me.cpu > config.cpu_threshold - DIP;
         self.overloaded_since = (overload.is_some() || is_dip).then_some((since_ms, first_cpu));
-        self.stillness = overload.and(self.stillness);
+        self.no_move_reason = overload.and(self.no_move_reason);
 
         let is_new_period = now_ms >= self.period_at_ms;
         if is_new_period {
@@ -189,8 +189,8 @@ impl Balancer {
         if matches!(reason, Reason::Cpu(_) | Reason::Memory(_)) {
             let has_room =
                 scene.others().into_iter().any(|node| scene.nodes[node].load() < self.config.cpu_threshold);
-            let cause = if has_room { Stillness::Indivisible } else { Stillness::AllBusy };
-            self.stillness = scene.handouts.is_empty().then_some(cause);
+            let cause = if has_room { NoMoveReason::Indivisible } else { NoMoveReason::AllBusy };
+            self.no_move_reason = scene.handouts.is_empty().then_some(cause);
         }
         let handouts = scene.finish();
         if handouts.is_empty() {

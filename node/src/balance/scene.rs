@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 
-use dunlin_protocol::gossip::{Inventory, PeerRecord};
+use dunlin_cluster::gossip::{Inventory, PeerRecord};
 use dunlin_protocol::{PeerId, UnitId, UnitSpec};
 
 use super::Sample;

@@ -30,7 +30,7 @@ use std::io::{ErrorKind, Write};
 use std::process::ExitCode;
 
 use clap::{CommandFactory, FromArgMatches, Parser};
-use dunlin_protocol::gossip::Role;
+use dunlin_cluster::gossip::Role;
 
 use crate::format::printable;
 use crate::net::{ClusterKey, Cuts};

@@ -3,8 +3,8 @@
 use std::path::Path;
 
 use anyhow::Context;
+use dunlin_cluster::log::Results;
 use dunlin_protocol::Schema;
-use dunlin_protocol::log::Results;
 
 use super::archives;
 use super::inputs::label;

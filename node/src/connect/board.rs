@@ -1,12 +1,12 @@
-//! What this peer's connectors and its API have seen, for its bulletin and its metrics.
+//! What this peer's connectors and its API have seen, for its connector report and its metrics.
 
 use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
+use dunlin_cluster::wire::{ConnectorReport, Rejections, Traffic};
 use dunlin_protocol::UnitId;
-use dunlin_protocol::wire::{Bulletin, Rejections, Traffic};
 
 use crate::format::printable;
 use crate::runner::Assignment;
@@ -70,8 +70,8 @@ impl Board {
         lock(&self.gauges).retain(|&unit, _| is_kept(unit));
     }
 
-    pub(super) fn bulletin(&self) -> Bulletin {
-        Bulletin {
+    pub(super) fn connector_report(&self) -> ConnectorReport {
+        ConnectorReport {
             connectors: lock(&self.gauges).iter().map(|(&unit, gauge)| (unit, gauge.sample())).collect(),
             rejections: lock(&self.rejections).clone().into_iter().collect(),
         }

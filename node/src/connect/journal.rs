@@ -9,8 +9,8 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context as _, bail};
-use dunlin_protocol::log::{Checkpoint, Input, Producer};
-use dunlin_protocol::wire::{Answer, Call, Denial, FeedInfo, Report};
+use dunlin_cluster::log::{Checkpoint, Input, Producer};
+use dunlin_cluster::wire::{Answer, Call, Denial, FeedInfo, Report};
 use dunlin_protocol::{Cell, Events, EventsBuilder, NO_TIME, Offset, ReadFrom, Value, hash};
 
 use super::Context;

@@ -89,7 +89,9 @@ async fn supervise(peer: PeerHandle, permits: Arc<Permits>, board: Arc<Board>) {
     let mut tasks = BTreeMap::<UnitId, (u64, Task)>::new();
     loop {
         tokio::time::sleep(POLL_INTERVAL).await;
-        let Ok(Reply::Duties(duties)) = peer.ask(Request::Post(board.bulletin())).await else { continue };
+        let Ok(Reply::Duties(duties)) = peer.ask(Request::Post(board.connector_report())).await else {
+            continue;
+        };
         let eras: BTreeMap<_, _> = duties.iter().map(|duty| (duty.assignment.id, duty.era)).collect();
         // A task ends by itself only if a library has panicked.
         tasks.retain(|unit, (era, task)| eras.get(unit) == Some(era) && !task.0.is_finished());

@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use anyhow::bail;
 use async_trait::async_trait;
-use dunlin_protocol::wire::{Answer, Call, Denial, Report};
+use dunlin_cluster::wire::{Answer, Call, Denial, Report};
 use dunlin_protocol::{Offset, Page, ReadFrom};
 use dunlin_query::connector::Endpoint;
 use tokio::time::Instant;

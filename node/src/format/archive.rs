@@ -5,7 +5,7 @@ use std::io::{ErrorKind, Read};
 use std::sync::Arc;
 
 use anyhow::{Context, bail, ensure};
-use dunlin_protocol::log::Record;
+use dunlin_cluster::log::Record;
 use serde::{Deserialize, Serialize};
 
 use crate::peer::request::Backup;
@@ -91,7 +91,7 @@ impl<R: Read> Iterator for ArchiveReader<R> {
 
 #[cfg(test)]
 mod tests {
-    use dunlin_protocol::log::Body;
+    use dunlin_cluster::log::Body;
 
     use super::*;
 

@@ -8,16 +8,16 @@ use std::sync::Arc;
 use dunlin_protocol::{NO_TIME, Schema, Timestamp};
 
 use super::cell::{Field, decoded};
-use super::mould::Moulds;
 use super::quote;
 use super::rows::{NAME_THE_STREAM, Rows, Step, as_text};
 use super::scan::{self, Member, Scanned, Stop, Token};
 use super::streams::{attribute_for, near_miss, same_name};
+use super::template::RowTemplates;
 
 #[derive(Default)]
 pub(super) struct JsonRows {
     in_array: bool,
-    moulds: Moulds,
+    templates: RowTemplates,
     scanned: Scanned,
     /// For each attribute, the value that gives it.
     givers: Vec<Option<Token>>,
@@ -42,7 +42,7 @@ impl JsonRows {
             }
             Some(_) => {}
         }
-        if let Some(length) = self.moulds.take(window, rows) {
+        if let Some(length) = self.templates.take(window, rows) {
             return Step::Taken(length);
         }
         self.knows_stream = false;
@@ -107,12 +107,12 @@ impl JsonRows {
         let fields = self.givers.iter().map(|giver| giver.as_ref().map(|value| value.field(row)));
         rows.push(schema, ts, time_attribute, fields)?;
 
-        if self.moulds.wants_to_learn(row) {
-            // The stream's name stays in the mould, since it decides what the values mean.
+        if self.templates.wants_to_learn(row) {
+            // The stream's name stays in the template, since it decides what the values mean.
             let name = outer_value("stream").filter(|_| *has_event);
             let values =
                 outer.iter().chain(event).map(|member| &member.value).filter(|&value| Some(value) != name);
-            self.moulds.learn(row, values.collect(), schema, &self.givers, time.as_ref().or(own_time));
+            self.templates.learn(row, values.collect(), schema, &self.givers, time.as_ref().or(own_time));
         }
         Ok(None)
     }

@@ -10,7 +10,6 @@ mod binary;
 mod cell;
 mod infer;
 mod json;
-mod mould;
 mod plain;
 mod preamble;
 mod present;
@@ -20,6 +19,7 @@ mod scan;
 mod source;
 mod streams;
 mod table;
+mod template;
 mod time;
 mod writer;
 

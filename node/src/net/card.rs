@@ -2,7 +2,7 @@
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD_NO_PAD;
-use dunlin_protocol::gossip::PeerRecord;
+use dunlin_cluster::gossip::PeerRecord;
 use serde::{Deserialize, Serialize};
 
 const VERSION: u8 = 1;

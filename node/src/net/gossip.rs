@@ -4,8 +4,8 @@ use std::net::SocketAddr;
 use std::time::Duration;
 
 use chitchat::{ChitchatConfig, ChitchatHandle, ChitchatId, FailureDetectorConfig};
+use dunlin_cluster::gossip::{Member, PeerRecord};
 use dunlin_protocol::PeerId;
-use dunlin_protocol::gossip::{Member, PeerRecord};
 use tokio::sync::{mpsc, watch};
 use tokio::time::MissedTickBehavior;
 

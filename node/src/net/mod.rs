@@ -20,8 +20,8 @@ mod wire;
 use std::net::{SocketAddr, UdpSocket};
 use std::sync::Arc;
 
+use dunlin_cluster::gossip::{Member, PeerRecord};
 use dunlin_protocol::PeerId;
-use dunlin_protocol::gossip::{Member, PeerRecord};
 use tokio::sync::{mpsc, watch};
 use tokio::task::JoinSet;
 

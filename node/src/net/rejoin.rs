@@ -8,7 +8,7 @@ use std::net::SocketAddr;
 use std::time::{Duration, Instant};
 
 use chitchat::ChitchatHandle;
-use dunlin_protocol::gossip::Member;
+use dunlin_cluster::gossip::Member;
 use tokio::sync::watch;
 
 use super::socket::Heard;

@@ -8,8 +8,8 @@ use std::net::SocketAddr;
 use std::time::{Duration, Instant};
 
 use chitchat::{Chitchat, ChitchatId};
+use dunlin_cluster::gossip::Member;
 use dunlin_protocol::PeerId;
-use dunlin_protocol::gossip::Member;
 
 use super::card::Card;
 

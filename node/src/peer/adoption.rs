@@ -5,7 +5,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use dunlin_protocol::wire::Reason;
+use dunlin_cluster::wire::Reason;
 use dunlin_protocol::{FeedId, PeerId, UnitId, hash};
 
 use super::Peer;
@@ -87,7 +87,7 @@ impl Peer {
     pub(super) fn review_orphan(&mut self, id: UnitId) {
         let (claim, unit) = (self.claim_of(id), self.registries.active_unit(id));
         let (now_ms, adoption) = (self.now.ms, &mut self.adoption);
-        let is_run = |owner| adoption.workers.contains(&owner) || self.custody.owned.contains_key(&id);
+        let is_run = |owner| adoption.workers.contains(&owner) || self.ownership.owned.contains_key(&id);
         if unit.is_none() || claim.is_some_and(|claim| is_run(claim.owner)) {
             if adoption.orphans.remove(&id).is_some() {
                 adoption.last_claimed_at_ms.insert(id.feed(), now_ms);
@@ -155,7 +155,7 @@ impl Peer {
             .adoption
             .orphans
             .iter()
-            .filter(|(id, orphan)| is_due(id, orphan) && !self.custody.holds(**id));
+            .filter(|(id, orphan)| is_due(id, orphan) && !self.ownership.holds(**id));
         let due: Vec<_> = due.map(|(&id, _)| (id, self.claim_of(id))).collect();
         self.stand_for(due, Reason::Adoption, 0.0);
     }

@@ -6,7 +6,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use dunlin_protocol::wire::Reason;
+use dunlin_cluster::wire::Reason;
 use dunlin_protocol::{FeedId, UnitId, UnitSpec};
 
 use super::Peer;
@@ -80,8 +80,11 @@ impl Peer {
     fn distribute_new(&mut self, units: &[UnitId]) -> Vec<UnitId> {
         self.placing.next_at_ms = self.now.ms + self.config.balance.min_interval_ms;
         let mut nodes = self.nodes_with_streams();
-        let own: usize =
-            units.iter().filter_map(|unit| self.custody.owned.get(unit)).map(|spec| spec.queries.len()).sum();
+        let own: usize = units
+            .iter()
+            .filter_map(|unit| self.ownership.owned.get(unit))
+            .map(|spec| spec.queries.len())
+            .sum();
         nodes
             .iter_mut()
             .filter(|node| node.id == self.me)
@@ -102,14 +105,14 @@ impl Peer {
             self.placing.sharing.clear();
         }
         if !self.offers.is_quiet()
-            || !self.custody.candidates.is_empty()
+            || !self.ownership.candidates.is_empty()
             || self.calls.is_cut_off(FeedId::MAIN)
         {
             self.balancer.note_moving(now_ms);
         }
         if self.record.is_leaving() {
             if now_ms >= self.placing.drain_at_ms
-                && !self.custody.owned.is_empty()
+                && !self.ownership.owned.is_empty()
                 && !self.calls.is_cut_off(FeedId::MAIN)
             {
                 self.placing.drain_at_ms = now_ms + DRAIN_INTERVAL_MS;
@@ -119,7 +122,8 @@ impl Peer {
             }
         } else if self.is_willing() && self.balancer.is_due(now_ms) && !self.spread_kept() {
             self.placing.newcomers_until_ms.retain(|_, until_ms| now_ms < *until_ms);
-            if let Some(reason) = self.balancer.trigger(&self.nodes(), &self.custody.activity.rates, now_ms) {
+            if let Some(reason) = self.balancer.trigger(&self.nodes(), &self.ownership.activity.rates, now_ms)
+            {
                 let (nodes, own) = (self.nodes_with_streams(), self.parcels(&self.movable_units()));
                 let handouts = self.balancer.hand_over(nodes, own, reason, now_ms);
                 self.offer_all(handouts, reason);
@@ -129,7 +133,7 @@ impl Peer {
 
     /// Returns whether it was time to.
     fn spread_kept(&mut self) -> bool {
-        self.placing.kept.retain(|unit| self.custody.owned.contains_key(unit));
+        self.placing.kept.retain(|unit| self.ownership.owned.contains_key(unit));
         let kept: Vec<_> = self.placing.kept.iter().copied().collect();
         let is_due = !kept.is_empty() && self.is_placing_due(&kept);
         if is_due {
@@ -144,7 +148,7 @@ impl Peer {
     }
 
     fn parcels(&self, units: &[UnitId]) -> Vec<Parcel> {
-        let activity = &self.custody.activity;
+        let activity = &self.ownership.activity;
         let total_work: f32 = activity.units.values().map(|usage| usage.work).sum();
         let cores = |work: f32| self.record.demand * work / total_work.max(f32::MIN_POSITIVE);
         let parcel = |&id: &UnitId| {
@@ -161,7 +165,7 @@ impl Peer {
                 cores: cores(usage.work),
                 result_cores: cores(usage.result_work),
                 sharing: self
-                    .custody
+                    .ownership
                     .sharing
                     .get(&id)
                     .or(self.placing.sharing.get(&spec.fingerprint))
@@ -178,7 +182,7 @@ impl Peer {
     fn nodes(&self) -> Vec<Node> {
         let mut nodes: Vec<_> = self.membership.willing().map(Node::new).collect();
         nodes.iter_mut().for_each(|node| node.is_open &= !self.offers.has_declined(node.id, self.now.ms));
-        let coming = self.custody.candidates.keys().map(|&unit| (unit, self.me));
+        let coming = self.ownership.candidates.keys().map(|&unit| (unit, self.me));
         for (unit, to) in self.offers.in_flight().chain(coming) {
             if let (Some(spec), Some(node)) =
                 (self.spec_of(unit), nodes.iter_mut().find(|node| node.id == to))

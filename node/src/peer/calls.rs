@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::io;
 
-use dunlin_protocol::wire::{Answer, Call, Denial, Message};
+use dunlin_cluster::wire::{Answer, Call, Denial, Message};
 use dunlin_protocol::{FeedId, Offset, PeerId};
 
 use super::feeds::ByFeed;

@@ -3,8 +3,8 @@
 use std::net::SocketAddr;
 use std::num::NonZeroUsize;
 
+use dunlin_cluster::gossip::Role;
 use dunlin_engine::Limits;
-use dunlin_protocol::gossip::Role;
 
 use crate::balance::PolicyName;
 

@@ -5,10 +5,10 @@ use std::io;
 use std::ops::{Index, IndexMut};
 use std::sync::Arc;
 
-use dunlin_dispatcher::{Drawer, Feed, FeedConfig, View, unless_full};
-use dunlin_protocol::gossip::{Role, Seat};
-use dunlin_protocol::log::{Opening, Segment};
-use dunlin_protocol::wire::{Answer, Call, Denial};
+use dunlin_cluster::gossip::{ReplicaStatus, Role};
+use dunlin_cluster::log::{Opening, Segment};
+use dunlin_cluster::wire::{Answer, Call, Denial};
+use dunlin_dispatcher::{Feed, FeedConfig, PrefixedDisk, View, unless_full};
 use dunlin_protocol::{FeedId, Offset, PeerId};
 
 use super::calls::Purpose;
@@ -72,9 +72,9 @@ impl Peer {
         (&mut self.feeds[feed], View { members, placement, main: self.registries.main() })
     }
 
-    pub(super) fn seat(&self, id: FeedId) -> Seat {
+    pub(super) fn replica_status(&self, id: FeedId) -> ReplicaStatus {
         let feed = &self.feeds[id];
-        Seat {
+        ReplicaStatus {
             segments: feed.segments().len() as u64,
             revision: self.registries[id].state.revision(),
             writes: self.writer(id) == Some(self.me),
@@ -90,7 +90,7 @@ impl Peer {
         if self.feed(id).is_some() {
             return Ok(id);
         }
-        let (disk, config) = (Drawer::of(&self.disk, name), &self.config);
+        let (disk, config) = (PrefixedDisk::of(&self.disk, name), &self.config);
         let config = FeedConfig {
             retain_bytes: config.retain_bytes,
             max_bytes: config.max_log_bytes,
@@ -148,12 +148,19 @@ impl Peer {
         let mut peers: Vec<_> = self.membership.living().filter(|peer| !peer.is_leaving()).collect();
         let writer = peers.iter().min_by_key(|peer| {
             let more = planned.iter().filter(|segment| segment.writer == peer.id).count();
-            (peer.count_seats(|seat| seat.writes) + more, peer.role != Role::Dispatcher)
+            (
+                peer.count_replicas(|replica_status| replica_status.writes) + more,
+                peer.role != Role::Dispatcher,
+            )
         })?;
         let writer = writer.id;
         peers.sort_by_key(|peer| {
             let more = planned.iter().filter(|segment| segment.keepers.contains(&peer.id)).count();
-            (peer.id != writer, peer.role != Role::Dispatcher, peer.count_seats(|seat| seat.keeps) + more)
+            (
+                peer.id != writer,
+                peer.role != Role::Dispatcher,
+                peer.count_replicas(|replica_status| replica_status.keeps) + more,
+            )
         });
         let absent =
             self.segment(FeedId::MAIN)?.keepers.iter().filter(|&&it| peers.iter().all(|peer| peer.id != it));
@@ -165,12 +172,12 @@ impl Peer {
 
     /// As a writer, offers other feeds the results that are for their streams, one call at a time.
     pub(super) fn relay(&mut self, from: FeedId) -> io::Result<()> {
-        for to in self.feeds[from].creditors() {
+        for to in self.feeds[from].relay_targets() {
             // An app's sinks there must start before its first results arrive.
             if self.feed(to).is_some()
                 && (to == FeedId::MAIN || self.registries[to].unreconciled.is_empty())
                 && !self.relaying.contains_key(&(from, to))
-                && let Some((records, through)) = self.feeds[from].owed_to(to)?
+                && let Some((records, through)) = self.feeds[from].pending_for(to)?
             {
                 self.relaying.insert((from, to), (self.feeds[from].era(), through));
                 self.call(to, Purpose::Relay(from), Call::Relay(records), false);

@@ -3,9 +3,9 @@
 use std::io;
 use std::net::SocketAddr;
 
+use dunlin_cluster::gossip::{PeerRecord, Role};
 use dunlin_dispatcher::Disk;
 use dunlin_dispatcher::store::value;
-use dunlin_protocol::gossip::{PeerRecord, Role};
 use dunlin_protocol::{ClusterId, PeerId};
 use serde::{Deserialize, Serialize};
 

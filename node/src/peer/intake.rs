@@ -6,9 +6,9 @@ use std::collections::BTreeMap;
 use std::io;
 use std::sync::Arc;
 
+use dunlin_cluster::log::{Body, Input, Producer};
+use dunlin_cluster::wire::{Answer, Call, Denial};
 use dunlin_dispatcher::{Disk, Spool, unless_full};
-use dunlin_protocol::log::{Body, Input, Producer};
-use dunlin_protocol::wire::{Answer, Call, Denial};
 use dunlin_protocol::{Events, FeedId, Offset, Timestamp};
 
 use super::calls::{CUT_OFF_MS, Purpose};

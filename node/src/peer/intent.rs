@@ -4,8 +4,8 @@
 use std::io;
 use std::sync::Arc;
 
-use dunlin_protocol::crdt::Edit;
-use dunlin_protocol::log::Abroad;
+use dunlin_cluster::crdt::Edit;
+use dunlin_cluster::log::OtherFeeds;
 use dunlin_protocol::{AppDefinition, FeedId, Schema};
 
 use super::Peer;
@@ -17,15 +17,18 @@ impl Peer {
     pub(super) fn doubt_all_apps(&mut self) {
         self.registries[FeedId::MAIN].unreconciled =
             self.tables.catalog.table.iter().map(|(app, _)| app.clone()).collect();
-        let abroad =
-            self.registries.main().apps().filter_map(|(app, it)| Some((app.clone(), it.abroad.clone()?)));
-        for (app, abroad) in abroad.collect::<Vec<_>>() {
-            self.note_change_abroad(&app, Some(&abroad));
+        let other_feeds = self
+            .registries
+            .main()
+            .apps()
+            .filter_map(|(app, it)| Some((app.clone(), it.other_feeds.clone()?)));
+        for (app, other_feeds) in other_feeds.collect::<Vec<_>>() {
+            self.note_change_on_other_feeds(&app, Some(&other_feeds));
         }
     }
 
-    pub(super) fn note_change_abroad(&mut self, app: &Arc<str>, abroad: Option<&Abroad>) {
-        for feed in abroad.iter().flat_map(|abroad| abroad.feeds.keys()) {
+    pub(super) fn note_change_on_other_feeds(&mut self, app: &Arc<str>, other_feeds: Option<&OtherFeeds>) {
+        for feed in other_feeds.iter().flat_map(|other_feeds| other_feeds.feeds.keys()) {
             self.registries.0.entry(*feed).and_modify(|replica| _ = replica.unreconciled.insert(app.clone()));
         }
     }
@@ -34,9 +37,13 @@ impl Peer {
     fn intent(&self, feed: FeedId, app: &Arc<str>) -> Option<(u64, &Edit)> {
         match feed {
             FeedId::MAIN => Some((0, self.tables.catalog.table.get(app)?.winner()?)),
-            _ => {
-                self.registries.main().app(app)?.abroad.as_ref().map(|abroad| (abroad.revision, &abroad.edit))
-            }
+            _ => self
+                .registries
+                .main()
+                .app(app)?
+                .other_feeds
+                .as_ref()
+                .map(|other_feeds| (other_feeds.revision, &other_feeds.edit)),
         }
     }
 

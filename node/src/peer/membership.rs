@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::net::SocketAddr;
 
+use dunlin_cluster::gossip::{Member, Members, PeerRecord, Role};
 use dunlin_dispatcher::Feed;
-use dunlin_protocol::gossip::{Member, Members, PeerRecord, Role};
 use dunlin_protocol::{ClusterId, FeedId, PeerId};
 
 use super::Peer;

@@ -6,16 +6,16 @@
 
 mod adoption;
 mod balancing;
-mod bulletins;
 mod calls;
 pub mod config;
-mod custody;
+mod connector_reports;
 mod feeds;
 mod identity;
 mod intake;
 mod intent;
 mod membership;
 mod offers;
+mod ownership;
 mod registry;
 pub mod request;
 mod requests;
@@ -30,11 +30,11 @@ use std::io;
 use std::sync::Arc;
 
 use config::PeerConfig;
-use dunlin_dispatcher::{Disk, Drawer, Feed, Now, unless_full};
-use dunlin_protocol::crdt::{Catalog, Placement};
-use dunlin_protocol::gossip::{Digests, Load, Member, PeerRecord, Role};
-use dunlin_protocol::log::Registry;
-use dunlin_protocol::wire::{Denial, Message};
+use dunlin_cluster::crdt::{Catalog, Placement};
+use dunlin_cluster::gossip::{Digests, Load, Member, PeerRecord, Role};
+use dunlin_cluster::log::Registry;
+use dunlin_cluster::wire::{Denial, Message};
+use dunlin_dispatcher::{Disk, Feed, Now, PrefixedDisk, unless_full};
 use dunlin_protocol::{FeedId, PeerId, UnitId};
 use feeds::ByFeed;
 use request::{Refusal, Reply, Request};
@@ -97,13 +97,13 @@ pub struct Peer {
     calls: calls::Calls,
     intakes: ByFeed<intake::Intake>,
     sends: sends::Sends,
-    custody: custody::Custody,
+    ownership: ownership::Ownership,
     adoption: adoption::Adoption,
     offers: offers::Offers,
     balancer: Balancer,
     placing: balancing::Placing,
     tentative: tentative::Tentative,
-    bulletins: bulletins::Bulletins,
+    connector_reports: connector_reports::ConnectorReports,
     waits: requests::Waits,
     /// Messages from this peer to itself, which are never encoded.
     loopback: VecDeque<Message>,
@@ -131,13 +131,13 @@ impl Peer {
             calls: calls::Calls::new(record.generation),
             intakes: ByFeed::default(),
             sends: sends::Sends::new(),
-            custody: custody::Custody::new(now.ms),
+            ownership: ownership::Ownership::new(now.ms),
             adoption: adoption::Adoption::new(now.ms),
             offers: offers::Offers::new(record.generation),
             balancer: Balancer::new(record.id, config.balance.clone(), rng.u64(..)),
             placing: balancing::Placing::default(),
             tentative: tentative::Tentative::default(),
-            bulletins: bulletins::Bulletins::default(),
+            connector_reports: connector_reports::ConnectorReports::default(),
             waits: requests::Waits::default(),
             loopback: VecDeque::new(),
             outputs: Vec::new(),
@@ -146,7 +146,7 @@ impl Peer {
             rng,
             record,
         };
-        for name in [FeedId::MAIN_NAME.into()].into_iter().chain(Drawer::feeds(&*peer.disk)?) {
+        for name in [FeedId::MAIN_NAME.into()].into_iter().chain(PrefixedDisk::feeds(&*peer.disk)?) {
             peer.add_feed(&name)?;
         }
         peer.join_or_found()?;
@@ -165,11 +165,11 @@ impl Peer {
 
     /// The units that its runner has been given, as their owner or in order to become that.
     pub fn running_units(&self) -> impl Iterator<Item = UnitId> {
-        self.custody.units()
+        self.ownership.units()
     }
 
     pub fn runs(&self, unit: UnitId) -> bool {
-        self.custody.holds(unit)
+        self.ownership.holds(unit)
     }
 
     /// Whether it has joined a cluster, and knows whether it can reach the writer.
@@ -191,7 +191,7 @@ impl Peer {
     pub fn set_time(&mut self, now: Now) {
         if now.ms > self.now.ms + STALL_MS {
             self.adoption.doubt_gossip(now.ms);
-            self.custody.excuse_runner(now.ms);
+            self.ownership.excuse_runner(now.ms);
             self.calls.excuse_silence(now.ms);
         }
         self.now = now;
@@ -294,7 +294,7 @@ impl Peer {
             Message::Call { id, .. } => self.send(from, Message::Answer { id, answer: Err(Denial::Retry) }),
             Message::Answer { id, answer } => self.on_answer(from, id, answer)?,
             Message::Inquiry(inquiry) => self.on_inquiry(from, inquiry),
-            Message::Bulletin(bulletin) => self.on_bulletin(from, bulletin),
+            Message::ConnectorReport(connector_report) => self.on_connector_report(from, connector_report),
             Message::Handover(handover) => self.on_handover(from, handover),
         }
         Ok(())
@@ -378,13 +378,13 @@ impl Peer {
             catalog: self.tables.catalog.table.digest(),
             placement: self.tables.placement.table.digest(),
         };
-        self.record.seats = self.feeds.0.keys().map(|&feed| (feed, self.seat(feed))).collect();
-        let activity = &self.custody.activity;
+        self.record.replicas = self.feeds.0.keys().map(|&feed| (feed, self.replica_status(feed))).collect();
+        let activity = &self.ownership.activity;
         self.record.demand = balance::demand(self.record.load, activity.pace);
-        (self.record.lag, self.record.stillness) = (activity.lag, self.balancer.stillness());
+        (self.record.lag, self.record.no_move_reason) = (activity.lag, self.balancer.no_move_reason());
         self.record.events_per_second = activity.rates.values().sum::<f64>().round() as f32;
         self.record.spooled = self.intakes.0.values().map(intake::Intake::spooled_events).sum();
-        if let Some(inventory) = self.custody.changed_inventory() {
+        if let Some(inventory) = self.ownership.changed_inventory() {
             self.record.inventory = inventory;
         }
         if self.published.as_ref() != Some(&self.record) {

@@ -5,8 +5,8 @@
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
-use dunlin_protocol::crdt::Claim;
-use dunlin_protocol::wire::{Handover, Message, MoveNote, Offer, Reason};
+use dunlin_cluster::crdt::Claim;
+use dunlin_cluster::wire::{Handover, Message, MoveNote, Offer, Reason};
 use dunlin_protocol::{PeerId, UnitId};
 
 use super::Peer;
@@ -128,7 +128,7 @@ impl Peer {
             Handover::Moved(note) => self.note_move(note),
             Handover::Move { unit, to } => {
                 let is_offered = self.offers.in_flight().any(|(offered, _)| offered == unit);
-                if self.custody.owned.contains_key(&unit) && to != self.me && !is_offered {
+                if self.ownership.owned.contains_key(&unit) && to != self.me && !is_offered {
                     self.offer(to, vec![unit], Reason::Operator, 0.0);
                 }
             }
@@ -145,7 +145,7 @@ impl Peer {
             self.offers.early.push_front((from, offer));
             return;
         }
-        offer.units.retain(|&(unit, claim)| !self.custody.holds(unit) && self.claim_of(unit) <= claim);
+        offer.units.retain(|&(unit, claim)| !self.ownership.holds(unit) && self.claim_of(unit) <= claim);
         if offer.units.is_empty() {
             return;
         }
@@ -159,9 +159,9 @@ impl Peer {
 
     fn is_welcome(&self, offer: &Offer) -> bool {
         let (load, coming) =
-            (self.record.load, self.custody.candidates.values().map(|candidacy| candidacy.cores));
+            (self.record.load, self.ownership.candidates.values().map(|candidacy| candidacy.cores));
         let cores =
-            crate::balance::demand(load, self.custody.activity.pace) + offer.cores + coming.sum::<f32>();
+            crate::balance::demand(load, self.ownership.activity.pace) + offer.cores + coming.sum::<f32>();
         self.is_willing()
             && crate::balance::welcomes(
                 &self.config.balance,
@@ -180,7 +180,7 @@ impl Peer {
     /// The units that this node owns and has not offered.
     pub(super) fn movable_units(&self) -> Vec<UnitId> {
         let offered: BTreeSet<_> = self.offers.in_flight().map(|(unit, _)| unit).collect();
-        self.custody.owned.keys().copied().filter(|unit| !offered.contains(unit)).collect()
+        self.ownership.owned.keys().copied().filter(|unit| !offered.contains(unit)).collect()
     }
 
     pub(super) fn announce_move(&mut self, from: Option<PeerId>, reason: Reason, queries: u32) {

@@ -5,9 +5,9 @@ use std::collections::{BTreeSet, VecDeque};
 use std::io;
 use std::sync::Arc;
 
+use dunlin_cluster::log::{Body, Control, Record, Registry, Start, Unit};
+use dunlin_cluster::wire::{Message, RegistrySync};
 use dunlin_dispatcher::unless_full;
-use dunlin_protocol::log::{Body, Control, Record, Registry, Start, Unit};
-use dunlin_protocol::wire::{Message, RegistrySync};
 use dunlin_protocol::{FeedId, PeerId, UnitId};
 
 use super::Peer;
@@ -97,7 +97,7 @@ impl Peer {
         if std::mem::replace(&mut self.registries[feed].era, era) != era {
             self.command(Command::Reset(feed, era));
             self.calls.begin_era(feed);
-            self.custody.give_up(feed);
+            self.ownership.give_up(feed);
             self.replace_registry(feed, self.feeds[feed].registry().clone());
             unless_full(self.update_members())?;
         }
@@ -159,15 +159,15 @@ impl Peer {
         }
         self.registries[feed].repair_at_ms = self.now.ms + REPAIR_INTERVAL_MS;
         let (segments, revision) = (self.feeds[feed].segments().len() as u64, self.registries.revision(feed));
-        if let Some(ahead) = self.any_peer(|peer| peer.seat(feed).segments > segments) {
+        if let Some(ahead) = self.any_peer(|peer| peer.replica_status(feed).segments > segments) {
             self.feeds[feed].ask_for_segments(ahead)?;
         }
         if self.feeds[feed].registry().revision() > revision {
             self.replace_registry(feed, self.feeds[feed].registry().clone());
             self.on_registry_changed(feed)?;
-        } else if let Some(ahead) =
-            self.any_peer(|peer| peer.seat(feed).segments == segments && peer.seat(feed).revision > revision)
-        {
+        } else if let Some(ahead) = self.any_peer(|peer| {
+            peer.replica_status(feed).segments == segments && peer.replica_status(feed).revision > revision
+        }) {
             self.want_registry(ahead, feed);
         }
         Ok(())
@@ -189,7 +189,7 @@ impl Peer {
             if let Body::Control(control) = &record.body
                 && let Control::Change(change) = &**control
             {
-                self.note_change_abroad(&change.app, change.abroad.as_deref());
+                self.note_change_on_other_feeds(&change.app, change.other_feeds.as_deref());
                 if change.receiver == self.me {
                     self.place_new(units);
                 }
@@ -207,7 +207,7 @@ impl Peer {
         self.doubt_all_apps();
         let placed = self.tables.placement.table.iter().map(|(&unit, _)| unit);
         let live = self.registries[feed].state.live_units().map(|(unit, _)| unit);
-        let units = placed.chain(live).chain(self.custody.units()).chain(self.adoption.units());
+        let units = placed.chain(live).chain(self.ownership.units()).chain(self.adoption.units());
         self.review(units.filter(|unit| unit.feed() == feed).collect::<BTreeSet<_>>());
     }
 

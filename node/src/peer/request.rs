@@ -2,9 +2,9 @@
 
 use std::sync::Arc;
 
-use dunlin_protocol::crdt::AppEntry;
-use dunlin_protocol::log::Record;
-use dunlin_protocol::wire::{Answer, Bulletin, Call, Denial, FeedInfo, Rejections, Topic};
+use dunlin_cluster::crdt::AppEntry;
+use dunlin_cluster::log::Record;
+use dunlin_cluster::wire::{Answer, Call, ConnectorReport, Denial, FeedInfo, Rejections, Topic};
 use dunlin_protocol::{
     AppDefinition, Batch, Events, Offset, Page, ReadFrom, Schema, StreamName, Timestamp, UnitId,
 };
@@ -90,7 +90,7 @@ pub enum Request {
     /// of the named feed. Without this, the first reads the stream's own feed, and the others are about `main`.
     On(Arc<str>, Box<Request>),
     /// Tells all peers what this one sees beside the log. The reply is the connectors that it is to serve.
-    Post(Bulletin),
+    Post(ConnectorReport),
     /// A connector's call to the feed that its unit reads.
     Call {
         unit: UnitId,
@@ -122,7 +122,7 @@ pub enum Reply {
     Apps(Vec<AppStatus>),
     Sent(Sent),
     Page(Page),
-    /// Every result that is owed lies before this offset.
+    /// Every result that is pending lies before this offset.
     Settled(Offset),
     Cluster(ClusterStatus),
     Queries(Vec<QueryStatus>),

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use dunlin_protocol::wire::Traffic;
+use dunlin_cluster::wire::Traffic;
 use dunlin_protocol::{AppDefinition, Offset, Timestamp};
 use serde::{Deserialize, Serialize};
 

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use dunlin_protocol::log::Registry;
+use dunlin_cluster::log::Registry;
 use dunlin_protocol::{AppDefinition, UnitSpec};
 use dunlin_query::{App, Prelude};
 use hashbrown::HashMap;

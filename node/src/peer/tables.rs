@@ -4,11 +4,11 @@
 use std::io;
 use std::sync::Arc;
 
+use dunlin_cluster::crdt::{AppEntry, Claim, Key, Merge, Sync, Table};
+use dunlin_cluster::gossip::PeerRecord;
+use dunlin_cluster::wire::Message;
 use dunlin_dispatcher::store::Journal;
 use dunlin_dispatcher::{Disk, unless_full};
-use dunlin_protocol::crdt::{AppEntry, Claim, Key, Merge, Sync, Table};
-use dunlin_protocol::gossip::PeerRecord;
-use dunlin_protocol::wire::Message;
 use dunlin_protocol::{FeedId, PeerId, UnitId};
 use serde::Serialize;
 use serde::de::DeserializeOwned;

@@ -5,8 +5,8 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::io;
 use std::sync::Arc;
 
-use dunlin_protocol::log::{Body, Record, Start, State};
-use dunlin_protocol::wire::{Answer, Call, Denial, Saved};
+use dunlin_cluster::log::{Body, Record, Start, State};
+use dunlin_cluster::wire::{Answer, Call, Denial, Saved};
 use dunlin_protocol::{FeedId, Offset, Page, ReadFrom, StreamName, UnitId, UnitSpec, hash};
 
 use super::Peer;
@@ -185,7 +185,7 @@ impl Peer {
             .filter(|(app, new)| new.is_none_or(|new| self.registries.main().vet(app, new).is_ok()))
             .collect();
         let mut units = Vec::new();
-        let running = |state: &dunlin_protocol::log::AppState| {
+        let running = |state: &dunlin_cluster::log::AppState| {
             state.units.iter().filter_map(|&id| self.assignment(id)).collect::<Vec<_>>()
         };
         units.extend(
@@ -252,7 +252,7 @@ impl Peer {
         let lacking = episode
             .entering
             .iter()
-            .filter(|(id, unit)| unit.state.is_none() && !self.custody.owned.contains_key(id));
+            .filter(|(id, unit)| unit.state.is_none() && !self.ownership.owned.contains_key(id));
         let units: Vec<_> = lacking.map(|(&id, _)| id).collect();
         let mut keepers = self.segment(feed).into_iter().flat_map(|segment| &segment.keepers);
         let is_worthwhile =

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use dunlin_engine::Engine;
 use dunlin_protocol::{Events, Offset, UnitId};
 
-use super::cohort::Cohort;
+use super::scan_group::ScanGroup;
 
 /// The weight of the newest sample.
 const SMOOTHING: f64 = 0.5;
@@ -72,9 +72,9 @@ impl Yield {
 pub(super) struct Meter {
     /// Each stream's rate, and its events since the last sample.
     streams: BTreeMap<Arc<str>, (f64, usize)>,
-    /// A cohort that catches up reads what has been counted.
+    /// A scan group that catches up reads what has been counted.
     counted_before: Offset,
-    /// The cursor of the leading cohort and the commit, at the last sample.
+    /// The cursor of the leading scan group and the commit, at the last sample.
     positions: Option<(Offset, Offset)>,
     /// How far each has come from one sample to the next, smoothed.
     strides: (f64, f64),
@@ -96,7 +96,7 @@ impl Meter {
         }
     }
 
-    pub fn sample(&mut self, cohorts: &mut [Cohort], now_ms: u64) -> Activity {
+    pub fn sample(&mut self, scan_groups: &mut [ScanGroup], now_ms: u64) -> Activity {
         let seconds =
             now_ms.saturating_sub(std::mem::replace(&mut self.sampled_at_ms, now_ms)).max(1) as f64 / 1000.0;
         self.streams.retain(|_, (rate, events)| {
@@ -107,14 +107,14 @@ impl Meter {
             self.streams.iter().map(|(stream, &(rate, _))| (stream.clone(), rate)).collect();
 
         let mut units = Vec::new();
-        for cohort in cohorts.iter_mut() {
-            for member in cohort.members.values_mut() {
+        for scan_group in scan_groups.iter_mut() {
+            for member in scan_group.members.values_mut() {
                 member.usage.work *= 1.0 - SMOOTHING as f32;
                 member.results.sample(member.mark.count, seconds);
                 member.usage.result_work = member.results.per_second * WORK_PER_RESULT;
             }
-            for (unit, work) in cohort.bank.engines().flat_map(Engine::take_work) {
-                cohort
+            for (unit, work) in scan_group.engine_set.engines().flat_map(Engine::take_work) {
+                scan_group
                     .members
                     .entry(unit)
                     .and_modify(|member| member.usage.work += (SMOOTHING * work as f64 / seconds) as f32);
@@ -122,7 +122,7 @@ impl Meter {
             let is_notable =
                 |usage: &Usage| f64::from(usage.work) > NEGLIGIBLE || usage.state_bytes > NOTABLE_BYTES;
             units.extend(
-                cohort
+                scan_group
                     .members
                     .iter()
                     .map(|(&unit, member)| (unit, member.usage))
@@ -130,9 +130,9 @@ impl Meter {
             );
         }
 
-        let positions = cohorts.last().map(|leader| (leader.cursor(), leader.cursor() + leader.lag()));
+        let positions = scan_groups.last().map(|leader| (leader.cursor(), leader.cursor() + leader.lag()));
         Activity {
-            lag: cohorts.iter().map(Cohort::lag).max().unwrap_or(0),
+            lag: scan_groups.iter().map(ScanGroup::lag).max().unwrap_or(0),
             pace: self.pace(positions),
             rates,
             units: units.into_iter().collect(),

@@ -1,17 +1,17 @@
-//! Saves a cohort's units in the log. Only changed units are written; the idle ones advance together.
+//! Saves a scan group's units in the log. Only changed units are written; the idle ones advance together.
 //!
 //! Units that share state are saved as one snapshot. It goes into the log once, in parts that all of them refer to.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use dunlin_protocol::log::{Checkpoint, State, UnitState};
-use dunlin_protocol::wire::Report;
+use dunlin_cluster::log::{Checkpoint, State, UnitState};
+use dunlin_cluster::wire::Report;
 use dunlin_protocol::{Offset, RangeSet, UnitId};
 use hashbrown::{HashMap, HashSet};
 
 use super::Shared;
-use super::cohort::Cohort;
+use super::scan_group::ScanGroup;
 
 /// Large states are saved less often, so that saving takes no more of the log than this.
 const BYTES_PER_MS: u64 = 4 << 10;
@@ -42,7 +42,7 @@ impl Schedule {
     }
 }
 
-impl Cohort {
+impl ScanGroup {
     pub fn checkpoint_if_due(&mut self, shared: &mut Shared) {
         let (now_ms, through) = (shared.now_ms, self.cursor());
         if now_ms < self.schedule.due_at_ms || !self.is_between_records() {
@@ -75,7 +75,7 @@ impl Cohort {
     /// The changed units that may be saved now. Those with work in common wait for each other, or they would each
     /// come due at another time, and each save the shared state.
     fn due_units(&self, uploading: &BTreeSet<UnitId>, now_ms: u64) -> Vec<UnitId> {
-        let work = |unit: UnitId| self.bank.sharing(unit).into_iter().flat_map(|it| &it.work);
+        let work = |unit: UnitId| self.engine_set.sharing(unit).into_iter().flat_map(|it| &it.work);
         let changed = self.members.iter().filter(|(unit, it)| it.has_changed && !self.repeats.has(**unit));
         let (mut due, mut waiting) = (Vec::new(), HashSet::new());
         for (&unit, member) in changed {
@@ -92,16 +92,16 @@ impl Cohort {
     fn save(&mut self, units: &[UnitId], shared: &mut Shared) -> (Vec<UnitState>, usize) {
         let (through, part_bytes) = (self.cursor(), shared.config.part_bytes);
         let (mut changed, mut record_bytes, mut total_bytes) = (Vec::new(), 0, 0);
-        for (units, snapshot) in self.bank.snapshot_together(units) {
+        for (units, snapshot) in self.engine_set.snapshot_together(units) {
             let bytes = snapshot.len();
             let is_uploaded = bytes > part_bytes || (units.len() - 1) * bytes > part_bytes / COPIES_PER_PART;
             let (mut saved, mut sizes) = (Vec::with_capacity(units.len()), HashMap::new());
             for unit in units {
                 let Some(member) = self.members.get_mut(&unit) else { continue };
-                let measure = || self.bank.engine_of(unit).state_bytes(unit).unwrap_or(0) as u64;
+                let measure = || self.engine_set.engine_of(unit).state_bytes(unit).unwrap_or(0) as u64;
                 // Measuring walks the state, so it is done once for the rules that have the same.
                 let memory_bytes =
-                    match self.bank.sharing(unit).filter(|_| member.plan.query_names().len() == 1) {
+                    match self.engine_set.sharing(unit).filter(|_| member.plan.query_names().len() == 1) {
                         Some(sharing) => *sizes.entry(sharing.aggregates).or_insert_with(measure),
                         None => measure(),
                     };

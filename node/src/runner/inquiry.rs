@@ -1,19 +1,21 @@
 //! Answers questions about a running unit.
 
+use dunlin_cluster::wire::{Finding, Topic};
 use dunlin_engine::RequestError;
 use dunlin_protocol::UnitId;
-use dunlin_protocol::wire::{Finding, Topic};
 
-use super::Track;
+use super::FeedRunner;
 
 const MAX_ROWS_BYTES: usize = 64 << 20;
 
-impl Track {
+impl FeedRunner {
     /// None while the unit is still being loaded.
     pub(super) fn find_out(&self, unit: UnitId, topic: &Topic) -> Option<Finding> {
-        let (cohort, member) =
-            self.cohorts.iter().find_map(|cohort| Some((cohort, cohort.members.get(&unit)?)))?;
-        let engine = cohort.bank.engine_of(unit);
+        let (scan_group, member) = self
+            .scan_groups
+            .iter()
+            .find_map(|scan_group| Some((scan_group, scan_group.members.get(&unit)?)))?;
+        let engine = scan_group.engine_set.engine_of(unit);
         match topic {
             Topic::Explain => {
                 let reads = member.assignment.spec.reads.iter().filter(|read| !read.clock_only);

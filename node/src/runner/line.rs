@@ -1,7 +1,7 @@
 //! The runner's line to its peer.
 
+use dunlin_cluster::wire::Call;
 use dunlin_protocol::FeedId;
-use dunlin_protocol::wire::Call;
 
 use super::Event;
 

@@ -4,9 +4,9 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 
+use dunlin_cluster::log::{ResultMark, Start, State};
+use dunlin_cluster::wire::{Answer, Call, Denial, Report, Saved};
 use dunlin_engine::Engine;
-use dunlin_protocol::log::{Mark, Start, State};
-use dunlin_protocol::wire::{Answer, Call, Denial, Report, Saved};
 use dunlin_protocol::{Offset, UnitId};
 use dunlin_query::{Prelude, UnitPlan};
 use hashbrown::{HashMap, HashSet};
@@ -27,7 +27,7 @@ pub(super) struct Joiner {
     pub assignment: Assignment,
     pub plan: Arc<UnitPlan>,
     pub through: Offset,
-    pub mark: Mark,
+    pub mark: ResultMark,
     /// Units that were saved together hold the same allocation.
     pub state: Option<Arc<Vec<u8>>>,
     /// If an earlier release has run it: the results that followed its checkpoint.
@@ -82,7 +82,7 @@ impl Compiler {
 /// A snapshot, and the wanted units that it holds, each with the offset and the mark from which it goes on.
 #[derive(Default)]
 struct Fetched {
-    units: Vec<(Assignment, Offset, Mark)>,
+    units: Vec<(Assignment, Offset, ResultMark)>,
     state: Option<Vec<u8>>,
     missing_parts: VecDeque<Offset>,
 }
@@ -178,7 +178,7 @@ impl Loader {
     }
 
     /// The copies of a small shared snapshot follow each other.
-    fn receive_whole(&mut self, unit: (Assignment, Offset, Mark), state: Option<Vec<u8>>) {
+    fn receive_whole(&mut self, unit: (Assignment, Offset, ResultMark), state: Option<Vec<u8>>) {
         match self.complete.back_mut().filter(|last| state.is_some() && last.state == state) {
             Some(last) => last.units.push(unit),
             None => self.complete.push_back(Fetched { units: vec![unit], state, ..Fetched::default() }),

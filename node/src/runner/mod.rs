@@ -1,20 +1,20 @@
 //! Runs a node's units over the feeds. It is a state machine too, on a thread of its own, so that a busy node
 //! still gossips and keeps the feed.
 //!
-//! Each feed has a [track] of its own. A unit is [loaded](loader) from its checkpoint, and joins a [cohort](cohort): units that stand at one
-//! offset, and share an engine and a scan. A cohort that catches up with another merges with it, so there is
+//! Each feed has a [track] of its own. A unit is [loaded](loader) from its checkpoint, and joins a [scan group](scan group): units that stand at one
+//! offset, and share an engine and a scan. A scan group that catches up with another merges with it, so there is
 //! mostly one. Results and [checkpoints](checkpoint) go back to the writer through the [outbox](outbox).
 
 mod activity;
-mod bank;
 mod checkpoint;
-mod cohort;
+mod engine_set;
 mod inquiry;
 mod line;
 mod loader;
 mod outbox;
 mod quarantine;
 pub(crate) mod results;
+mod scan_group;
 mod shadow;
 mod track;
 mod upgrade;
@@ -23,16 +23,16 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 pub use activity::{Activity, Usage};
-pub use bank::{Bank, Crew, InTurn, Job};
+use dunlin_cluster::log::Start;
+use dunlin_cluster::wire::{Answer, Call, Denial, Finding, Topic};
 use dunlin_engine::Limits;
-use dunlin_protocol::log::Start;
-use dunlin_protocol::wire::{Answer, Call, Denial, Finding, Topic};
 use dunlin_protocol::{FeedId, PeerId, UnitId, UnitSpec};
+pub use engine_set::{EngineSet, InTurn, Job, ThreadPool};
 pub use line::Token;
 pub(crate) use loader::Compiler;
-pub use quarantine::{Crumb, Trail};
+pub use quarantine::{CrashMarker, Trail};
 pub use shadow::{ShadowCommand, ShadowEvent, Understudy};
-use track::{Shared, Track};
+use track::{FeedRunner, Shared};
 
 use crate::peer::config::PeerConfig;
 use crate::sharing::Sharing;
@@ -88,7 +88,7 @@ pub enum Event {
 
 #[derive(Clone)]
 pub struct RunnerConfig {
-    pub crew: Arc<dyn Crew>,
+    pub thread_pool: Arc<dyn ThreadPool>,
     pub checkpoint_interval_ms: u64,
     pub limits: Limits,
     /// The most state in one record.
@@ -98,7 +98,7 @@ pub struct RunnerConfig {
 impl RunnerConfig {
     pub fn new(peer: &PeerConfig) -> Self {
         Self {
-            crew: Arc::new(InTurn(1)),
+            thread_pool: Arc::new(InTurn(1)),
             checkpoint_interval_ms: peer.checkpoint_interval_ms,
             limits: peer.limits.clone(),
             part_bytes: 1 << 20,
@@ -109,15 +109,15 @@ impl RunnerConfig {
 pub struct Runner {
     config: RunnerConfig,
     quarantine: quarantine::Quarantine,
-    tracks: BTreeMap<FeedId, Track>,
+    tracks: BTreeMap<FeedId, FeedRunner>,
     events: Vec<Event>,
     status_at_ms: u64,
 }
 
 impl Runner {
-    /// `last_crumb` is what the previous process left on its `trail`.
-    pub fn new(config: RunnerConfig, last_crumb: Option<Crumb>, trail: Trail) -> Self {
-        let quarantine = quarantine::Quarantine::new(last_crumb, trail);
+    /// `last_crash_marker` is what the previous process left on its `trail`.
+    pub fn new(config: RunnerConfig, last_crash_marker: Option<CrashMarker>, trail: Trail) -> Self {
+        let quarantine = quarantine::Quarantine::new(last_crash_marker, trail);
         Self { config, quarantine, tracks: BTreeMap::new(), events: Vec::new(), status_at_ms: 0 }
     }
 
@@ -127,8 +127,8 @@ impl Runner {
         events
     }
 
-    fn track(&mut self, feed: FeedId, now_ms: u64) -> &mut Track {
-        let new = || Track::new(feed, self.config.clone(), self.quarantine.clone());
+    fn track(&mut self, feed: FeedId, now_ms: u64) -> &mut FeedRunner {
+        let new = || FeedRunner::new(feed, self.config.clone(), self.quarantine.clone());
         let track = self.tracks.entry(feed).or_insert_with(new);
         track.shared.now_ms = now_ms;
         track
@@ -158,7 +158,8 @@ impl Runner {
         let is_busy = self.tracks.values_mut().fold(false, |is_busy, track| track.step(now_ms) | is_busy);
         if now_ms >= self.status_at_ms {
             self.status_at_ms = now_ms + STATUS_INTERVAL_MS;
-            let samples = self.tracks.values_mut().map(|it| it.shared.meter.sample(&mut it.cohorts, now_ms));
+            let samples =
+                self.tracks.values_mut().map(|it| it.shared.meter.sample(&mut it.scan_groups, now_ms));
             self.events.push(Event::Status(samples.reduce(Activity::and).unwrap_or_default()));
         }
         is_busy

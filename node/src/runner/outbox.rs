@@ -6,8 +6,8 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 
-use dunlin_protocol::log::{Checkpoint, State, UnitState};
-use dunlin_protocol::wire::{Answer, Call, Denial, Receipt, Report};
+use dunlin_cluster::log::{Checkpoint, State, UnitState};
+use dunlin_cluster::wire::{Answer, Call, Denial, Receipt, Report};
 use dunlin_protocol::{Offset, UnitId};
 use hashbrown::HashSet;
 

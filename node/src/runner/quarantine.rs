@@ -1,72 +1,72 @@
 //! Finds the unit that takes the whole process down, as by exhausting its memory.
 //!
-//! While the engine works on a record, a crumb on disk names that record. A process that finds one at its
-//! start rehearses the record when it meets it again, for one unit at a time, with the unit in the crumb too.
+//! While the engine works on a record, a crash marker on disk names that record. A process that finds one at its
+//! start rehearses the record when it meets it again, for one unit at a time, with the unit in the crash marker too.
 //! If that ends the process as well, the next one knows the culprit, and fails it.
 
 use std::sync::{Arc, Mutex, PoisonError};
 
+use dunlin_cluster::wire::{Entry, EntryKind};
 use dunlin_engine::{Arrival, Config, Engine, Limits};
-use dunlin_protocol::wire::{Entry, EntryKind};
 use dunlin_protocol::{Offset, UnitId};
 
-use super::cohort::Cohort;
+use super::scan_group::ScanGroup;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Crumb {
+pub struct CrashMarker {
     pub offset: Offset,
     pub unit: Option<UnitId>,
 }
 
-/// Leaves a crumb where it outlasts the process, or takes it away. It need not outlast the machine.
-pub type Trail = Box<dyn FnMut(Option<Crumb>) + Send>;
+/// Leaves a crash marker where it outlasts the process, or takes it away. It need not outlast the machine.
+pub type Trail = Box<dyn FnMut(Option<CrashMarker>) + Send>;
 
-/// Clones leave their crumbs on one trail.
+/// Clones leave their crash markers on one trail.
 #[derive(Clone)]
 pub(super) struct Quarantine {
-    last_crumb: Option<Crumb>,
-    present: Option<Crumb>,
+    last_crash_marker: Option<CrashMarker>,
+    present: Option<CrashMarker>,
     trail: Arc<Mutex<Trail>>,
 }
 
 impl Quarantine {
-    pub fn new(last_crumb: Option<Crumb>, trail: Trail) -> Self {
-        Self { last_crumb, present: last_crumb, trail: Arc::new(Mutex::new(trail)) }
+    pub fn new(last_crash_marker: Option<CrashMarker>, trail: Trail) -> Self {
+        Self { last_crash_marker, present: last_crash_marker, trail: Arc::new(Mutex::new(trail)) }
     }
 
     /// The unit that must not run again, and why.
     pub fn verdict(&self) -> Option<(UnitId, String)> {
-        let Crumb { offset, unit } = self.last_crumb?;
+        let CrashMarker { offset, unit } = self.last_crash_marker?;
         Some((
             unit?,
             format!("it is quarantined, because the events at offset {offset} twice took its node down"),
         ))
     }
 
-    fn set(&mut self, crumb: Option<Crumb>) {
-        if std::mem::replace(&mut self.present, crumb) != crumb {
-            self.trail.lock().unwrap_or_else(PoisonError::into_inner)(crumb);
+    fn set(&mut self, crash_marker: Option<CrashMarker>) {
+        if std::mem::replace(&mut self.present, crash_marker) != crash_marker {
+            self.trail.lock().unwrap_or_else(PoisonError::into_inner)(crash_marker);
         }
     }
 
     pub fn enter(&mut self, offset: Offset) {
-        self.set(Some(Crumb { offset, unit: None }));
+        self.set(Some(CrashMarker { offset, unit: None }));
     }
 
     pub fn leave(&mut self) {
         self.set(None);
     }
 
-    pub fn rehearse_if_suspect(&mut self, entry: &Entry, cohort: &Cohort, limits: &Limits) {
-        if self.last_crumb != Some(Crumb { offset: entry.offset, unit: None }) {
+    pub fn rehearse_if_suspect(&mut self, entry: &Entry, scan_group: &ScanGroup, limits: &Limits) {
+        if self.last_crash_marker != Some(CrashMarker { offset: entry.offset, unit: None }) {
             return;
         }
         tracing::warn!("the last process ended at offset {}; trying it on each unit alone", entry.offset);
-        for (&unit, member) in &cohort.members {
-            self.set(Some(Crumb { offset: entry.offset, unit: Some(unit) }));
+        for (&unit, member) in &scan_group.members {
+            self.set(Some(CrashMarker { offset: entry.offset, unit: Some(unit) }));
             let mut alone = Engine::new(Config { ordered: false, limits: limits.clone() });
-            if cohort
-                .bank
+            if scan_group
+                .engine_set
                 .engine_of(unit)
                 .snapshot(unit)
                 .is_some_and(|state| alone.restore(unit, member.plan.clone(), &state).is_ok())

@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
+use dunlin_cluster::log::{ResultMark, Results, Run, row_hashes};
 use dunlin_engine::{Origin, Output};
-use dunlin_protocol::log::{Mark, Results, Run, row_hashes};
 use dunlin_protocol::{Events, Source, UnitId};
 use hashbrown::HashMap;
 
@@ -15,7 +15,7 @@ const BYTES_PER_RECORD: usize = 4 << 20;
 /// `unit` gives each unit's assignment and its mark so far. Every run's end is the mark that follows.
 pub(crate) fn package<'a>(
     output: Output,
-    unit: impl Fn(UnitId) -> Option<(&'a Assignment, Mark)>,
+    unit: impl Fn(UnitId) -> Option<(&'a Assignment, ResultMark)>,
 ) -> Vec<Results> {
     let mut marks = HashMap::new();
     let mut rest = &output.origins[..];

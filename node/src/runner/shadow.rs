@@ -3,12 +3,12 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use dunlin_cluster::log::{Record, ResultMark, Results};
 use dunlin_engine::{Arrival, Config, Engine};
-use dunlin_protocol::log::{Mark, Record, Results};
 use dunlin_protocol::{Timestamp, UnitId};
 
 use super::loader::{self, Compiler, Joiner};
-use super::{Assignment, Event, Track, results};
+use super::{Assignment, Event, FeedRunner, results};
 
 /// The most state that the copies may start with.
 const BUDGET_BYTES: usize = 256 << 20;
@@ -47,7 +47,7 @@ pub(super) struct Shadow {
     state_bytes: usize,
 }
 
-impl Track {
+impl FeedRunner {
     pub(super) fn on_shadow(&mut self, command: ShadowCommand) {
         let shadow = self.shadow.take();
         let ShadowCommand::Play { leaving, entering, records, now } = command else { return };
@@ -64,7 +64,9 @@ impl Track {
         }
         let (ids, mut own): (Vec<_>, _) =
             (entering.iter().map(|it| it.assignment.id).collect(), BTreeMap::new());
-        for (units, state) in self.cohorts.iter().flat_map(|cohort| cohort.bank.snapshot_together(&ids)) {
+        for (units, state) in
+            self.scan_groups.iter().flat_map(|scan_group| scan_group.engine_set.snapshot_together(&ids))
+        {
             let state = Arc::new(state);
             own.extend(units.into_iter().map(|unit| (unit, state.clone())));
         }
@@ -102,7 +104,7 @@ impl Shadow {
             assignment: assignment.clone(),
             plan,
             through: 0,
-            mark: Mark::default(),
+            mark: ResultMark::default(),
             state,
             logged: None,
         })
@@ -128,7 +130,8 @@ impl Shadow {
     fn collect(&mut self, stamp: Timestamp, event: &mut ShadowEvent) {
         for _ in 0..MAX_CHAIN {
             let output = self.engine.take_output();
-            let packaged = results::package(output, |unit| Some((self.units.get(&unit)?, Mark::default())));
+            let packaged =
+                results::package(output, |unit| Some((self.units.get(&unit)?, ResultMark::default())));
             if packaged.is_empty() {
                 break;
             }

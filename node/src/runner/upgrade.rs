@@ -13,15 +13,15 @@
 
 use std::collections::BTreeMap;
 
+use dunlin_cluster::log::{Body, Record, ResultMark};
+use dunlin_cluster::wire::{Answer, Call, Denial};
 use dunlin_engine::Output;
-use dunlin_protocol::log::{Body, Mark, Record};
-use dunlin_protocol::wire::{Answer, Call, Denial};
 use dunlin_protocol::{Offset, Timestamp, UnitId};
 use dunlin_query::Prelude;
 
-use super::cohort::Member;
 use super::line::{Line, Token};
 use super::loader::Joiner;
+use super::scan_group::Member;
 use super::{Assignment, Event};
 
 /// A former owner sees a claim, stops, and has its last results committed within this time.
@@ -35,7 +35,7 @@ pub(super) fn is_inherited(joiner: &Joiner) -> bool {
 }
 
 /// The offset and stamp of a record of results, and a unit's mark after it.
-pub(super) type Logged = (Offset, Timestamp, Mark);
+pub(super) type Logged = (Offset, Timestamp, ResultMark);
 
 /// Holds inherited units back until it knows which of their results the log has.
 #[derive(Default)]
@@ -116,11 +116,11 @@ impl Survey {
     }
 }
 
-/// The inherited units of a cohort that have yet to come as far as the log has their results.
+/// The inherited units of a scan group that have yet to come as far as the log has their results.
 #[derive(Default)]
 pub(super) struct Repeats {
     /// Each one's last mark in the log.
-    ends: BTreeMap<UnitId, Mark>,
+    ends: BTreeMap<UnitId, ResultMark>,
     /// By the offset and stamp of a record of results: how many some units had given with it.
     counts: BTreeMap<(Offset, Timestamp), Vec<(UnitId, u64)>>,
 }

@@ -11,12 +11,12 @@ use dunlin_dispatcher::store::FORMAT_VERSION;
 use dunlin_dispatcher::{Disk, FileDisk};
 use dunlin_protocol::{UnitId, hash};
 
-use crate::runner::{Crumb, Trail};
+use crate::runner::{CrashMarker, Trail};
 
 const FORMAT_FILE: &str = "FORMAT";
 const FORMAT_PREFIX: &str = "dunlin data format ";
 const LOCK_FILE: &str = "LOCK";
-const CRUMB_FILE: &str = "crumb";
+const CRASH_MARKER_FILE: &str = "crumb";
 const NO_UNIT: u64 = u64::MAX;
 
 pub struct DataDirectory {
@@ -62,26 +62,26 @@ impl DataDirectory {
         self.disk.clone()
     }
 
-    /// The crumb that the last process left, and the means to leave others. One is an offset, a unit and a
+    /// The crash marker that the last process left, and the means to leave others. One is an offset, a unit and a
     /// hash of both, and anything else is none.
-    pub(super) fn trail(&self) -> io::Result<(Option<Crumb>, Trail)> {
+    pub(super) fn trail(&self) -> io::Result<(Option<CrashMarker>, Trail)> {
         let file = File::options()
             .read(true)
             .write(true)
             .create(true)
             .truncate(false)
-            .open(self.path.join(CRUMB_FILE))?;
+            .open(self.path.join(CRASH_MARKER_FILE))?;
         let mut words = [[0; 8]; 3];
         _ = file.read_exact_at(words.as_flattened_mut(), 0);
         let [offset, unit, check] = words.map(u64::from_le_bytes);
         let last = (check == hash::mix(offset, unit))
-            .then(|| Crumb { offset, unit: (unit != NO_UNIT).then_some(UnitId(unit)) });
-        let trail = move |crumb: Option<Crumb>| {
-            let words = crumb.map_or([0; 3], |Crumb { offset, unit }| {
+            .then(|| CrashMarker { offset, unit: (unit != NO_UNIT).then_some(UnitId(unit)) });
+        let trail = move |crash_marker: Option<CrashMarker>| {
+            let words = crash_marker.map_or([0; 3], |CrashMarker { offset, unit }| {
                 let unit = unit.map_or(NO_UNIT, |unit| unit.0);
                 [offset, unit, hash::mix(offset, unit)]
             });
-            // Without its crumb a crash is only slower to be explained.
+            // Without its crash marker a crash is only slower to be explained.
             _ = file.write_all_at(words.map(u64::to_le_bytes).as_flattened(), 0);
         };
         Ok((last, Box::new(trail)))

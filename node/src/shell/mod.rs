@@ -4,12 +4,12 @@
 //! the network and the HTTP API, and reach the peer through one bounded queue.
 
 mod clock;
-mod crew;
 mod data;
 mod engine_thread;
 pub mod handle;
 mod peer_thread;
 mod restore;
+mod thread_pool;
 
 use std::net::SocketAddr;
 use std::path::Path;
@@ -19,12 +19,12 @@ use std::time::Duration;
 
 use anyhow::Context;
 use clock::Clock;
-pub use crew::Threads;
 use data::DataDirectory;
-use dunlin_protocol::gossip::PeerRecord;
+use dunlin_cluster::gossip::PeerRecord;
 use handle::{Outlook, PeerHandle};
 use peer_thread::{Arrival, PeerThread};
 pub use restore::restore;
+pub use thread_pool::Threads;
 use tokio::sync::{mpsc, watch};
 use tokio::task::JoinSet;
 
@@ -60,14 +60,14 @@ impl Driver {
         let usable =
             cpu_limit.map_or(cores, |limit| cores.min(limit.ceil() as usize)).min(DEFAULT_MAX_THREADS);
         let threads = Arc::new(Threads::new(config.threads.map_or(usable, usize::from))?);
-        let runner_config = RunnerConfig { crew: threads.clone(), ..RunnerConfig::new(&config) };
+        let runner_config = RunnerConfig { thread_pool: threads.clone(), ..RunnerConfig::new(&config) };
         let unusable = || format!("cannot use the data directory {}", data.display());
         let peer =
             Peer::open(config, directory.disk(), clock.now(), getrandom::u64()?).with_context(unusable)?;
-        let (last_crumb, trail) = directory.trail().with_context(unusable)?;
+        let (last_crash_marker, trail) = directory.trail().with_context(unusable)?;
         Ok(Self {
             peer,
-            runner: Runner::new(runner_config, last_crumb, trail),
+            runner: Runner::new(runner_config, last_crash_marker, trail),
             data: directory,
             clock,
             threads,

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use anyhow::{Context, bail, ensure};
-use dunlin_dispatcher::{Drawer, Restore};
+use dunlin_dispatcher::{PrefixedDisk, Restore};
 use dunlin_protocol::FeedId;
 
 use super::data::DataDirectory;
@@ -30,7 +30,7 @@ pub fn restore(data: &Path, parts: impl Iterator<Item = anyhow::Result<Part>>) -
                 before.map_or(Ok(()), Restore::finish).context("the backup is incomplete")?;
                 ensure!(FeedId::is_name(&backup.feed), "the backup is damaged");
                 let feed = Restore::begin(
-                    Drawer::of(&directory.disk(), &backup.feed),
+                    PrefixedDisk::of(&directory.disk(), &backup.feed),
                     backup.info.start,
                     &backup.ledger,
                 );

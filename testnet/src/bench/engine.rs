@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::bail;
-use dunlin::runner::Bank;
+use dunlin::runner::EngineSet;
 use dunlin::shell::Threads;
 use dunlin_engine::{Arrival, Engine};
 use dunlin_protocol::{Events, UnitId};
@@ -57,17 +57,17 @@ pub fn final_results(app: &App, results: &Events) -> u64 {
 pub fn run(text: &str, batches: &[Events], threads: usize) -> anyhow::Result<Figures> {
     let began = Instant::now();
     let app = dunlin_query::compile(text, &Default::default())?;
-    let mut bank = Bank::new(&Default::default(), Arc::new(Threads::new(threads)?));
+    let mut engine_set = EngineSet::new(&Default::default(), Arc::new(Threads::new(threads)?));
     for (id, plan) in (0..).map(UnitId).zip(app.units()) {
-        let engine = bank.assign(id, plan);
-        bank.engine(engine).add_unit(id, plan.clone(), None);
+        let engine = engine_set.assign(id, plan);
+        engine_set.engine(engine).add_unit(id, plan.clone(), None);
     }
     let (load, mut results) = (began.elapsed(), 0);
 
     let began = Instant::now();
     let push = |batch| {
-        bank.push(batch, Arrival::AtTs, &[]);
-        results += bank
+        engine_set.push(batch, Arrival::AtTs, &[]);
+        results += engine_set
             .harvest(|engine| final_results(&app, &black_box(engine.take_output()).events))
             .iter()
             .sum::<u64>();
@@ -76,7 +76,7 @@ pub fn run(text: &str, batches: &[Events], threads: usize) -> anyhow::Result<Fig
     let running_results = batches.iter().map(push).collect();
     let events_per_second =
         batches.iter().map(Events::len).sum::<usize>() as f64 / began.elapsed().as_secs_f64();
-    if let Some(failure) = bank.engines().flat_map(Engine::take_failures).next() {
+    if let Some(failure) = engine_set.engines().flat_map(Engine::take_failures).next() {
         bail!("a query failed: {}", failure.reason);
     }
     Ok(Figures { load, events_per_second, running_results })

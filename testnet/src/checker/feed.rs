@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use anyhow::{anyhow, bail, ensure};
 use dunlin::replay::Replay;
-use dunlin_protocol::log::{Body, Control, Producer, Record, Results, row_hashes};
+use dunlin_cluster::log::{Body, Control, Producer, Record, Results, row_hashes};
 use dunlin_protocol::{Events, FeedId, Offset, Timestamp, UnitId, hash};
 
 use super::{Fate, Summary};

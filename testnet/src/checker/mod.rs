@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 use std::fmt;
 
 use anyhow::{Context, ensure};
-use dunlin_protocol::log::{Producer, Record};
+use dunlin_cluster::log::{Producer, Record};
 use dunlin_protocol::{Events, FeedId, Offset};
 use feed::FeedChecker;
 

@@ -112,7 +112,7 @@ impl Sender {
 
     fn send(&mut self, count: usize) -> anyhow::Result<()> {
         dunlin::signals::check()?;
-        let (name, events) = (self.producer.next_batch(), self.source.take(count));
+        let (name, events) = (crate::real::next_batch(&self.producer), self.source.take(count));
         self.producer.send(&events)?;
         self.checker.acknowledged(name, &events, Fate::Committed);
         Ok(())

@@ -6,8 +6,8 @@ use std::sync::Arc;
 use dunlin::balance::{self, Balancer, Handout, NEWCOMER_MS, Node, Parcel};
 use dunlin::load::TIME_CONSTANT;
 use dunlin::peer::config::BalanceConfig;
-use dunlin_protocol::gossip::{Load, PeerRecord};
-use dunlin_protocol::wire::Reason;
+use dunlin_cluster::gossip::{Load, PeerRecord};
+use dunlin_cluster::wire::Reason;
 use dunlin_protocol::{PeerId, UnitId, UnitSpec};
 use fastrand::Rng;
 

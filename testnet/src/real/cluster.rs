@@ -12,7 +12,7 @@ use dunlin::client::{Client, Operate};
 use dunlin::net::Cuts;
 use dunlin::peer::status::{FeedStatus, QueryStatus};
 use dunlin::supervise::{PeerProcess, obey_parent, wait_until};
-use dunlin_protocol::gossip::Role;
+use dunlin_cluster::gossip::Role;
 use rustix::process::Signal;
 use tempfile::TempDir;
 

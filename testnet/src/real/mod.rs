@@ -111,3 +111,9 @@ fn prompt(session: &mut Session) -> anyhow::Result<()> {
         }
     }
 }
+
+/// The name under which the log will hold a client's next batch.
+pub fn next_batch(producer: &dunlin_dispatcher::client::Producer) -> dunlin_cluster::log::Producer {
+    let next = producer.next_batch();
+    dunlin_cluster::log::Producer { name: next.name, sequence: next.sequence }
+}

@@ -8,8 +8,9 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, anyhow, bail};
 use dunlin::client::{Client, Operate, Producer, SendState};
+use dunlin_cluster::log;
+use dunlin_protocol::Events;
 use dunlin_protocol::FeedId;
-use dunlin_protocol::{Events, log};
 
 use crate::checker::{Checker, Fate};
 use crate::workload::EventSource;
@@ -27,7 +28,7 @@ pub struct Books {
     burst: (f64, Instant),
     /// For each node, a client if it is up.
     peers: Vec<Option<Client>>,
-    /// With the node and the time of asking. They are owed unless that disk was wiped afterwards.
+    /// With the node and the time of asking. They are pending unless that disk was wiped afterwards.
     spooled: Vec<(usize, Instant, log::Producer, Events)>,
     last_wipes: HashMap<usize, Instant>,
     pub committed_events: usize,
@@ -129,16 +130,16 @@ impl Shared {
 
     fn send(&self, home: usize) -> anyhow::Result<()> {
         let Some((_, client)) = self.peer_for(home) else { bail!("no node is up") };
-        let (mut producer, mut last_time, mut owed) = (Producer::new(client, true)?, Instant::now(), 0.0);
+        let (mut producer, mut last_time, mut pending) = (Producer::new(client, true)?, Instant::now(), 0.0);
         while !self.is_ending.load(Ordering::Relaxed) {
             std::thread::sleep(SEND_INTERVAL.saturating_sub(last_time.elapsed()));
             let elapsed = std::mem::replace(&mut last_time, Instant::now()).elapsed();
             let events = {
                 let mut books = self.books();
                 let factor = if last_time < books.burst.1 { books.burst.0 } else { 1.0 };
-                owed += books.rate * factor * elapsed.as_secs_f64();
-                let events = books.source.take((owed as usize).min(MAX_BATCH_EVENTS));
-                owed = owed.fract();
+                pending += books.rate * factor * elapsed.as_secs_f64();
+                let events = books.source.take((pending as usize).min(MAX_BATCH_EVENTS));
+                pending = pending.fract();
                 events
             };
             if !events.is_empty() {
@@ -150,7 +151,7 @@ impl Shared {
 
     /// Offers the same batch, under the same number, until some peer answers.
     fn deliver(&self, home: usize, producer: &mut Producer, events: Events) -> anyhow::Result<()> {
-        let name = producer.next_batch();
+        let name = super::next_batch(&producer);
         while !self.is_abandoned.load(Ordering::Relaxed) {
             if let Some((node, client)) = self.peer_for(home) {
                 producer.redirect(client);

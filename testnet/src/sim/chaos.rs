@@ -6,8 +6,8 @@ use dunlin::balance::PolicyName;
 use dunlin::peer::Input;
 use dunlin::peer::config::PeerConfig;
 use dunlin::peer::request::Request;
+use dunlin_cluster::gossip::{Load, Role};
 use dunlin_dispatcher::Disk;
-use dunlin_protocol::gossip::{Load, Role};
 use fastrand::Rng;
 
 use super::apps::Traffic;

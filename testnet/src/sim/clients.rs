@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 use anyhow::bail;
 use dunlin::peer::request::{Refusal, RefusalKind, Reply, Request, Sent};
 use dunlin::peer::{Input, Peer, Ticket};
+use dunlin_cluster::log::Producer;
 use dunlin_dispatcher::Feed;
-use dunlin_protocol::log::Producer;
 use dunlin_protocol::{Events, FeedId};
 
 use super::apps::Traffic;
@@ -125,7 +125,7 @@ impl World {
         }
     }
 
-    /// What only this host's disk held is no longer owed.
+    /// What only this host's disk held is no longer pending.
     pub fn write_off(&mut self, host: usize) {
         for Spooled { producer, events, .. } in
             self.clients.spooled.extract_if(.., |spooled| spooled.host == host)

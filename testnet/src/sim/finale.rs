@@ -5,9 +5,9 @@ use std::collections::BTreeMap;
 use anyhow::{Context, bail, ensure};
 use dunlin::peer::request::{RefusalKind, Reply, Request};
 use dunlin::peer::{Input, Peer};
+use dunlin_cluster::log::OtherFeeds;
 use dunlin_dispatcher::Feed;
 use dunlin_protocol::FeedId;
-use dunlin_protocol::log::Abroad;
 
 use super::host::{self, Process};
 use super::operations::MAIN_APP;
@@ -19,14 +19,14 @@ const LIMIT_MS: u64 = 60_000;
 /// An app that `main` has taken, and one of its further feeds has not.
 fn unfollowed_app(peer: &Peer) -> Option<&str> {
     let registries: BTreeMap<_, _> = peer.feed_ids().into_iter().zip(peer.tables().2).collect();
-    let is_behind = |app: &str, abroad: &Abroad| {
-        abroad
+    let is_behind = |app: &str, other_feeds: &OtherFeeds| {
+        other_feeds
             .feeds
             .keys()
-            .any(|it| registries.get(it).is_none_or(|it| it.is_pending(app, abroad.edit.version)))
+            .any(|it| registries.get(it).is_none_or(|it| it.is_pending(app, other_feeds.edit.version)))
     };
     let mut apps = registries[&FeedId::MAIN].apps();
-    apps.find(|(app, state)| state.abroad.as_ref().is_some_and(|it| is_behind(app, it)))
+    apps.find(|(app, state)| state.other_feeds.as_ref().is_some_and(|it| is_behind(app, it)))
         .map(|(app, _)| &**app)
 }
 
@@ -134,7 +134,7 @@ impl World {
             };
             return Some(format!("{name} {lack}"));
         }
-        let is_pending = |app, entry: &dunlin_protocol::crdt::AppEntry| {
+        let is_pending = |app, entry: &dunlin_cluster::crdt::AppEntry| {
             entry.winner().is_some_and(|edit| registries[0].is_pending(app, edit.version))
         };
         if let Some((app, _)) = catalog.iter().find(|(app, entry)| is_pending(app, entry)) {

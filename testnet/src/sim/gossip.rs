@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 use std::rc::Rc;
 
+use dunlin_cluster::gossip::{Member, PeerRecord};
 use dunlin_protocol::PeerId;
-use dunlin_protocol::gossip::{Member, PeerRecord};
 
 pub(super) const INTERVAL_MS: u64 = 100;
 pub(super) const FAN_OUT: usize = 3;

@@ -59,7 +59,7 @@ impl Host {
         let peer = Peer::open(self.config.clone(), self.disk.clone(), self.now(world_ms), rng.u64(..))?;
         let runner_config = RunnerConfig {
             part_bytes,
-            crew: Arc::new(InTurn(rng.usize(1..=3))),
+            thread_pool: Arc::new(InTurn(rng.usize(1..=3))),
             ..RunnerConfig::new(&self.config)
         };
         self.life += 1;

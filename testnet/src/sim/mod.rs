@@ -1,7 +1,7 @@
 //! Whole clusters under virtual time, from one seed.
 //!
 //! The peers and their engines are the production state machines. Only the disks, the network, gossip and
-//! the clocks are models. A run is chaos first, when only safety is owed, and then a heal, after which the
+//! the clocks are models. A run is chaos first, when only safety is pending, and then a heal, after which the
 //! cluster must also get on and agree.
 
 mod apps;

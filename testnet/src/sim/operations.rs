@@ -6,8 +6,8 @@ use std::sync::Arc;
 use anyhow::{Context, anyhow};
 use dunlin::peer::request::Request;
 use dunlin::peer::{Input, Peer};
+use dunlin_cluster::log::{Registry, Segment};
 use dunlin_protocol::FeedId;
-use dunlin_protocol::log::{Registry, Segment};
 use dunlin_query::Options;
 
 use super::host;

@@ -1,7 +1,7 @@
 //! What it takes to keep a large cluster together, counted on the production state machines.
 
 use dunlin::peer::config::PeerConfig;
-use dunlin_protocol::gossip::PeerRecord;
+use dunlin_cluster::gossip::PeerRecord;
 
 use super::apps::Traffic;
 use super::host;

@@ -3,8 +3,8 @@
 use anyhow::{Context, ensure};
 use dunlin::peer::config::PeerConfig;
 use dunlin::peer::request::{Reply, Request};
+use dunlin_cluster::gossip::Role;
 use dunlin_protocol::ReadFrom;
-use dunlin_protocol::gossip::Role;
 use fastrand::Rng;
 
 use super::apps::Traffic;

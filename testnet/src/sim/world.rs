@@ -7,9 +7,9 @@ use anyhow::{anyhow, bail};
 use dunlin::peer::config::PeerConfig;
 use dunlin::peer::{Input, Output, Peer, TICK_MS};
 use dunlin::runner::IDLE_MS;
+use dunlin_cluster::gossip::Load;
 use dunlin_dispatcher::{MemoryDisk, unless_full};
 use dunlin_protocol::PeerId;
-use dunlin_protocol::gossip::Load;
 use fastrand::Rng;
 
 use super::apps::Traffic;

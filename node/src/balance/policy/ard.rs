@@ -2,7 +2,7 @@
 //!
 //! Every node works out the same imbalance from gossip, and the one that finds itself the most loaded acts.
 
-use dunlin_protocol::wire::Reason;
+use dunlin_cluster::wire::Reason;
 
 use super::{Node, Parcel, Policy, Scene, Signs};
 

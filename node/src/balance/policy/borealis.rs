@@ -3,7 +3,7 @@
 //!
 //! The busiest node pairs with the idlest, the second with the second, and so on.
 
-use dunlin_protocol::wire::Reason;
+use dunlin_cluster::wire::Reason;
 
 use super::{Node, Parcel, Policy, Scene, Signs};
 

@@ -6,7 +6,7 @@
 //!
 //! What moves is a [`Group`]: one unit, or all that share some work. A group is split only when no whole one will do.
 
-use dunlin_protocol::wire::Reason;
+use dunlin_cluster::wire::Reason;
 
 use super::{Node, Parcel, Policy, Scene, Signs};
 use crate::balance::LOAD_NOISE;

@@ -3,7 +3,7 @@
 //! A node past a threshold evicts the units that cost least latency to move for the load that they take, and
 //! the idlest node empties itself if all its units fit elsewhere. Each goes to the fullest node that it fits.
 
-use dunlin_protocol::wire::Reason;
+use dunlin_cluster::wire::Reason;
 
 use super::{Parcel, Policy, Scene, Signs};
 

@@ -1,6 +1,6 @@
 //! GATHIKA: hands over the middle band by cost times event rate, to nodes with few, cheap and like queries.
 
-use dunlin_protocol::wire::Reason;
+use dunlin_cluster::wire::Reason;
 
 use super::{Parcel, Policy, Scene, Signs};
 

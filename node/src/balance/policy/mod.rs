@@ -10,7 +10,7 @@ mod sctxpf;
 mod tests;
 mod visiri;
 
-use dunlin_protocol::wire::Reason;
+use dunlin_cluster::wire::Reason;
 
 use super::scene::{Node, Parcel, Scene};
 use crate::peer::config::BalanceConfig;

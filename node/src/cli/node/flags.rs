@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Context, ensure};
-use dunlin_protocol::gossip::Role;
+use dunlin_cluster::gossip::Role;
 
 use crate::api::{Access, Tls};
 use crate::cli::limits::LimitFlags;

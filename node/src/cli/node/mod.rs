@@ -8,7 +8,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, ensure};
-use dunlin_protocol::gossip::Role;
+use dunlin_cluster::gossip::Role;
 
 pub use flags::Args;
 

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 
-use dunlin_protocol::wire::{Answer, Call, Denial, FeedInfo};
+use dunlin_cluster::wire::{Answer, Call, Denial, FeedInfo};
 use dunlin_protocol::{FeedId, Page, UnitId};
 
 use super::{

@@ -3,8 +3,8 @@
 use std::io;
 use std::sync::Arc;
 
+use dunlin_cluster::crdt::Version;
 use dunlin_dispatcher::unless_full;
-use dunlin_protocol::crdt::Version;
 use dunlin_protocol::{AppDefinition, FeedId};
 
 use super::{Awaited, Outcome};
@@ -76,7 +76,10 @@ impl Peer {
             return Some(Err(cannot_run(reason)));
         }
         let (mut started, mut kept, mut stopped) = (Vec::new(), Vec::new(), 0);
-        for feed in [FeedId::MAIN].iter().chain(state.abroad.iter().flat_map(|abroad| abroad.feeds.keys())) {
+        for feed in [FeedId::MAIN]
+            .iter()
+            .chain(state.other_feeds.iter().flat_map(|other_feeds| other_feeds.feeds.keys()))
+        {
             let registry = self.registries.0.get(feed).map(|replica| &replica.state);
             let Some(state) = registry.and_then(|it| it.app(app)).filter(|state| state.version >= version)
             else {

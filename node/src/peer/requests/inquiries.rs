@@ -1,6 +1,6 @@
 //! Takes a client's question to the node that runs the unit, and the finding back.
 
-use dunlin_protocol::wire::{Finding, Inquiry, Message, Topic};
+use dunlin_cluster::wire::{Finding, Inquiry, Message, Topic};
 use dunlin_protocol::{PeerId, UnitId};
 
 use super::{Awaited, Outcome, Wait};
@@ -53,7 +53,7 @@ impl Peer {
     pub(in crate::peer) fn on_inquiry(&mut self, from: PeerId, inquiry: Inquiry) {
         match inquiry {
             Inquiry::Question { id, unit, topic }
-                if self.custody.owned.contains_key(&unit) && !self.record.stuck =>
+                if self.ownership.owned.contains_key(&unit) && !self.record.stuck =>
             {
                 self.command(Command::Inquire { asker: from, id, unit, topic });
             }

@@ -10,8 +10,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::sync::Arc;
 
-use dunlin_protocol::crdt::Version;
-use dunlin_protocol::wire::{Call, Denial, FeedInfo};
+use dunlin_cluster::crdt::Version;
+use dunlin_cluster::wire::{Call, Denial, FeedInfo};
 use dunlin_protocol::{FeedId, Offset, PeerId, StreamName, UnitId};
 
 use self::answers::Canvass;
@@ -173,8 +173,10 @@ impl Peer {
                 self.dead_peer(&peer).map(|id| self.ask_feed(ticket, FeedId::MAIN, Call::Forget(id)))
             }
             Request::Recover { confirm } => self.recover(confirm)?,
-            Request::Post(bulletin) => Ok(Outcome::Done(Reply::Duties(self.post_bulletin(bulletin)))),
-            Request::Call { unit, call } if self.custody.owned.contains_key(&unit) => {
+            Request::Post(connector_report) => {
+                Ok(Outcome::Done(Reply::Duties(self.post_connector_report(connector_report))))
+            }
+            Request::Call { unit, call } if self.ownership.owned.contains_key(&unit) => {
                 let canvass = self.canvass(ticket, [(unit.feed(), call)].into_iter());
                 Ok(Outcome::Waits(Awaited::RawAnswer(canvass), CALL_PATIENCE_MS))
             }

@@ -2,9 +2,9 @@
 
 use std::io;
 
+use dunlin_cluster::gossip::{Member, PeerRecord};
+use dunlin_cluster::wire::{Handover, Message};
 use dunlin_dispatcher::unless_full;
-use dunlin_protocol::gossip::{Member, PeerRecord};
-use dunlin_protocol::wire::{Handover, Message};
 use dunlin_protocol::{FeedId, PeerId, UnitId, UnitSpec};
 
 use super::{Awaited, LONG_PATIENCE_MS, Outcome, refusal_for};
@@ -171,7 +171,7 @@ impl Peer {
             let has_heir =
                 self.membership.living().any(|peer| !peer.is_leaving() && keepers.contains(&peer.id));
             let owns_units =
-                self.custody.owned.range(feed.first_unit()..).next().is_some_and(|it| it.0.feed() == feed);
+                self.ownership.owned.range(feed.first_unit()..).next().is_some_and(|it| it.0.feed() == feed);
             let has_work = (self.writer(feed) == Some(self.me) && has_heir)
                 || (owns_units && self.membership.willing().next().is_some())
                 || !self.intakes[feed].spool.is_empty();
@@ -209,7 +209,7 @@ impl Peer {
         let others = || keepers.iter().copied().filter(|&keeper| keeper != self.me);
         let segments = self.feeds[feed].segments().len() as u64;
         if !self.calls.is_cut_off(feed)
-            || self.membership.living().any(|peer| peer.seat(feed).segments > segments)
+            || self.membership.living().any(|peer| peer.replica_status(feed).segments > segments)
         {
             return Err(conflict(
                 "the feed has a writer, or is about to",

@@ -2,10 +2,10 @@
 
 use std::collections::BTreeMap;
 
-use dunlin_protocol::crdt::Edit;
-use dunlin_protocol::gossip::{Member, Role, Stillness};
-use dunlin_protocol::log::Segment;
-use dunlin_protocol::wire::{FeedInfo, MoveNote, Pin};
+use dunlin_cluster::crdt::Edit;
+use dunlin_cluster::gossip::{Member, NoMoveReason, Role};
+use dunlin_cluster::log::Segment;
+use dunlin_cluster::wire::{FeedInfo, MoveNote, Pin};
 use dunlin_protocol::{FeedId, UnitId};
 
 use crate::peer::Peer;
@@ -59,8 +59,8 @@ impl Peer {
         let is_filled = |&keeper: &_| {
             self.membership
                 .alive(keeper)
-                .map(|peer| peer.seat(feed))
-                .is_some_and(|seat| seat.filled && seat.segments == segments)
+                .map(|peer| peer.replica_status(feed))
+                .is_some_and(|replica_status| replica_status.filled && replica_status.segments == segments)
         };
         let mut keepers: Vec<_> =
             segment.keepers.iter().map(|&keeper| self.membership.name_of(keeper)).collect();
@@ -75,7 +75,7 @@ impl Peer {
             end: info.map(|info| info.commit),
             pinned_by: info.and_then(|info| match info.pinned_by? {
                 Pin::Checkpoint(unit) => self.unit_name(unit),
-                Pin::Owed(feed) => Some(format!("results for feed '{}'", self.feed_names.0.get(&feed)?)),
+                Pin::Relay(feed) => Some(format!("results for feed '{}'", self.feed_names.0.get(&feed)?)),
             }),
         }
     }
@@ -112,17 +112,20 @@ impl Peer {
         let stuck = self.membership.living().filter(|peer| peer.stuck);
         warnings.extend(stuck.map(|peer| format!("the engine of peer {} makes no progress", peer.name)));
         for peer in self.membership.living() {
-            warnings.extend(peer.stillness.map(|stillness| match stillness {
-                Stillness::AllBusy => {
+            warnings.extend(peer.no_move_reason.map(|no_move_reason| match no_move_reason {
+                NoMoveReason::AllBusy => {
                     format!("peer {} is overloaded, and no other node has room; add one", peer.name)
                 }
-                Stillness::Indivisible => format!(
+                NoMoveReason::Indivisible => format!(
                     "peer {} is overloaded by queries that are too large for any other node",
                     peer.name
                 ),
             }));
         }
-        let full = self.membership.living().filter(|peer| peer.count_seats(|seat| seat.full) > 0);
+        let full = self
+            .membership
+            .living()
+            .filter(|peer| peer.count_replicas(|replica_status| replica_status.full) > 0);
         warnings.extend(full.map(|peer| format!("peer {} has no room for more events", peer.name)));
         let disputed = self.tables.catalog.table.iter().filter(|(_, entry)| !entry.losers().is_empty());
         warnings.extend(

@@ -10,8 +10,7 @@ use crate::{AppDefinition, FeedId, MAX_FEEDS, UnitId, UnitSpec};
 
 impl Registry {
     /// The units of an app that run, on this feed and, as far as it knows of them, on others.
-    #[doc(hidden)]
-    pub fn specs<'a>(&'a self, app: &'a AppState) -> impl Iterator<Item = &'a UnitSpec> {
+    fn specs<'a>(&'a self, app: &'a AppState) -> impl Iterator<Item = &'a UnitSpec> {
         let own = app.units.iter().filter_map(|&id| self.live_unit(id)).map(|unit| &*unit.spec);
         own.chain(app.abroad.iter().flat_map(|abroad| abroad.units()))
     }

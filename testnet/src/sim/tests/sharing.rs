@@ -3,8 +3,8 @@
 use std::collections::BTreeSet;
 
 use dunlin::peer::request::Edited;
-use dunlin_protocol::log::State;
-use dunlin_protocol::wire::{Answer, Call};
+use dunlin_cluster::log::State;
+use dunlin_cluster::wire::{Answer, Call};
 
 use super::*;
 

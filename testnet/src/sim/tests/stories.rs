@@ -3,9 +3,9 @@
 use dunlin::balance::PolicyName;
 use dunlin::peer::Input;
 use dunlin::peer::request::{Edited, RefusalKind};
-use dunlin::runner::{Crumb, Runner, RunnerConfig};
-use dunlin_protocol::gossip::Load;
-use dunlin_protocol::wire::{Call, Message, Topic};
+use dunlin::runner::{CrashMarker, Runner, RunnerConfig};
+use dunlin_cluster::gossip::Load;
+use dunlin_cluster::wire::{Call, Message, Topic};
 use dunlin_protocol::{PeerId, UnitId};
 
 use super::*;
@@ -193,17 +193,21 @@ fn a_unit_that_twice_takes_its_process_down_is_quarantined_alone() {
     let Ok(Sent::Committed { offset: Some(offset) }) = world.send(0, 2) else { panic!("not committed") };
 
     // A first crash leaves the offset. The second life must name each unit before it tries it.
-    let restart_after = |world: &mut World, crumb| {
+    let restart_after = |world: &mut World, crash_marker| {
         world.steps(&["kill n1", "restart all"]);
-        let (trail, crumbs) = std::sync::mpsc::channel();
+        let (trail, crash_markers) = std::sync::mpsc::channel();
         let config = RunnerConfig::new(&world.template);
-        let runner = Runner::new(config, Some(crumb), Box::new(move |crumb| _ = trail.send(crumb)));
+        let runner = Runner::new(
+            config,
+            Some(crash_marker),
+            Box::new(move |crash_marker| _ = trail.send(crash_marker)),
+        );
         world.hosts[0].process.as_mut().unwrap().runner = runner;
-        crumbs
+        crash_markers
     };
-    let crumbs = restart_after(&mut world, Crumb { offset, unit: None });
-    let second = Crumb { offset, unit: Some(UnitId(1)) };
-    world.until(|_| crumbs.try_iter().any(|crumb| crumb == Some(second)));
+    let crash_markers = restart_after(&mut world, CrashMarker { offset, unit: None });
+    let second = CrashMarker { offset, unit: Some(UnitId(1)) };
+    world.until(|_| crash_markers.try_iter().any(|crash_marker| crash_marker == Some(second)));
     restart_after(&mut world, second);
 
     world.until(|world| world.queries(0)[0].state == "failed");

@@ -2,7 +2,7 @@ mod sharing;
 
 use std::sync::Arc;
 
-use dunlin_protocol::gossip::{PeerRecord, Stillness};
+use dunlin_cluster::gossip::{NoMoveReason, PeerRecord};
 use dunlin_protocol::{ColumnSet, PeerId, QueryType, StreamUse, UnitId, UnitSpec};
 
 use super::*;
@@ -167,11 +167,11 @@ fn a_move_prefers_units_whose_streams_the_target_is_sent_anyway() {
 #[test]
 fn a_node_that_cannot_be_helped_stays_still_and_says_why() {
     for (other, own, why) in
-        [(0.9, units(9, 1.2), Stillness::AllBusy), (0.1, units(1, 1.2), Stillness::Indivisible)]
+        [(0.9, units(9, 1.2), NoMoveReason::AllBusy), (0.1, units(1, 1.2), NoMoveReason::Indivisible)]
     {
         let mut balancer = balancer(PolicyName::Dunlin, 0);
         assert_eq!(round(&mut balancer, &nodes(&[(1.2, 9), (other, 9)]), own), []);
-        assert_eq!(balancer.stillness(), Some(why));
+        assert_eq!(balancer.no_move_reason(), Some(why));
     }
 }
 

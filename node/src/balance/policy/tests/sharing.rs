@@ -44,7 +44,7 @@ fn an_overload_is_ended_by_a_whole_group_and_not_by_some_units_of_each() {
 fn sharers_whose_leaving_would_free_nothing_stay() {
     let mut balancer = balancer(PolicyName::Dunlin, 0);
     assert_eq!(round(&mut balancer, &nodes(&[(0.9, 100), (0.0, 0)]), sharers(0..100, 0.9, 0.0)), []);
-    assert_eq!(balancer.stillness(), Some(Stillness::Indivisible));
+    assert_eq!(balancer.no_move_reason(), Some(NoMoveReason::Indivisible));
 }
 
 #[test]

@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use dunlin_cluster::wire::{ConnectorReport, Message, Rejections, Traffic};
 use dunlin_dispatcher::Feed;
-use dunlin_protocol::wire::{Bulletin, Message, Rejections, Traffic};
 use dunlin_protocol::{PeerId, UnitId, hash};
 
 use super::Peer;
@@ -14,8 +14,8 @@ use super::request::Duty;
 const REPEAT_MS: u64 = 3_000;
 
 #[derive(Default)]
-pub(super) struct Bulletins {
-    by_peer: BTreeMap<PeerId, Bulletin>,
+pub(super) struct ConnectorReports {
+    by_peer: BTreeMap<PeerId, ConnectorReport>,
     repeat_at_ms: u64,
     duties: Vec<Duty>,
     /// A hash of the eras, the registries and the placement table that the duties follow from.
@@ -23,35 +23,38 @@ pub(super) struct Bulletins {
 }
 
 impl Peer {
-    /// Spreads this peer's bulletin, and returns the connectors that it owns.
-    pub(super) fn post_bulletin(&mut self, bulletin: Bulletin) -> Vec<Duty> {
-        let is_news = self.bulletins.by_peer.get(&self.me) != Some(&bulletin);
-        if is_news || (self.now.ms >= self.bulletins.repeat_at_ms && bulletin != Bulletin::default()) {
-            self.bulletins.repeat_at_ms = self.now.ms + REPEAT_MS;
-            self.broadcast(&Message::Bulletin(bulletin.clone()));
-            self.on_bulletin(self.me, bulletin);
+    /// Spreads this peer's connector report, and returns the connectors that it owns.
+    pub(super) fn post_connector_report(&mut self, connector_report: ConnectorReport) -> Vec<Duty> {
+        let is_news = self.connector_reports.by_peer.get(&self.me) != Some(&connector_report);
+        if is_news
+            || (self.now.ms >= self.connector_reports.repeat_at_ms
+                && connector_report != ConnectorReport::default())
+        {
+            self.connector_reports.repeat_at_ms = self.now.ms + REPEAT_MS;
+            self.broadcast(&Message::ConnectorReport(connector_report.clone()));
+            self.on_connector_report(self.me, connector_report);
         }
         let era_of = |feed| self.feed(feed).map_or(0, Feed::era);
         let feeds =
             self.feed_ids().into_iter().flat_map(|feed| [era_of(feed), self.registries.revision(feed)]);
         let sources = Some(feeds.fold(self.tables.placement.table.digest(), hash::mix));
-        if self.bulletins.duties_for != sources {
-            let owned = self.custody.owned.iter().filter(|(_, spec)| spec.is_connector());
+        if self.connector_reports.duties_for != sources {
+            let owned = self.ownership.owned.iter().filter(|(_, spec)| spec.is_connector());
             let duties = owned.filter_map(|(&id, _)| {
                 Some(Duty { assignment: self.assignment(id)?, era: era_of(id.feed()) })
             });
-            (self.bulletins.duties, self.bulletins.duties_for) = (duties.collect(), sources);
+            (self.connector_reports.duties, self.connector_reports.duties_for) = (duties.collect(), sources);
         }
-        self.bulletins.duties.clone()
+        self.connector_reports.duties.clone()
     }
 
-    pub(super) fn on_bulletin(&mut self, from: PeerId, bulletin: Bulletin) {
-        self.bulletins.by_peer.retain(|peer, _| self.membership.members.contains_key(peer));
-        self.bulletins.by_peer.insert(from, bulletin);
+    pub(super) fn on_connector_report(&mut self, from: PeerId, connector_report: ConnectorReport) {
+        self.connector_reports.by_peer.retain(|peer, _| self.membership.members.contains_key(peer));
+        self.connector_reports.by_peer.insert(from, connector_report);
     }
 
     pub(super) fn traffic_of(&self, unit: UnitId, owner: PeerId) -> Option<&Traffic> {
-        let connectors = &self.bulletins.by_peer.get(&owner)?.connectors;
+        let connectors = &self.connector_reports.by_peer.get(&owner)?.connectors;
         connectors.iter().find(|(id, _)| *id == unit).map(|(_, traffic)| traffic)
     }
 
@@ -59,9 +62,9 @@ impl Peer {
     pub(super) fn rejections_for(&self, unit: UnitId) -> Vec<(Arc<str>, Rejections)> {
         let reads = self.registries.unit(unit).map_or(&[][..], |unit| &unit.spec.reads);
         let living =
-            self.bulletins.by_peer.iter().filter(|(peer, _)| self.membership.alive(**peer).is_some());
+            self.connector_reports.by_peer.iter().filter(|(peer, _)| self.membership.alive(**peer).is_some());
         let mut totals = BTreeMap::<_, Rejections>::new();
-        for (stream, seen) in living.flat_map(|(_, bulletin)| &bulletin.rejections) {
+        for (stream, seen) in living.flat_map(|(_, connector_report)| &connector_report.rejections) {
             if reads.iter().any(|read| read.stream == *stream && !read.clock_only) {
                 let total = totals.entry(stream.clone()).or_default();
                 (total.rows, total.last_cause) =

@@ -5,9 +5,9 @@ mod pull;
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 
+use dunlin_cluster::log::{ResultMark, Results};
+use dunlin_cluster::wire::{Entry, EntryKind, Frame, Interest, Report};
 use dunlin_engine::{Arrival, Engine};
-use dunlin_protocol::log::{Mark, Results};
-use dunlin_protocol::wire::{Entry, EntryKind, Frame, Interest, Report};
 use dunlin_protocol::{Events, Offset, Timestamp, UnitId};
 use dunlin_query::UnitPlan;
 
@@ -16,7 +16,7 @@ use super::checkpoint::{Schedule, pause_after_saving_ms};
 use super::line::Token;
 use super::loader::{self, Joiner};
 use super::upgrade::Repeats;
-use super::{Assignment, Bank, Event, Shared, Usage, results};
+use super::{Assignment, EngineSet, Event, Shared, Usage, results};
 
 /// A step takes between these many events, and fewer the more results they gave last time.
 const STEP_EVENTS: (usize, usize) = (16, 8_192);
@@ -27,7 +27,7 @@ const CATCH_UP_MS: u64 = 2_000;
 pub(super) struct Member {
     pub assignment: Assignment,
     pub plan: Arc<UnitPlan>,
-    pub mark: Mark,
+    pub mark: ResultMark,
     /// Its last checkpoint, sent or loaded, was through here.
     pub saved_through: Offset,
     pub has_changed: bool,
@@ -41,8 +41,8 @@ struct Piece {
     origins: Vec<UnitId>,
 }
 
-pub(super) struct Cohort {
-    pub bank: Bank,
+pub(super) struct ScanGroup {
+    pub engine_set: EngineSet,
     pub members: BTreeMap<UnitId, Member>,
     pub schedule: Schedule,
     pub repeats: Repeats,
@@ -68,10 +68,10 @@ pub(super) struct Cohort {
     commit: Offset,
 }
 
-impl Cohort {
+impl ScanGroup {
     pub fn new(cursor: Offset, shared: &Shared) -> Self {
         Self {
-            bank: Bank::new(&shared.config.limits, shared.config.crew.clone()),
+            engine_set: EngineSet::new(&shared.config.limits, shared.config.thread_pool.clone()),
             members: BTreeMap::new(),
             schedule: Schedule::new(cursor, shared),
             repeats: Repeats::default(),
@@ -134,7 +134,7 @@ impl Cohort {
             self.newcomers.remove(unit);
             self.repeats.forget(*unit);
             if self.members.contains_key(unit) {
-                self.bank.remove(*unit);
+                self.engine_set.remove(*unit);
             }
             let joiner = || {
                 self.joiners
@@ -158,18 +158,20 @@ impl Cohort {
     }
 
     /// Both must stand between records, at one offset.
-    pub fn merge(&mut self, mut other: Cohort, shared: &mut Shared) {
+    pub fn merge(&mut self, mut other: ScanGroup, shared: &mut Shared) {
         if other.members.len() > self.members.len() {
             std::mem::swap(self, &mut other);
         }
         other.hang_up(&mut shared.line);
         (self.stamp, self.commit) = (self.stamp.max(other.stamp), self.commit.max(other.commit));
         if self.stamp > Timestamp::MIN {
-            [&mut self.bank, &mut other.bank].into_iter().for_each(|bank| bank.advance(self.stamp));
+            [&mut self.engine_set, &mut other.engine_set]
+                .into_iter()
+                .for_each(|engine_set| engine_set.advance(self.stamp));
         }
         other.note_changes();
         self.interest.iter_mut().for_each(|interest| Arc::make_mut(interest).merge(&other.interest()));
-        self.bank.absorb(other.bank);
+        self.engine_set.absorb(other.engine_set);
         self.members.extend(other.members);
         self.repeats.merge(other.repeats);
         self.newcomers.extend(other.newcomers);
@@ -185,10 +187,10 @@ impl Cohort {
         while events < self.step_events {
             if let Some(piece) = self.pieces.pop_front() {
                 shared.quarantine.enter(self.entry_offset);
-                self.bank.push(&piece.events, Arrival::At(self.stamp), &piece.origins);
+                self.engine_set.push(&piece.events, Arrival::At(self.stamp), &piece.origins);
                 events += piece.events.len();
                 if self.pieces.is_empty() {
-                    self.bank.engines().for_each(Engine::end_record);
+                    self.engine_set.engines().for_each(Engine::end_record);
                 }
             } else if self.advance(limit, shared) {
                 events += 1;
@@ -219,7 +221,7 @@ impl Cohort {
         self.admit(offset, shared);
         while let Some(stamp) = self.repeats.due(offset) {
             self.stamp = self.stamp.max(stamp);
-            self.bank.advance(self.stamp);
+            self.engine_set.advance(self.stamp);
             self.collect(shared);
             self.repeats.pass(&mut self.members);
         }
@@ -234,22 +236,23 @@ impl Cohort {
     fn admit(&mut self, offset: Offset, shared: &mut Shared) {
         let due =
             self.joiners.extract_if(..=offset, |_, _| true).flat_map(|(_, joiners)| joiners.into_values());
-        let groups =
-            loader::by_snapshot(due, |it| (it.state.as_ref(), self.bank.assign(it.assignment.id, &it.plan)));
+        let groups = loader::by_snapshot(due, |it| {
+            (it.state.as_ref(), self.engine_set.assign(it.assignment.id, &it.plan))
+        });
         let units = groups.iter().flat_map(|(_, joiners)| joiners).map(|joiner| joiner.assignment.id);
         let sharing: Vec<_> =
-            units.filter_map(|unit| Some((unit, self.bank.sharing(unit)?.clone()))).collect();
+            units.filter_map(|unit| Some((unit, self.engine_set.sharing(unit)?.clone()))).collect();
         if !sharing.is_empty() {
             shared.line.tell(Event::Sharing(sharing));
         }
         for (engine, joiners) in groups {
-            let outcomes = loader::enter(&joiners, self.bank.engine(engine));
+            let outcomes = loader::enter(&joiners, self.engine_set.engine(engine));
             for (joiner, outcome) in joiners.into_iter().zip(outcomes) {
                 let unit = joiner.assignment.id;
                 match outcome {
                     Ok(()) => self.add_member(joiner, shared.now_ms),
                     Err(reason) => {
-                        self.bank.remove(unit);
+                        self.engine_set.remove(unit);
                         shared.outbox.push(Report::Failed { unit, reason });
                     }
                 }
@@ -286,10 +289,10 @@ impl Cohort {
             return;
         }
         shared.quarantine.enter(entry.offset);
-        self.bank.advance(self.stamp);
+        self.engine_set.advance(self.stamp);
         match entry.kind {
             EntryKind::Stop(units) => {
-                units.into_iter().for_each(|unit| self.bank.stop(unit));
+                units.into_iter().for_each(|unit| self.engine_set.stop(unit));
                 self.collect(shared);
             }
             EntryKind::Barrier => {
@@ -320,13 +323,13 @@ impl Cohort {
             })
         };
         if self.repeats.is_empty() {
-            return self.bank.harvest(|engine| package(&self.members, engine.take_output()));
+            return self.engine_set.harvest(|engine| package(&self.members, engine.take_output()));
         }
         let without_repeats = |output| {
             let output = self.repeats.without(output, &mut self.members);
             package(&self.members, output)
         };
-        self.bank.harvest(Engine::take_output).into_iter().map(without_repeats).collect()
+        self.engine_set.harvest(Engine::take_output).into_iter().map(without_repeats).collect()
     }
 
     /// Reports the engine's results, failures and ends, and returns how many results there were.
@@ -341,12 +344,12 @@ impl Cohort {
             }
             shared.outbox.push(Report::Results(Arc::new(results)));
         }
-        for failure in self.bank.engines().flat_map(Engine::take_failures).collect::<Vec<_>>() {
+        for failure in self.engine_set.engines().flat_map(Engine::take_failures).collect::<Vec<_>>() {
             tracing::warn!("unit {} has failed: {}", failure.unit.0, failure.reason.escape_debug());
             self.remove(&[failure.unit]);
             shared.outbox.push(Report::Failed { unit: failure.unit, reason: failure.reason });
         }
-        let ended: Vec<_> = self.bank.engines().flat_map(Engine::take_ended).collect();
+        let ended: Vec<_> = self.engine_set.engines().flat_map(Engine::take_ended).collect();
         if !ended.is_empty() {
             let marks =
                 ended.iter().filter_map(|&unit| Some((unit, self.members.get(&unit)?.mark))).collect();
@@ -357,7 +360,7 @@ impl Cohort {
     }
 
     pub fn note_changes(&mut self) {
-        let changed: Vec<_> = self.bank.engines().flat_map(Engine::take_changed).collect();
+        let changed: Vec<_> = self.engine_set.engines().flat_map(Engine::take_changed).collect();
         self.mark_changed(&changed);
     }
 }

@@ -1,22 +1,22 @@
-//! Keeps a cohort supplied with frames that follow each other and cover its units.
+//! Keeps a scan group supplied with frames that follow each other and cover its units.
 
 use std::sync::Arc;
 
-use dunlin_protocol::wire::{Call, Frame, Interest};
+use dunlin_cluster::wire::{Call, Frame, Interest};
 
-use super::Cohort;
+use super::ScanGroup;
 use crate::runner::line::{Line, Token};
 use crate::runner::{Event, Shared};
 
 const MAX_FRAMES: usize = 2;
 const PULL_WAIT_MS: u32 = 500;
-/// Further behind than this, a cohort reads from another keeper than the writer, all but every few pulls.
+/// Further behind than this, a scan group reads from another keeper than the writer, all but every few pulls.
 const BEHIND_OFFSETS: u64 = 100_000;
 const PULLS_PER_WORD_FROM_WRITER: u64 = 8;
 /// The writer's routes follow a change of the placement table within this time.
 const ROUTING_DELAY_MS: u64 = 1_000;
 
-impl Cohort {
+impl ScanGroup {
     pub fn hang_up(&mut self, line: &mut Line) {
         if let Some(token) = self.pull.take() {
             line.tell(Event::Cancel(token));

@@ -4,7 +4,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use super::clock::thread_cpu;
-use crate::runner::{Crew, Job};
+use crate::runner::{Job, ThreadPool};
 
 pub struct Threads {
     /// None if the engine's thread works alone.
@@ -39,7 +39,7 @@ fn timed_ns(job: Job<'_>) -> u64 {
     thread_cpu().saturating_sub(before).as_nanos() as u64
 }
 
-impl Crew for Threads {
+impl ThreadPool for Threads {
     fn size(&self) -> usize {
         1 + self.helpers.as_ref().map_or(0, rayon_core::ThreadPool::current_num_threads)
     }

@@ -1,6 +1,6 @@
 //! The fast way through JSON Lines. Rows from one source nearly always differ only in their values, so a row
-//! that was read in full leaves a mould: the bytes between its values, and what each value is for. A row that
-//! fits a mould needs no keys looked at. Any other, and any with a fault, is read in full.
+//! that was read in full leaves a template: the bytes between its values, and what each value is for. A row that
+//! fits a template needs no keys looked at. Any other, and any with a fault, is read in full.
 
 use std::sync::Arc;
 
@@ -11,12 +11,12 @@ use super::rows::Rows;
 use super::scan::{Token, scalar_at};
 
 /// Enough for one a stream, and few enough to try them all.
-const MAX_MOULDS: usize = 64;
+const MAX_TEMPLATES: usize = 64;
 /// Bounds the search for the end of a line, since an array may be all on one.
 const MAX_LINE_BYTES: usize = 4_096;
 
 #[derive(PartialEq)]
-struct Mould {
+struct RowTemplate {
     schema: Arc<Schema>,
     /// What comes before each value, and then what comes after the last.
     gaps: Vec<Gap>,
@@ -52,16 +52,18 @@ impl Gap {
 }
 
 #[derive(Default)]
-pub(super) struct Moulds {
-    moulds: Vec<Mould>,
+pub(super) struct RowTemplates {
+    templates: Vec<RowTemplate>,
     values: Vec<Token>,
-    /// Input that keeps changing its shape should not keep paying for moulds.
+    /// Input that keeps changing its shape should not keep paying for templates.
     lessons: usize,
 }
 
-impl Moulds {
+impl RowTemplates {
     pub fn wants_to_learn(&self, row: &str) -> bool {
-        self.moulds.len() < MAX_MOULDS && self.lessons < 16 * MAX_MOULDS && row.len() < MAX_LINE_BYTES
+        self.templates.len() < MAX_TEMPLATES
+            && self.lessons < 16 * MAX_TEMPLATES
+            && row.len() < MAX_LINE_BYTES
     }
 
     /// `values` are all of the row that may change; `givers` and `time` are among them.
@@ -87,33 +89,33 @@ impl Moulds {
         gaps.push(Gap::new(&row.as_bytes()[start..]));
         let position = |token: Option<&Token>| values.iter().position(|&value| Some(value) == token);
         let attributes = givers.iter().map(|giver| position(giver.as_ref())).collect();
-        let mould = Mould { schema: schema.clone(), gaps, attributes, time: position(time) };
-        if !self.moulds.contains(&mould) {
-            self.moulds.push(mould);
+        let template = RowTemplate { schema: schema.clone(), gaps, attributes, time: position(time) };
+        if !self.templates.contains(&template) {
+            self.templates.push(template);
         }
     }
 
-    /// Takes the row that `window` starts with if it fits a mould, and returns its length.
+    /// Takes the row that `window` starts with if it fits a template, and returns its length.
     pub fn take(&mut self, window: &[u8], rows: &mut Rows) -> Option<usize> {
-        if self.moulds.is_empty() {
+        if self.templates.is_empty() {
             return None;
         }
         let line =
             str::from_utf8(&window[..memchr::memchr(b'\n', &window[..window.len().min(MAX_LINE_BYTES)])?])
                 .ok()?;
         let values = &mut self.values;
-        let (mould, length) = self
-            .moulds
+        let (template, length) = self
+            .templates
             .iter()
-            .find_map(|mould| Some((mould, mould.fit(window, line.as_bytes(), values)?)))?;
+            .find_map(|template| Some((template, template.fit(window, line.as_bytes(), values)?)))?;
         let field = |at: Option<usize>| at.map(|at| values[at].field(line));
-        let ts = rows.time(field(mould.time)).ok()?;
-        rows.push(&mould.schema, ts, None, mould.attributes.iter().map(|&at| field(at))).ok()?;
+        let ts = rows.time(field(template.time)).ok()?;
+        rows.push(&template.schema, ts, None, template.attributes.iter().map(|&at| field(at))).ok()?;
         Some(length)
     }
 }
 
-impl Mould {
+impl RowTemplate {
     /// The window starts with the line. No gap holds a line break, so none is found beyond it.
     fn fit(&self, window: &[u8], line: &[u8], values: &mut Vec<Token>) -> Option<usize> {
         values.clear();

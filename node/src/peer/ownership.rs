@@ -7,9 +7,9 @@ use std::collections::BTreeMap;
 use std::io;
 use std::sync::Arc;
 
-use dunlin_protocol::crdt::{Claim, Sync};
-use dunlin_protocol::gossip::Inventory;
-use dunlin_protocol::wire::{Inquiry, Message, Reason};
+use dunlin_cluster::crdt::{Claim, Sync};
+use dunlin_cluster::gossip::Inventory;
+use dunlin_cluster::wire::{Inquiry, Message, Reason};
 use dunlin_protocol::{FeedId, PeerId, UnitId, UnitSpec};
 
 use super::Peer;
@@ -20,7 +20,7 @@ use crate::sharing::Sharing;
 /// The runner reports twice a second, unless it is caught in one step.
 const STUCK_MS: u64 = 10_000;
 
-pub(super) struct Custody {
+pub(super) struct Ownership {
     pub owned: BTreeMap<UnitId, Arc<UnitSpec>>,
     pub candidates: BTreeMap<UnitId, Candidacy>,
     /// Of those among them that can share work, once the runner has loaded them.
@@ -40,7 +40,7 @@ pub(super) struct Candidacy {
     pub since_ms: u64,
 }
 
-impl Custody {
+impl Ownership {
     pub fn new(now_ms: u64) -> Self {
         Self {
             owned: BTreeMap::new(),
@@ -101,22 +101,23 @@ impl Peer {
                 self.tables.placement.table.forget(&id);
             }
             let (claim, assignment, was_held) =
-                (self.claim_of(id), self.assignment(id), self.custody.holds(id));
+                (self.claim_of(id), self.assignment(id), self.ownership.holds(id));
             let is_mine = self.is_node() && claim.is_some_and(|claim| claim.owner == self.me);
-            let custody = &mut self.custody;
-            let is_outbid = custody.candidates.get(&id).is_some_and(|candidacy| claim > candidacy.outranks);
+            let ownership = &mut self.ownership;
+            let is_outbid = ownership.candidates.get(&id).is_some_and(|candidacy| claim > candidacy.outranks);
             match assignment {
-                Some(assignment) if is_mine && (is_outbid || !custody.candidates.contains_key(&id)) => {
-                    custody.candidates.remove(&id);
-                    custody.is_inventory_stale |= custody.owned.insert(id, assignment.spec.clone()).is_none();
+                Some(assignment) if is_mine && (is_outbid || !ownership.candidates.contains_key(&id)) => {
+                    ownership.candidates.remove(&id);
+                    ownership.is_inventory_stale |=
+                        ownership.owned.insert(id, assignment.spec.clone()).is_none();
                     starts.extend((!was_held).then_some(assignment));
                 }
                 assignment => {
-                    custody.is_inventory_stale |= custody.owned.remove(&id).is_some();
+                    ownership.is_inventory_stale |= ownership.owned.remove(&id).is_some();
                     if is_outbid || assignment.is_none() {
-                        custody.candidates.remove(&id);
+                        ownership.candidates.remove(&id);
                     }
-                    releases.extend((was_held && !custody.holds(id)).then_some(id));
+                    releases.extend((was_held && !ownership.holds(id)).then_some(id));
                 }
             }
             self.review_orphan(id);
@@ -128,7 +129,7 @@ impl Peer {
     }
 
     fn release(&mut self, units: Vec<UnitId>) {
-        units.iter().for_each(|unit| _ = self.custody.sharing.remove(unit));
+        units.iter().for_each(|unit| _ = self.ownership.sharing.remove(unit));
         if !units.is_empty() {
             self.command(Command::Release(units));
         }
@@ -143,11 +144,11 @@ impl Peer {
     ) {
         let mut starts = Vec::new();
         for (id, outranks) in units {
-            if !self.custody.holds(id)
+            if !self.ownership.holds(id)
                 && self.claim_of(id) <= outranks
                 && let Some(assignment) = self.assignment(id)
             {
-                self.custody
+                self.ownership
                     .candidates
                     .insert(id, Candidacy { outranks, reason, cores, since_ms: self.now.ms });
                 starts.push(assignment);
@@ -160,16 +161,16 @@ impl Peer {
 
     /// Ends the candidacies that pass the test.
     pub(super) fn withdraw(&mut self, test: impl Fn(&Self, UnitId, &Candidacy) -> bool) {
-        let ended = self.custody.candidates.iter().filter(|(id, candidacy)| test(self, **id, candidacy));
+        let ended = self.ownership.candidates.iter().filter(|(id, candidacy)| test(self, **id, candidacy));
         let ended: Vec<_> = ended.map(|(&id, _)| id).collect();
-        ended.iter().for_each(|id| _ = self.custody.candidates.remove(id));
+        ended.iter().for_each(|id| _ = self.ownership.candidates.remove(id));
         self.release(ended.clone());
         // One of them may have stood in the way of an older claim of this node's own.
         self.review(ended);
     }
 
     pub(super) fn on_runner(&mut self, event: Event) -> io::Result<()> {
-        self.custody.runner_heard_at_ms = self.now.ms;
+        self.ownership.runner_heard_at_ms = self.now.ms;
         match event {
             Event::Call { token, call, is_behind } if self.is_in_era(token.feed, token.era) => {
                 self.call(token.feed, Purpose::Runner(token), call, is_behind);
@@ -177,11 +178,11 @@ impl Peer {
             Event::Call { .. } => {}
             Event::Cancel(token) => self.calls.cancel(token.feed, Purpose::Runner(token)),
             Event::Sharing(mut units) => {
-                units.retain(|&(unit, _)| self.custody.holds(unit));
-                self.custody.sharing.extend(units);
+                units.retain(|&(unit, _)| self.ownership.holds(unit));
+                self.ownership.sharing.extend(units);
             }
             Event::CaughtUp(units) => self.claim(units)?,
-            Event::Status(activity) => self.custody.activity = activity,
+            Event::Status(activity) => self.ownership.activity = activity,
             Event::Found { asker, id, finding } => {
                 self.send(asker, Message::Inquiry(Inquiry::Answer { id, finding }))
             }
@@ -191,7 +192,7 @@ impl Peer {
     }
 
     pub(super) fn watch_runner(&mut self) {
-        let is_stuck = self.is_node() && self.now.ms > self.custody.runner_heard_at_ms + STUCK_MS;
+        let is_stuck = self.is_node() && self.now.ms > self.ownership.runner_heard_at_ms + STUCK_MS;
         if is_stuck && !self.record.stuck {
             tracing::error!(
                 "the engine has made no progress for {} s; other nodes will adopt its queries",
@@ -205,7 +206,8 @@ impl Peer {
         let mut claims = Vec::new();
         let mut moves: Vec<(Option<PeerId>, Reason, u32)> = Vec::new();
         for id in units {
-            let (Some(candidacy), Some(unit)) = (self.custody.candidates.get(&id), self.registries.unit(id))
+            let (Some(candidacy), Some(unit)) =
+                (self.ownership.candidates.get(&id), self.registries.unit(id))
             else {
                 continue;
             };

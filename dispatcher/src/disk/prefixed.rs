@@ -11,12 +11,12 @@ use super::Disk;
 const OPENING: &str = "feed-";
 const CLOSING: char = '@';
 
-pub struct Drawer {
+pub struct PrefixedDisk {
     disk: Arc<dyn Disk>,
     prefix: String,
 }
 
-impl Drawer {
+impl PrefixedDisk {
     /// Where a feed keeps its files.
     pub fn of(disk: &Arc<dyn Disk>, feed: &str) -> Arc<dyn Disk> {
         match feed {
@@ -37,7 +37,7 @@ impl Drawer {
     }
 }
 
-impl Disk for Drawer {
+impl Disk for PrefixedDisk {
     fn list(&self) -> io::Result<Vec<String>> {
         Ok(self
             .disk

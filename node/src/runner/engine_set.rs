@@ -20,16 +20,16 @@ const WORTH_SHARING: usize = 2_048;
 pub type Job<'a> = Box<dyn FnOnce() + Send + 'a>;
 
 /// The threads that a driver lends the runner.
-pub trait Crew: Send + Sync {
+pub trait ThreadPool: Send + Sync {
     fn size(&self) -> usize;
-    /// Returns when all jobs are done. There are as many as the crew's size.
+    /// Returns when all jobs are done. There are as many as the thread pool's size.
     fn run(&self, jobs: Vec<Job<'_>>);
 }
 
 /// So many engines, one after the other on the calling thread.
 pub struct InTurn(pub usize);
 
-impl Crew for InTurn {
+impl ThreadPool for InTurn {
     fn size(&self) -> usize {
         self.0
     }
@@ -39,24 +39,24 @@ impl Crew for InTurn {
     }
 }
 
-pub struct Bank {
+pub struct EngineSet {
     /// Each with about how many units it has.
     engines: Vec<(Engine, usize)>,
     /// The units that can share work, each with its engine. That of any other follows from its id.
     sharing: HashMap<UnitId, (Arc<Sharing>, usize)>,
     sharers: Sharers,
     planner: Planner,
-    crew: Arc<dyn Crew>,
-    /// Events times units, since the last [`Bank::harvest`].
+    thread_pool: Arc<dyn ThreadPool>,
+    /// Events times units, since the last [`EngineSet::harvest`].
     work: usize,
 }
 
-impl Bank {
-    pub fn new(limits: &Limits, crew: Arc<dyn Crew>) -> Self {
+impl EngineSet {
+    pub fn new(limits: &Limits, thread_pool: Arc<dyn ThreadPool>) -> Self {
         let engine = |_| (Engine::new(Config { ordered: false, limits: limits.clone() }), 0);
         let (engines, (sharing, sharers, planner)) =
-            ((0..crew.size().max(1)).map(engine).collect(), Default::default());
-        Self { engines, sharing, sharers, planner, crew, work: 0 }
+            ((0..thread_pool.size().max(1)).map(engine).collect(), Default::default());
+        Self { engines, sharing, sharers, planner, thread_pool, work: 0 }
     }
 
     fn hashed(&self, key: u64) -> usize {
@@ -76,11 +76,11 @@ impl Bank {
         &self.engines[self.place(unit)].0
     }
 
-    /// Chooses the engine for a new unit, and returns its number. Until it is [removed](Bank::remove), the unit counts
+    /// Chooses the engine for a new unit, and returns its number. Until it is [removed](EngineSet::remove), the unit counts
     /// as being there.
     pub fn assign(&mut self, unit: UnitId, plan: &UnitPlan) -> usize {
         if let Some(sharing) = Sharing::of(plan, &mut self.planner) {
-            // Every bank begins at the same engine for this work, so its readers meet when banks are merged.
+            // Every engine set begins at the same engine for this work, so its readers meet when engine sets are merged.
             let (first, count) = (self.hashed(sharing.work[0]), self.engines.len());
             let places = (first..count).chain(0..first);
             let emptiest =
@@ -155,15 +155,15 @@ impl Bank {
         }
         let (mut outcomes, action) = (Vec::from_iter(self.engines.iter().map(|_| None)), &action);
         let jobs = self.engines.iter_mut().zip(&mut outcomes);
-        self.crew.run(
+        self.thread_pool.run(
             jobs.map(|((engine, _), outcome)| Box::new(move || *outcome = Some(action(engine))) as Job)
                 .collect(),
         );
         outcomes.into_iter().flatten().collect()
     }
 
-    /// Takes over the units of a bank of the same crew that has seen the same events.
-    pub fn absorb(&mut self, other: Bank) {
+    /// Takes over the units of a engine set of the same thread pool that has seen the same events.
+    pub fn absorb(&mut self, other: EngineSet) {
         for ((engine, units), (other, more)) in self.engines.iter_mut().zip(other.engines) {
             engine.absorb(other);
             *units += more;
@@ -181,15 +181,16 @@ mod tests {
         let rules: String = (1..=200).map(|number| rule.replace('$', &number.to_string())).collect();
         let app =
             dunlin_query::compile(&format!("define stream S (v int); {rules}"), &Default::default()).unwrap();
-        let (mut bank, mut counts) = (Bank::new(&Limits::default(), Arc::new(InTurn(4))), vec![0; 4]);
-        let mut assign_all = |bank: &mut Bank| {
+        let (mut engine_set, mut counts) =
+            (EngineSet::new(&Limits::default(), Arc::new(InTurn(4))), vec![0; 4]);
+        let mut assign_all = |engine_set: &mut EngineSet| {
             counts.fill(0);
-            (0..).zip(app.units()).for_each(|(id, plan)| counts[bank.assign(UnitId(id), plan)] += 1);
+            (0..).zip(app.units()).for_each(|(id, plan)| counts[engine_set.assign(UnitId(id), plan)] += 1);
             counts.clone()
         };
-        let mut first = assign_all(&mut bank);
-        (0..200).for_each(|id| bank.remove(UnitId(id)));
-        assert_eq!(assign_all(&mut bank), first, "removed units still count");
+        let mut first = assign_all(&mut engine_set);
+        (0..200).for_each(|id| engine_set.remove(UnitId(id)));
+        assert_eq!(assign_all(&mut engine_set), first, "removed units still count");
         first.sort_unstable();
         first
     }

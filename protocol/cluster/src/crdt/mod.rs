@@ -1,0 +1,14 @@
+//! The two tables that every peer holds and may change: the catalog and the placement table.
+//!
+//! Both are delta-state CRDTs. A delta is some entries of the table, and merging is commutative,
+//! associative and idempotent, so deltas may be lost, repeated or reordered.
+
+mod catalog;
+mod placement;
+mod table;
+#[cfg(test)]
+mod tests;
+
+pub use catalog::{AppEntry, Catalog, Edit, Version};
+pub use placement::{Claim, Placement};
+pub use table::{Key, Merge, Sync, Table};

@@ -1,0 +1,10 @@
+//! What Dunlin's peers store and send each other: records, messages, gossip, and the two replicated tables.
+//!
+//! This crate is for Dunlin's own crates, and any release may change its API. Its *bytes* are another matter:
+//! `docs/upgrades.md` says how they may change.
+#![doc(hidden)]
+
+pub mod crdt;
+pub mod gossip;
+pub mod log;
+pub mod wire;

@@ -1,0 +1,14 @@
+//! What a feed holds, and what every peer derives from it.
+
+mod flow;
+mod other_feeds;
+mod record;
+mod registry;
+mod results;
+mod segment;
+
+pub use other_feeds::{Opening, OtherFeeds, Relayed};
+pub use record::{AppChange, Body, Checkpoint, Control, Input, Producer, Record, State, UnitState};
+pub use registry::{AppState, Registry, Start, Unit};
+pub use results::{ResultMark, Results, Run, row_hashes};
+pub use segment::Segment;

@@ -1,0 +1,154 @@
+//! The records of a feed.
+
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+use serde_bytes::ByteBuf;
+
+use super::{Opening, OtherFeeds, Relayed, ResultMark, Results};
+use crate::crdt::Version;
+use dunlin_protocol::{Events, FeedId, Offset, PeerId, RangeSet, Schema, Timestamp, UnitId, UnitSpec};
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Record {
+    pub offset: Offset,
+    /// The time of arrival. It never decreases along the feed.
+    pub stamp: Timestamp,
+    pub body: Body,
+}
+
+impl Record {
+    /// The offset of the next record: each event takes one offset, and so does a record without events.
+    pub fn end(&self) -> Offset {
+        self.offset.saturating_add(self.events().map_or(1, |events| events.len().max(1)) as u64)
+    }
+
+    /// Whether it holds together, beyond what decoding has checked.
+    pub fn is_sound(&self) -> bool {
+        self.results().is_none_or(Results::is_sound)
+    }
+
+    pub fn events(&self) -> Option<&Events> {
+        match &self.body {
+            Body::Input(input) => Some(&input.events),
+            _ => Some(&self.results()?.events),
+        }
+    }
+
+    /// Those of this feed's units, or of another's.
+    pub fn results(&self) -> Option<&Results> {
+        match &self.body {
+            Body::Results(results) => Some(results),
+            Body::Relayed(relayed) => Some(&relayed.results),
+            _ => None,
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Body {
+    /// Moves the time of arrival.
+    Tick,
+    Input(Input),
+    Results(Arc<Results>),
+    Control(Arc<Control>),
+    Checkpoint(Arc<Checkpoint>),
+    /// A piece of a state that is too large for a checkpoint record.
+    StatePart(Arc<ByteBuf>),
+    /// Asks every unit to say when it has come this far.
+    Barrier,
+    /// These units have read everything before `through`, and their results precede this record.
+    Progress {
+        through: Offset,
+        units: RangeSet,
+    },
+    Relayed(Arc<Relayed>),
+    /// The feed `to` holds all results for its streams from the records before `through`.
+    Delivered {
+        to: FeedId,
+        through: Offset,
+    },
+}
+
+/// Names a batch, so that its second arrival is known for one.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Producer {
+    pub name: Arc<str>,
+    pub sequence: u64,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Input {
+    pub producer: Producer,
+    pub events: Events,
+}
+
+/// A change to what runs.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Control {
+    Change(AppChange),
+    /// This version of the app cannot run, and the one before it goes on.
+    Refused {
+        app: Arc<str>,
+        version: Version,
+        reason: String,
+    },
+    Failed {
+        unit: UnitId,
+        reason: String,
+    },
+    /// These stopped units have committed their last result.
+    Finished(Vec<UnitId>),
+    /// An operator says that this peer will not come back.
+    Forgot(PeerId),
+    /// Nobody runs a paused unit. Its checkpoint keeps the log, so it misses nothing.
+    Pause {
+        units: Vec<UnitId>,
+        paused: bool,
+    },
+    /// Only the first for a feed counts.
+    Opened(Opening),
+}
+
+/// Stops and starts an app's units, all at one offset.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct AppChange {
+    pub app: Arc<str>,
+    pub version: Version,
+    /// The peer that took the app, and that finds the new units their first owners.
+    pub receiver: PeerId,
+    pub prelude: Arc<str>,
+    pub streams: Vec<Arc<Schema>>,
+    pub stops: Vec<UnitId>,
+    /// The lowest unused id. The units that start take it and those that follow, in their order.
+    pub first_unit: UnitId,
+    pub starts: Vec<Arc<UnitSpec>>,
+    /// The offset and stamp of an earlier record, if the units that start are to read from there.
+    pub backdated: Option<(Offset, Timestamp)>,
+    pub other_feeds: Option<Arc<OtherFeeds>>,
+}
+
+/// Units' states after reading everything before `through`.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Checkpoint {
+    pub through: Offset,
+    pub changed: Vec<UnitState>,
+    /// Units that have not changed since the given offset, for which an earlier state still holds.
+    pub idle: Vec<(Offset, RangeSet)>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct UnitState {
+    pub unit: UnitId,
+    pub mark: ResultMark,
+    pub state: State,
+    /// About how much memory the state takes in an engine.
+    pub memory_bytes: u64,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum State {
+    Whole(ByteBuf),
+    /// The offsets of the records that hold its pieces, in order.
+    Parts(Vec<Offset>),
+}

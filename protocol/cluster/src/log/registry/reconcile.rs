@@ -1,0 +1,113 @@
+//! Decides whether an edit of an app can run, and which units it stops and starts.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use super::{AppState, Registry};
+use crate::crdt::Edit;
+use crate::log::{AppChange, Control, OtherFeeds, flow};
+use dunlin_protocol::{AppDefinition, FeedId, MAX_FEEDS, UnitId, UnitSpec};
+
+impl Registry {
+    /// The units of an app that run, on this feed and, as far as it knows of them, on others.
+    #[doc(hidden)]
+    pub fn specs<'a>(&'a self, app: &'a AppState) -> impl Iterator<Item = &'a UnitSpec> {
+        let own = app.units.iter().filter_map(|&id| self.live_unit(id)).map(|unit| &*unit.spec);
+        own.chain(app.other_feeds.iter().flat_map(|other_feeds| other_feeds.units()))
+    }
+
+    /// The most units that an event's effects can pass through, one after the other.
+    pub fn depth(&self) -> usize {
+        flow::depth(self.apps.values().flat_map(|app| self.specs(app))).unwrap_or(1)
+    }
+
+    /// Why this definition could not run beside the other apps. Only `main` knows them all.
+    pub fn vet(&self, app: &str, definition: &AppDefinition) -> Result<(), String> {
+        let others = || self.apps.iter().filter(move |(name, _)| &***name != app);
+        for schema in &definition.streams {
+            let Some(held) = self.streams.get(&schema.stream).filter(|held| *held != schema) else {
+                continue;
+            };
+            if let Some((user, _)) = others().find(|(_, other)| other.streams.contains(held)) {
+                let (new, held) = (schema.definition(), held.definition());
+                return Err(format!("the app has `{new}`, but app '{user}' has `{held}`"));
+            }
+        }
+        self.vet_feeds(definition.further_feeds())?;
+        if definition.units.iter().any(|unit| !unit.writes.is_empty()) {
+            let running = others().flat_map(|(_, other)| self.specs(other));
+            flow::depth(running.chain(definition.units.iter().map(|spec| &**spec))).map_err(|stream| {
+                format!(
+                    "the app would close a cycle of queries through stream {stream}, which would never end"
+                )
+            })?;
+        }
+        Ok(())
+    }
+
+    fn vet_feeds(&self, mut names: BTreeSet<Arc<str>>) -> Result<(), String> {
+        if names.is_empty() {
+            return Ok(());
+        }
+        names.extend(self.further_feeds());
+        if names.len() > MAX_FEEDS {
+            return Err(format!("a cluster has at most {MAX_FEEDS} feeds besides `main`"));
+        }
+        let mut by_id = BTreeMap::new();
+        match names.iter().find_map(|name| Some((by_id.insert(FeedId::of(name), name)?, name))) {
+            Some((one, other)) => {
+                Err(format!("feeds '{one}' and '{other}' have one hash; rename the new one"))
+            }
+            None => Ok(()),
+        }
+    }
+
+    /// The names of the feeds besides `main` that are open, or that an app has named.
+    pub fn further_feeds(&self) -> BTreeSet<Arc<str>> {
+        let used = self
+            .apps
+            .values()
+            .flat_map(|app| &app.other_feeds)
+            .flat_map(|other_feeds| other_feeds.feeds.values());
+        let open = self.feeds.values().map(|opening| &opening.name);
+        used.chain(open).filter(|name| FeedId::is_name(name)).cloned().collect()
+    }
+
+    /// The record that brings the log of `feed` in line with an edit, if it is not already.
+    pub fn reconcile(&self, app: &Arc<str>, edit: &Edit, feed: FeedId) -> Option<Control> {
+        let (version, is_main) = (edit.version, feed == FeedId::MAIN);
+        if !self.is_pending(app, version) {
+            return None;
+        }
+        let definition = edit.definition.as_deref();
+        if let Some(Err(reason)) = definition.filter(|_| is_main).map(|definition| self.vet(app, definition))
+        {
+            return Some(Control::Refused { app: app.clone(), version, reason });
+        }
+        let present = self.app(app).map_or(&[][..], |state| &state.units);
+        let mut keepable: BTreeMap<_, _> = present
+            .iter()
+            .filter_map(|&id| {
+                self.live_unit(id).map(|unit| ((unit.spec.fingerprint, &unit.spec.queries), id))
+            })
+            .collect();
+        let wanted = definition.into_iter().flat_map(|it| &it.units).filter(|spec| spec.feed == feed);
+        let starts = wanted.filter(|spec| keepable.remove(&(spec.fingerprint, &spec.queries)).is_none());
+        let starts = starts.cloned().collect();
+        let failed = present.iter().copied().filter(|&id| self.live_unit(id).is_none());
+        let other_feeds =
+            || OtherFeeds::of(edit, self.app(app).and_then(|it| it.other_feeds.as_deref()), self.revision);
+        Some(Control::Change(AppChange {
+            app: app.clone(),
+            version,
+            receiver: version.peer,
+            prelude: definition.map_or_else(|| "".into(), |definition| definition.prelude.clone()),
+            streams: definition.map_or_else(Vec::new, |definition| definition.streams.clone()),
+            stops: keepable.into_values().chain(failed).collect(),
+            first_unit: UnitId(self.next_unit).max(feed.first_unit()),
+            starts,
+            backdated: None,
+            other_feeds: is_main.then(other_feeds).flatten().map(Arc::new),
+        }))
+    }
+}

@@ -1,0 +1,149 @@
+//! Requests to a feed, and their answers. Every call is safe to repeat.
+
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+use serde_bytes::ByteBuf;
+
+use super::{Frame, Interest};
+use crate::log::{Checkpoint, Input, Opening, Record, Relayed, ResultMark, Results, State};
+use dunlin_protocol::{FeedId, Offset, Page, PeerId, RangeSet, ReadFrom, StreamName, UnitId};
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Call {
+    /// What was `spooled` has been promised a place, and is taken even if its stream has changed since.
+    Append {
+        input: Input,
+        spooled: bool,
+    },
+    /// A node sends one of these at a time, which keeps its reports in order.
+    Report(Vec<Report>),
+    /// The next frame for a node. Without an `interest`, the placement table decides what it covers. If
+    /// there is nothing for it, the answer waits up to `wait_ms`.
+    Pull {
+        from: Offset,
+        interest: Option<Arc<Interest>>,
+        wait_ms: u32,
+    },
+    Read {
+        stream: StreamName,
+        from: ReadFrom,
+        wait_ms: u32,
+    },
+    /// The latest checkpoints of these units. The answer may cover only some.
+    States(Vec<UnitId>),
+    StatePart(Offset),
+    /// Answers once all units have read what the feed holds now.
+    Settle,
+    Inspect,
+    /// Committed records as they are, for an export or a backup.
+    Records(Offset),
+    /// The summary of the log that a backup needs besides its records.
+    Ledger,
+    Forget(PeerId),
+    /// A unit that was paused or resumed since `revision` stays as it is, so that a late repeat undoes nothing.
+    Pause {
+        units: Vec<UnitId>,
+        paused: bool,
+        revision: u64,
+    },
+    /// How much memory each unit's state took at its last checkpoint.
+    Sizes,
+    /// Asks `main` to open a further feed, unless it has.
+    Open(Opening),
+    /// From another feed's writer, in the order of that feed.
+    Relay(Vec<Arc<Relayed>>),
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Report {
+    Results(Arc<Results>),
+    Checkpoint(Arc<Checkpoint>),
+    StatePart(Arc<ByteBuf>),
+    Progress {
+        through: Offset,
+        units: RangeSet,
+    },
+    /// Units that have reached their stop record, with their last marks.
+    Finished(Vec<(UnitId, ResultMark)>),
+    Failed {
+        unit: UnitId,
+        reason: String,
+    },
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Answer {
+    /// Committed at this offset, or at an earlier one that is no longer known.
+    Appended(Option<Offset>),
+    Reported(Receipt),
+    Frame(Frame),
+    Page(Page),
+    /// `ended` are the units that will never run again.
+    States {
+        saved: Vec<Saved>,
+        ended: Vec<UnitId>,
+    },
+    StatePart(Arc<ByteBuf>),
+    Settled(Offset),
+    Inspected(FeedInfo),
+    Records(Vec<Arc<Record>>),
+    /// It sums up the records before `info.commit`.
+    Ledger {
+        info: FeedInfo,
+        ledger: ByteBuf,
+    },
+    Done,
+    Sizes(Vec<(UnitId, u64)>),
+}
+
+/// The reports are committed.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Receipt {
+    /// Where each state part went.
+    pub parts: Vec<Offset>,
+    /// Units whose next checkpoint must hold their state, changed or not.
+    pub stale: Vec<UnitId>,
+    /// Units whose results would have left a gap. They must begin again from their checkpoints.
+    pub out_of_step: Vec<UnitId>,
+}
+
+/// Where a unit resumes. It has no state if it has not changed since its start.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Saved {
+    pub unit: UnitId,
+    pub through: Offset,
+    pub mark: ResultMark,
+    pub state: Option<State>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct FeedInfo {
+    pub start: Offset,
+    pub commit: Offset,
+    pub revision: u64,
+    pub pinned_by: Option<Pin>,
+}
+
+/// What needs the oldest record of a log.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Pin {
+    Checkpoint(UnitId),
+    /// Results that this other feed has yet to take.
+    Relay(FeedId),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Denial {
+    /// Not here or not now: the peer is not the writer, is busy, or cannot read that part of the log.
+    Retry,
+    Trimmed {
+        start: Offset,
+    },
+    Full,
+    /// The stream is not defined with the attributes that the events have.
+    Schema(StreamName),
+    /// The producer has left so many gaps that this sequence number may or may not have been seen.
+    OutsideWindow,
+    Malformed,
+}

@@ -1,0 +1,66 @@
+//! What the keepers of a feed say to each other.
+
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+use serde_bytes::ByteBuf;
+
+use crate::log::{Record, Segment};
+use dunlin_protocol::{Offset, PeerId};
+
+/// But for the first two, these count only between peers that know the same segments.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Keeper {
+    /// Asks for the segments that the sender does not know.
+    WantSegments,
+    /// The last ones that the sender knows.
+    Segments(Vec<Segment>),
+    /// Asks for records. With `acknowledge`, the sender has synced all before `from`, and that may count toward a
+    /// commit; the writer then waits for news before it answers.
+    Fetch {
+        from: Offset,
+        acknowledge: bool,
+    },
+    Fetched(Fetched),
+    /// What was asked for is trimmed: begin again at `start`, with this summary of the log.
+    Reset {
+        start: Offset,
+        ledger: ByteBuf,
+    },
+    /// The writer asks a peer to copy the log, so that it can become a keeper.
+    Invite,
+    /// Asks whether a vote is welcome, before anyone is fenced by one. It is, if the sender `insists`.
+    Poll {
+        insists: bool,
+    },
+    Willing,
+    Seal(Seal),
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Fetched {
+    pub from: Offset,
+    pub records: Vec<Arc<Record>>,
+    pub commit: Offset,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct Ballot {
+    pub round: u64,
+    pub peer: PeerId,
+}
+
+/// Single-decree Paxos on the segment that follows the present one.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub enum Seal {
+    Prepare(Ballot),
+    Promise {
+        ballot: Ballot,
+        log_end: Offset,
+        accepted: Option<(Ballot, Segment)>,
+    },
+    Accept(Ballot, Segment),
+    Accepted(Ballot),
+    /// The sender has promised this higher ballot.
+    Outbid(Ballot),
+}

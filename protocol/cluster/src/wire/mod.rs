@@ -1,0 +1,97 @@
+//! What peers send each other.
+//!
+//! Any message may be lost, repeated or delayed. The encoding is postcard, which does not describe itself:
+//! a struct here never changes without a new [`WIRE_VERSION`], and an enum only grows at its end.
+
+mod call;
+mod connector_report;
+mod handover;
+mod inquiry;
+mod keeper;
+mod route;
+#[cfg(test)]
+mod tests;
+
+use std::sync::Arc;
+
+pub use call::{Answer, Call, Denial, FeedInfo, Pin, Receipt, Report, Saved};
+pub use connector_report::{ConnectorReport, Rejections, Traffic};
+pub use handover::{Handover, MoveNote, Offer, Reason};
+pub use inquiry::{Finding, Inquiry, Topic};
+pub use keeper::{Ballot, Fetched, Keeper, Seal};
+pub use route::{Entry, EntryKind, Frame, Interest, Wanted};
+use serde::{Deserialize, Serialize};
+
+use crate::crdt::{AppEntry, Claim, Sync};
+use crate::log::{Record, Registry};
+use dunlin_protocol::{ClusterId, FeedId, UnitId};
+
+pub const WIRE_VERSION: u8 = 1;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Message {
+    Catalog(Sync<Arc<str>, AppEntry>),
+    Placement(Sync<UnitId, Claim>),
+    /// `era` is how often an operator has given up keepers, as far as the sender knows. What was learnt of
+    /// the log in another era does not count.
+    Registry {
+        feed: FeedId,
+        era: u64,
+        sync: RegistrySync,
+    },
+    /// `segments` is how many segments of the feed the sender knows.
+    Keeper {
+        feed: FeedId,
+        segments: u64,
+        message: Keeper,
+    },
+    Call {
+        feed: FeedId,
+        era: u64,
+        id: u64,
+        call: Call,
+    },
+    Answer {
+        id: u64,
+        answer: Result<Answer, Denial>,
+    },
+    Handover(Handover),
+    Inquiry(Inquiry),
+    ConnectorReport(ConnectorReport),
+}
+
+/// Spreads committed control records to all peers, keepers or not.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum RegistrySync {
+    Want { after_revision: u64 },
+    Records { after_revision: u64, records: Vec<Arc<Record>> },
+    Whole(Box<Registry>),
+}
+
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+pub enum WireError {
+    #[error("it speaks wire format {0}, and this release speaks {WIRE_VERSION}")]
+    Version(u8),
+    #[error("it belongs to another cluster ({0:?})")]
+    OtherCluster(ClusterId),
+    #[error("its frame is malformed ({0})")]
+    Malformed(#[from] postcard::Error),
+}
+
+impl Message {
+    pub fn encode(&self, cluster: ClusterId) -> Result<Vec<u8>, WireError> {
+        Ok(postcard::to_stdvec(&(WIRE_VERSION, cluster, self))?)
+    }
+
+    pub fn decode(frame: &[u8], cluster: ClusterId) -> Result<Self, WireError> {
+        let (version, rest) = postcard::take_from_bytes::<u8>(frame)?;
+        if version != WIRE_VERSION {
+            return Err(WireError::Version(version));
+        }
+        let (theirs, rest) = postcard::take_from_bytes::<ClusterId>(rest)?;
+        if theirs != cluster {
+            return Err(WireError::OtherCluster(theirs));
+        }
+        Ok(postcard::from_bytes(rest)?)
+    }
+}

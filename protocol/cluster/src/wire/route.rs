@@ -1,0 +1,95 @@
+//! The part of a feed that a node is sent.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use dunlin_protocol::{ColumnSet, Events, Offset, Schema, Shard, Timestamp, UnitId, UnitSpec};
+
+/// Cluster-wide streams, and what is wanted of each.
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Interest(BTreeMap<Arc<str>, Wanted>);
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Wanted {
+    pub columns: ColumnSet,
+    /// Only the rows whose key, in that column, belongs to one of these shards. None is all rows.
+    pub shards: Option<BTreeSet<(u16, Shard)>>,
+}
+
+impl Wanted {
+    fn covers(&self, other: &Wanted) -> bool {
+        let has_rows = |own: &BTreeSet<_>| other.shards.as_ref().is_some_and(|other| other.is_subset(own));
+        self.columns.covers(other.columns) && self.shards.as_ref().is_none_or(has_rows)
+    }
+}
+
+impl Interest {
+    pub fn add(&mut self, unit: &UnitSpec) {
+        for read in &unit.reads {
+            if !self.0.contains_key(&read.stream) {
+                let nothing = Wanted { columns: ColumnSet::NONE, shards: Some(BTreeSet::new()) };
+                self.0.insert(read.stream.clone(), nothing);
+            }
+            let Some(wanted) = self.0.get_mut(&read.stream) else { continue };
+            wanted.columns = wanted.columns.union(read.columns);
+            match (&mut wanted.shards, read.key_column.zip(unit.shard)) {
+                (Some(shards), Some(shard)) => _ = shards.insert(shard),
+                (shards, _) => *shards = None,
+            }
+        }
+    }
+
+    pub fn merge(&mut self, other: &Interest) {
+        for (stream, more) in &other.0 {
+            let wanted = self.0.entry(stream.clone()).or_insert_with(|| more.clone());
+            wanted.columns = wanted.columns.union(more.columns);
+            match (&mut wanted.shards, &more.shards) {
+                (Some(shards), Some(more)) => shards.extend(more),
+                (shards, _) => *shards = None,
+            }
+        }
+    }
+
+    pub fn covers(&self, other: &Interest) -> bool {
+        other.0.iter().all(|(stream, wanted)| self.0.get(stream).is_some_and(|held| held.covers(wanted)))
+    }
+
+    pub fn of(&self, schema: &Schema) -> Option<&Wanted> {
+        self.0.get(&schema.stream.name).filter(|_| schema.stream.app.is_none())
+    }
+}
+
+/// Everything in `from..to` that `covers` names. A unit reads only frames that follow each other and
+/// cover it, so stale routing may delay it, but never mislead it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Frame {
+    pub from: Offset,
+    pub to: Offset,
+    pub covers: Arc<Interest>,
+    pub entries: Vec<Entry>,
+    /// How far the feed is committed.
+    pub commit: Offset,
+    /// A majority of keepers lately stood behind that figure, so the sender is not cut off.
+    pub fresh: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Entry {
+    pub offset: Offset,
+    pub stamp: Timestamp,
+    pub kind: EntryKind,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum EntryKind {
+    Tick,
+    /// `origins` has the unit behind each event, and is empty for inputs.
+    Events {
+        events: Events,
+        origins: Vec<UnitId>,
+    },
+    Stop(Vec<UnitId>),
+    Barrier,
+}
