@@ -11,6 +11,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{ColumnSet, FeedId, Schema, Shard, UnitId};
 
+/// An app, compiled and cut into units.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct AppDefinition {
     /// As the user submitted it.
@@ -21,6 +22,7 @@ pub struct AppDefinition {
     pub streams: Vec<Arc<Schema>>,
     /// The streams with `@spool('false')`, whose events a cut-off peer refuses.
     pub unspooled: Vec<Arc<str>>,
+    /// What the cluster places on its nodes.
     pub units: Vec<Arc<UnitSpec>>,
 }
 
@@ -36,6 +38,7 @@ impl AppDefinition {
 pub struct UnitSpec {
     /// Their names, in the order of the text.
     pub queries: Vec<Arc<str>>,
+    /// The text of its queries. Empty for a source or a sink.
     pub body: String,
     /// Equal for two units only if they mean the same, so that one can keep the other's state.
     pub fingerprint: u128,
@@ -45,14 +48,17 @@ pub struct UnitSpec {
     pub writes: Vec<Arc<str>>,
     /// Whether it has timers on the time of arrival, which an idle feed must keep moving.
     pub needs_ticks: bool,
+    /// The planner's estimate of its work for each event, which the balancer compares between units.
     pub cost: f64,
+    /// The class that the balancer puts it in.
     pub query_type: QueryType,
-    /// The one that it reads.
+    /// The feed that it reads.
     pub feed: FeedId,
     /// Its share of a partition's keys.
     pub shard: Option<Shard>,
     /// Which copy it is, if shards or a stream that is spread over feeds give its queries several.
     pub copy: Option<u16>,
+    /// Set if the unit runs only some of the queries in its body.
     pub part: Option<Box<Part>>,
 }
 
@@ -61,8 +67,9 @@ pub struct UnitSpec {
 pub struct Part {
     /// The parts start together, and take their ids in this order.
     pub number: u16,
+    /// How many parts there are.
     pub count: u16,
-    /// For each of its queries, the place among those of the body.
+    /// For each query that this part runs, its position among the queries of the body.
     pub places: Vec<u32>,
 }
 
@@ -78,7 +85,7 @@ impl UnitSpec {
         self.queries.get(self.part.as_deref().map_or(Some(place as usize), own)?)
     }
 
-    /// Whether it is a shard or a part. Whoever asks for those wants them on different nodes.
+    /// Whether it is a shard or a part, which the balancer tries to keep on different nodes.
     pub fn is_piece(&self) -> bool {
         self.copy.is_some() || self.part.is_some()
     }
@@ -99,9 +106,12 @@ impl UnitSpec {
     }
 }
 
+/// What a unit needs of one stream that it reads.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct StreamUse {
+    /// The stream's name.
     pub stream: Arc<str>,
+    /// The columns that its queries use.
     pub columns: ColumnSet,
     /// No query of the unit reads the rows: only their times matter.
     pub clock_only: bool,
@@ -112,6 +122,8 @@ pub struct StreamUse {
 /// A class of queries of like complexity and width. Balancing keeps a class together.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct QueryType {
+    /// One bit each for a filter, a window, an aggregate, several queries, a join and a pattern.
     pub complexity: u8,
+    /// The number of bits in the count of attributes.
     pub width: u8,
 }

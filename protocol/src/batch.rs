@@ -55,6 +55,7 @@ impl TryFrom<(Arc<Schema>, Arc<Vec<Timestamp>>, Vec<Arc<Column>>)> for Batch {
 }
 
 impl Batch {
+    /// Fails unless there is a column of the right type for each attribute, with a value for each time in `ts`.
     pub fn new(
         schema: Arc<Schema>,
         ts: Vec<Timestamp>,
@@ -67,6 +68,7 @@ impl Batch {
         Self { schema, ts: Arc::new(ts), columns: columns.into_iter().map(Arc::new).collect() }
     }
 
+    /// The stream that the rows belong to.
     pub fn schema(&self) -> &Arc<Schema> {
         &self.schema
     }
@@ -76,26 +78,32 @@ impl Batch {
         Self::try_from((schema, self.ts.clone(), self.columns.clone()))
     }
 
+    /// Each row's time, or [`NO_TIME`].
     pub fn ts(&self) -> &[Timestamp] {
         &self.ts
     }
 
+    /// One for each attribute of the schema.
     pub fn columns(&self) -> &[Arc<Column>] {
         &self.columns
     }
 
+    /// The number of rows.
     pub fn len(&self) -> usize {
         self.ts.len()
     }
 
+    /// Whether there are no rows.
     pub fn is_empty(&self) -> bool {
         self.ts.is_empty()
     }
 
+    /// The values of one row. Panics if there is no such row.
     pub fn row(&self, row: usize) -> Vec<Value> {
         self.columns.iter().map(|column| column.value(row)).collect()
     }
 
+    /// A batch of the given rows, in the given order. Panics if one does not exist.
     pub fn take(&self, rows: &[u32]) -> Self {
         let ts = rows.iter().map(|&row| self.ts[row as usize]).collect();
         Self::from_checked(self.schema.clone(), ts, self.columns.iter().map(|c| c.take(rows)).collect())
@@ -112,6 +120,7 @@ impl Batch {
         projected
     }
 
+    /// Roughly the memory that it holds. A string that many rows share counts once.
     pub fn size_bytes(&self) -> usize {
         64 + 8 * self.len() + self.columns.iter().map(|column| 32 + column.size_bytes()).sum::<usize>()
     }
@@ -159,6 +168,7 @@ impl Events {
         Self { batches, order: if order.is_sorted() { Vec::new() } else { order } }
     }
 
+    /// The rows, grouped by stream.
     pub fn batches(&self) -> &[Batch] {
         &self.batches
     }
@@ -168,14 +178,17 @@ impl Events {
         &self.order
     }
 
+    /// The number of events.
     pub fn len(&self) -> usize {
         self.batches.iter().map(Batch::len).sum()
     }
 
+    /// Whether there are no events.
     pub fn is_empty(&self) -> bool {
         self.batches.iter().all(Batch::is_empty)
     }
 
+    /// Roughly the memory that they hold. A string that many rows share counts once.
     pub fn size_bytes(&self) -> usize {
         4 * self.order.len() + self.batches.iter().map(Batch::size_bytes).sum::<usize>()
     }
@@ -219,7 +232,7 @@ impl Events {
         self.pick_batches(|batch| (!batch.is_empty()).then(|| batch.clone()))
     }
 
-    /// `pick` must keep all rows of a batch, or drop it.
+    /// Replaces each batch by what `pick` returns. It is dropped if that is `None`, or has another length.
     pub fn pick_batches(&self, pick: impl Fn(&Batch) -> Option<Batch>) -> Self {
         let mut batches = Vec::new();
         let mut new_positions = Vec::new();

@@ -10,7 +10,9 @@ use crate::{Batch, Column, Dictionary, Events, MalformedBatch, Schema, Timestamp
 /// A value on its way into a column. Text is borrowed, so that a parser allocates nothing per row.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Cell<'a> {
+    /// A borrowed string.
     Text(&'a str),
+    /// Any value.
     Value(Value),
 }
 
@@ -36,7 +38,8 @@ impl From<Value> for Cell<'_> {
     }
 }
 
-/// A parser's field, as each type for which it is plainly a value. In doubt it gives none.
+/// A field of text input, read as each type. A method returns `None` unless the field is clearly of its type.
+#[doc(hidden)]
 pub trait PlainField {
     fn is_null(&self) -> bool;
     fn text(&self) -> Option<&str>;
@@ -229,15 +232,17 @@ impl EventsBuilder {
         })
     }
 
+    /// The number of rows so far.
     pub fn len(&self) -> usize {
         self.order.len()
     }
 
+    /// Whether there are no rows yet.
     pub fn is_empty(&self) -> bool {
         self.order.is_empty()
     }
 
-    /// The values so far, with nulls and times.
+    /// The number of values so far, nulls and times included.
     #[doc(hidden)]
     pub fn cells(&self) -> usize {
         self.batches.iter().map(|batch| batch.ts.len() * (batch.columns.len() + 1)).sum()

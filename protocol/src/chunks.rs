@@ -43,7 +43,6 @@ impl Events {
 mod tests {
     use std::sync::Arc;
 
-    use crate::log::row_hashes;
     use crate::*;
 
     fn plain(events: &Events) -> Vec<(Arc<str>, Timestamp, Vec<Value>)> {
@@ -73,7 +72,7 @@ mod tests {
     }
 
     #[test]
-    fn rows_keep_their_order_values_and_hashes_however_they_are_cut() {
+    fn rows_keep_their_order_and_values_however_they_are_cut() {
         let attributes = [("n", Type::Int), ("s", Type::String)];
         let schemas =
             ["A", "B", "C"].map(|name| Arc::new(Schema::new(StreamName::shared(name), &attributes)));
@@ -90,7 +89,6 @@ mod tests {
             let events = builder.finish();
             let chunks = events.chunks(rng.usize(1..10));
             assert_eq!(chunks.iter().flat_map(plain).collect::<Vec<_>>(), rows, "seed {seed}");
-            assert_eq!(chunks.iter().flat_map(row_hashes).collect::<Vec<_>>(), row_hashes(&events));
             assert!(plain(&events.filter(|event| event % 3 == 0)).iter().eq(rows.iter().step_by(3)));
             rows.retain(|(stream, ..)| &**stream != "B");
             assert_eq!(

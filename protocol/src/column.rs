@@ -22,6 +22,7 @@ impl Dictionary {
         self.ends.len() as u32 - 1
     }
 
+    /// The entry with this code. Panics if there is none.
     #[inline]
     pub fn get(&self, code: u32) -> &str {
         let code = code as usize;
@@ -29,14 +30,17 @@ impl Dictionary {
         &self.text[start as usize..self.ends[code] as usize]
     }
 
+    /// The number of entries.
     pub fn len(&self) -> usize {
         self.ends.len()
     }
 
+    /// Whether there are no entries.
     pub fn is_empty(&self) -> bool {
         self.ends.is_empty()
     }
 
+    /// The length of all entries together.
     pub fn text_bytes(&self) -> usize {
         self.text.len()
     }
@@ -51,29 +55,42 @@ impl Dictionary {
 pub enum Values {
     /// Left out by routing, because the receiver does not use it.
     Absent,
+    /// Of a `bool` attribute.
     Bool(Vec<bool>),
+    /// Of an `int` attribute.
     Int(#[serde(with = "crate::packed")] Vec<i32>),
+    /// Of a `long` attribute.
     Long(#[serde(with = "crate::packed")] Vec<i64>),
+    /// Of a `float` attribute.
     Float(#[serde(with = "crate::packed")] Vec<f32>),
+    /// Of a `double` attribute.
     Double(#[serde(with = "crate::packed")] Vec<f64>),
+    /// Of a `string` attribute.
     String {
+        /// For each row, its entry in `dictionary`.
         #[serde(with = "crate::packed")]
         codes: Vec<u32>,
+        /// The strings that the codes stand for.
         dictionary: Arc<Dictionary>,
     },
+    /// Of an `object` attribute, whose rows may differ in type.
     Object(Vec<Value>),
 }
 
+/// One attribute of all rows of a batch.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Column {
+    /// One a row.
     pub values: Values,
     /// One flag a row, or empty when no row is null.
     pub nulls: Vec<bool>,
 }
 
 impl Column {
+    /// A column that was left out. It fits any type and any number of rows.
     pub const ABSENT: Self = Self { values: Values::Absent, nulls: Vec::new() };
 
+    /// Whether the row is flagged as null.
     #[inline]
     pub fn is_null(&self, row: usize) -> bool {
         self.nulls.get(row).is_some_and(|&null| null)

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{Batch, Events, Schema, Shard, UnitId, hash};
 
-/// Besides `main`.
+/// The most feeds that a cluster can have besides `main`.
 pub const MAX_FEEDS: usize = 64;
 const MAX_NAME_BYTES: usize = 40;
 const UNIT_BITS: u32 = 40;
@@ -21,9 +21,12 @@ const FEED_IDS: u64 = 1 << 22;
 pub struct FeedId(u32);
 
 impl FeedId {
+    /// The feed that every cluster has.
     pub const MAIN: Self = Self(0);
+    /// The name of [`FeedId::MAIN`].
     pub const MAIN_NAME: &str = "main";
 
+    /// The id of the feed with this name.
     pub fn of(name: &str) -> Self {
         match name {
             Self::MAIN_NAME => Self::MAIN,
@@ -31,7 +34,7 @@ impl FeedId {
         }
     }
 
-    /// A name stands in file names and paths.
+    /// Whether a feed may have this name, which is used in file names and URLs.
     pub fn is_name(name: &str) -> bool {
         let is_plain = |byte: u8| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'_' | b'-' | b'.');
         name.len() <= MAX_NAME_BYTES
@@ -39,6 +42,7 @@ impl FeedId {
             && name.bytes().all(is_plain)
     }
 
+    /// The lowest id that a unit on this feed can have.
     pub fn first_unit(self) -> UnitId {
         UnitId(u64::from(self.0) << UNIT_BITS)
     }
@@ -55,6 +59,7 @@ impl UnitId {
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(try_from = "(Arc<str>, Option<Spread>)")]
 pub struct Home {
+    /// The feed's name.
     pub feed: Arc<str>,
     /// The rows are spread over the feeds `FEED.0`, `FEED.1` and so on.
     pub spread: Option<Spread>,
@@ -68,13 +73,17 @@ impl TryFrom<(Arc<str>, Option<Spread>)> for Home {
     }
 }
 
+/// How a stream's rows are divided between several feeds.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Spread {
+    /// The column whose hash picks a row's feed.
     pub key_column: u16,
+    /// How many feeds there are.
     pub feeds: u8,
 }
 
 impl Schema {
+    /// How its rows are divided, if it is on several feeds.
     pub fn spread(&self) -> Option<Spread> {
         self.home.as_ref()?.spread
     }
@@ -90,7 +99,7 @@ impl Schema {
         }
     }
 
-    /// The feed of a stream that is not spread, as none is that a query writes.
+    /// The feed of a stream that is not spread. Queries write only to such streams.
     pub fn feed(&self) -> FeedId {
         self.home.as_ref().map_or(FeedId::MAIN, |home| FeedId::of(&home.feed))
     }
@@ -101,13 +110,13 @@ impl Batch {
     fn feed_of_row(&self, row: usize) -> usize {
         let Some(Spread { key_column, feeds }) = self.schema().spread() else { return 0 };
         let key = self.columns().get(usize::from(key_column)).and_then(|column| column.key_hash(row));
-        // Mixed once more, or the shards of a query on such a feed would find its keys all alike.
+        // Shards use the plain hash. Without this mixing, all keys of one feed could fall into one shard.
         Shard::index_of(hash::mix(1, key.unwrap_or(0)), feeds.into()).into()
     }
 }
 
 impl Events {
-    /// Each feed's events, in their order. Without any events, that is nothing for `main`.
+    /// Splits the events by the name of their feed, keeping their order. No events give one empty entry, for `main`.
     pub fn by_feed(self) -> BTreeMap<Arc<str>, Events> {
         if self.is_empty() || self.batches().iter().all(|batch| batch.schema().home.is_none()) {
             return BTreeMap::from([(FeedId::MAIN_NAME.into(), self)]);

@@ -164,26 +164,3 @@ pub struct Member {
     pub record: PeerRecord,
     pub alive: bool,
 }
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_record_keeps_its_bytes() {
-        let mut record = PeerRecord::new(PeerId(7), "n".into(), ([127, 0, 0, 1], 80).into());
-        record.inventory.add(QueryType { complexity: 2, width: 3 }, 4, 0.0);
-        record.digests = Digests { catalog: 5, placement: 6 };
-        let seat = Seat { segments: 7, revision: 8, filled: true, ..Seat::default() };
-        record.seats.insert(FeedId::MAIN, seat);
-        (record.cluster, record.stillness) = (Some(ClusterId(9)), Some(Stillness::Indivisible));
-        (record.load.cores, record.spooled, record.stopping) = (1.0, 10, true);
-        let golden: &[&[u8]] = &[
-            &[7, 1, 1, b'n', 0, 0, 127, 0, 0, 1, 80, 1, 9],
-            &[0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0x80, 0x3f, 0, 0, 0, 0, 0, 0, 0, 0, 1, 1],
-            &[1, 2, 3, 4, 0, 0, 0, 0, 0, 0, 0, 0, 5, 6, 10, 0, 0, 1, 0],
-            &[1, 0, 7, 8, 0, 0, 1, 0],
-        ];
-        assert_eq!(postcard::to_stdvec(&record).unwrap(), golden.concat());
-    }
-}

@@ -7,15 +7,15 @@ use serde::{Deserialize, Serialize};
 /// A position in a feed. Every event and result has its own, and so has every other record.
 pub type Offset = u64;
 
-/// Drawn at random when a data directory is made, so a wiped peer is a new peer.
+/// Identifies a peer. It is drawn at random when a data directory is made, so a wiped peer is a new peer.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct PeerId(pub u64);
 
-/// Drawn at random by the founder.
+/// Identifies a cluster. The peer that founds it draws this at random.
 #[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub struct ClusterId(pub u64);
 
-/// Given by a unit's start record, and never used again.
+/// Identifies a unit. The record that starts the unit assigns it, and it is never used again.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct UnitId(pub u64);
 

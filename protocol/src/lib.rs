@@ -1,17 +1,15 @@
-//! What Dunlin's peers agree on: schemas, columnar batches, log records, messages, and the two replicated
-//! tables. Nothing here does I/O or reads a clock.
+//! Dunlin's data model: schemas, values, columnar batches, and apps as a cluster stores them. Nothing here does I/O
+//! or reads a clock.
+#![warn(missing_docs, unreachable_pub)]
 
 mod app;
 mod batch;
 mod builder;
 mod chunks;
 mod column;
-pub mod crdt;
 mod feed;
-pub mod gossip;
 pub mod hash;
 mod id;
-pub mod log;
 #[doc(hidden)]
 pub mod packed;
 mod page;
@@ -19,6 +17,24 @@ mod ranges;
 mod schema;
 mod shard;
 mod value;
+
+// The first release made these four modules public, so they must keep compiling. They are frozen, and peers do not
+// use them: the types that peers store and send are in `dunlin-cluster`.
+#[doc(hidden)]
+#[deprecated(note = "internal types of Dunlin's first release, which peers no longer use")]
+#[allow(deprecated)]
+pub mod crdt;
+#[doc(hidden)]
+#[deprecated(note = "internal types of Dunlin's first release, which peers no longer use")]
+#[allow(deprecated)]
+pub mod gossip;
+#[doc(hidden)]
+#[deprecated(note = "internal types of Dunlin's first release, which peers no longer use")]
+#[allow(deprecated)]
+pub mod log;
+#[doc(hidden)]
+#[deprecated(note = "internal types of Dunlin's first release, which peers no longer use")]
+#[allow(deprecated)]
 pub mod wire;
 
 pub use app::{AppDefinition, Part, QueryType, StreamUse, UnitSpec};

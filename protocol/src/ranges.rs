@@ -7,11 +7,13 @@ use serde::{Deserialize, Serialize};
 pub struct RangeSet(Vec<(u64, u64)>);
 
 impl RangeSet {
+    /// Whether the number is in the set.
     pub fn contains(&self, number: u64) -> bool {
         let next = self.0.partition_point(|&(_, last)| last < number);
         self.0.get(next).is_some_and(|&(first, _)| first <= number)
     }
 
+    /// Adds the number.
     pub fn insert(&mut self, number: u64) {
         if self.contains(number) {
             return;
@@ -27,6 +29,7 @@ impl RangeSet {
         }
     }
 
+    /// The first and the last number of each range, ascending.
     pub fn ranges(&self) -> &[(u64, u64)] {
         &self.0
     }

@@ -1,4 +1,4 @@
-//! Sharing keys out. Routing and the engine must agree on this, so it is here.
+//! Assigns keys to shards. It is in this crate because routing and the engine must agree on it.
 
 use serde::{Deserialize, Serialize};
 
@@ -7,7 +7,9 @@ use crate::{Column, Value, Values, hash};
 /// One of `count` shares of all keys.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct Shard {
+    /// Which share it is, from 0.
     pub index: u16,
+    /// How many shares there are.
     pub count: u16,
 }
 
@@ -16,6 +18,7 @@ impl Shard {
         (key_hash % u64::from(count.max(1))) as u16
     }
 
+    /// Whether the key with this [hash](Value::key_hash) is in this share.
     #[inline]
     pub fn owns(self, key_hash: u64) -> bool {
         Self::index_of(key_hash, self.count) == self.index

@@ -1,4 +1,4 @@
-//! Single values, for where a column is too much.
+//! Single values, outside of columns.
 
 use std::sync::Arc;
 
@@ -7,13 +7,20 @@ use serde::{Deserialize, Serialize};
 /// What an attribute of one event holds.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub enum Value {
+    /// No value.
     #[default]
     Null,
+    /// A `bool`.
     Bool(bool),
+    /// An `int`.
     Int(i32),
+    /// A `long`.
     Long(i64),
+    /// A `float`.
     Float(f32),
+    /// A `double`.
     Double(f64),
+    /// A `string`.
     String(Arc<str>),
     /// Distinct members, in ascending order.
     Set(Arc<[Scalar]>),
@@ -22,12 +29,19 @@ pub enum Value {
 /// A member of a set. Sets do not nest, so decoding a value never recurses.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Scalar {
+    /// No value.
     Null,
+    /// A `bool`.
     Bool(bool),
+    /// An `int`.
     Int(i32),
+    /// A `long`.
     Long(i64),
+    /// A `float`.
     Float(f32),
+    /// A `double`.
     Double(f64),
+    /// A `string`.
     String(Arc<str>),
 }
 

@@ -2,11 +2,13 @@
 
 use dunlin_protocol::UnitId;
 
+/// How an [`Engine`](crate::Engine) runs its units.
 #[derive(Clone, Debug, Default)]
 pub struct Config {
     /// Whether results come in the order of their causes, and for one cause in the order of the app's text.
     /// Otherwise only each unit's own results are in order, which saves a sort.
     pub ordered: bool,
+    /// What each unit may use.
     pub limits: Limits,
 }
 
@@ -30,7 +32,9 @@ impl Default for Limits {
 /// A unit that the engine has removed.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Failure {
+    /// The unit's id.
     pub unit: UnitId,
+    /// The limit that it passed, or what its panic said.
     pub reason: String,
 }
 

@@ -23,6 +23,7 @@ pub struct Engine {
 }
 
 impl Engine {
+    /// An engine without units.
     pub fn new(config: Config) -> Self {
         Self { runtime: Runtime::new(config), parts: Parts::default() }
     }
@@ -80,6 +81,7 @@ impl Engine {
         self.runtime.remove(id) || self.parts.remove(id, &mut self.runtime.outbox)
     }
 
+    /// Whether the unit runs here.
     pub fn contains(&self, id: UnitId) -> bool {
         self.runtime.units.contains_key(&id) || self.parts.all.contains_key(&id)
     }

@@ -38,6 +38,7 @@
 //! 9. `part`: the parts of units that are cut.
 //! 10. `engine`: the public face.
 //! 11. `explain`, `request`: questions about a running engine.
+#![warn(missing_docs)]
 
 mod clock;
 mod config;

@@ -13,13 +13,16 @@ use crate::writer::ColumnWriter;
 /// The results of every stream that a query inserts into.
 #[derive(Clone, Debug, Default)]
 pub struct Output {
+    /// The results.
     pub events: Events,
     /// One for each event, in the order of [`Events::rows`].
     pub origins: Vec<Origin>,
 }
 
+/// The query that produced a result.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Origin {
+    /// The query's unit.
     pub unit: UnitId,
     /// Its place in the unit's `query_names`.
     pub query: u32,

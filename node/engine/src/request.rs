@@ -16,13 +16,17 @@ use crate::runtime::task::Job;
 use crate::state::Reading;
 use crate::writer::ColumnWriter;
 
+/// Why a query on demand has no answer.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub enum RequestError {
+    /// The engine has no unit with this id.
     #[error("the unit does not run here")]
     NoSuchUnit,
+    /// The query does not compile.
     #[error(transparent)]
     Refused(#[from] Diagnostics),
+    /// The query passed one of the limits, which the text names.
     #[error("the query was given up: {0}")]
     TooLarge(String),
 }

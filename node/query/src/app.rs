@@ -20,9 +20,11 @@ use dunlin_plan::{Clock, Relation, RelationKind, Shapes};
 
 /// A unit with more queries than this is warned of.
 const LARGE_UNIT: usize = 50;
-/// Of the text that shards, groups and branches repeat. With it, the largest app still fits into one message between peers.
+/// The most text that shards, groups and branches may repeat, so that the largest app still fits into one message
+/// between peers.
 const MAX_COPIED_BYTES: usize = 64 << 20;
 
+/// What [`compile`] needs to know besides the text.
 #[derive(Clone, Debug)]
 pub struct Options {
     /// Overrides `@app:name`.
@@ -49,11 +51,11 @@ pub struct App {
     streams: Vec<Arc<Schema>>,
     intermediates: HashSet<StreamName>,
     units: Vec<Arc<UnitPlan>>,
-    /// By position, of the units that a cluster does not run as they are, on `main`.
+    /// For each unit that is sharded, cut into parts or on a feed other than `main`, by its position: its layout.
     layouts: BTreeMap<usize, Box<Layout>>,
-    /// By position, of the units that a cluster splits at their stateless derived streams.
+    /// For each unit that a cluster splits at its stateless derived streams, by its position: the branches.
     branches: BTreeMap<usize, Vec<Branch>>,
-    /// For each query by position: its statement, and where its name is missing from that.
+    /// For each query by position: its statement, and where to insert its name if the text gives it none.
     places: Vec<(Span, Option<u32>)>,
     unspooled: Vec<Arc<str>>,
     connectors: Vec<(Connector, u128)>,
@@ -65,7 +67,7 @@ pub fn compile(text: &str, options: &Options) -> Result<App, Diagnostics> {
     let name = options.name.as_deref();
     let mut checker = Checker::new(name.unwrap_or(&options.fallback_name), name.is_some(), &options.streams);
     checker.check(text)?;
-    let Checker { catalog, queries, definitions, borrowed, mut warnings, unspooled, connectors, .. } =
+    let Checker { symbols, queries, definitions, borrowed, mut warnings, unspooled, connectors, .. } =
         checker;
 
     let usage = Usage::of(&queries);
@@ -74,8 +76,8 @@ pub fn compile(text: &str, options: &Options) -> Result<App, Diagnostics> {
         matches!(relation.kind, RelationKind::Defined)
             && (usage.read.contains(&identity) || !usage.written.contains(&identity))
     };
-    let inputs = catalog.relations.iter().filter(is_input).map(|relation| relation.schema.clone());
-    let streams = catalog.relations.iter().filter(|relation| relation.is_public_stream());
+    let inputs = symbols.relations.iter().filter(is_input).map(|relation| relation.schema.clone());
+    let streams = symbols.relations.iter().filter(|relation| relation.is_public_stream());
     let intermediates = streams.clone().filter(|relation| usage.is_intermediate(relation));
     let positions = connectors.iter().map(|(connector, _)| &connector.positions);
     let own = definitions.iter().map(|span| format!("{};\n", span.of(text)));
@@ -88,7 +90,7 @@ pub fn compile(text: &str, options: &Options) -> Result<App, Diagnostics> {
     for mut group in units::group(queries, &usage) {
         let clock = clocks.entry(distribute::home_of(&group)).or_insert_with_key(|home| {
             let on_feed = inputs.clone().filter(|schema| distribute::feed_key(schema) == *home);
-            AppClock::new(catalog.playback.as_ref(), on_feed)
+            AppClock::new(symbols.playback.as_ref(), on_feed)
         });
         if let Some(unit) = lone_units.assemble(&mut group, clock) {
             units.push(Arc::new(unit));
@@ -132,7 +134,7 @@ pub fn compile(text: &str, options: &Options) -> Result<App, Diagnostics> {
         warnings.extend(large.map(|(first, size)| too_large(statement(position, first), size)));
     }
     Ok(App {
-        name: catalog.app.clone(),
+        name: symbols.app.clone(),
         text: text.to_owned(),
         prelude: own.chain(borrowed.iter().map(|schema| definition_of(schema))).collect::<String>().into(),
         streams: streams.map(|relation| &relation.schema).chain(positions).cloned().collect(),
@@ -159,6 +161,7 @@ fn definition_of(schema: &Schema) -> String {
 }
 
 impl App {
+    /// The app's name: from [`Options::name`], else from `@app:name`, else [`Options::fallback_name`].
     pub fn name(&self) -> &str {
         &self.name
     }
@@ -195,6 +198,7 @@ impl App {
         self.units.iter().any(|unit| unit.clock != Clock::Unused)
     }
 
+    /// What the compiler accepted, but thinks is a mistake.
     pub fn warnings(&self) -> &Diagnostics {
         &self.warnings
     }

@@ -11,7 +11,7 @@ pub struct Connector {
     pub stream: Arc<Schema>,
     /// The stream's fault stream. Sources have one, and sinks do not.
     pub faults: Option<Arc<Schema>>,
-    /// A stream of the app in which it notes how far it has come.
+    /// The hidden stream of the app in which the connector records its position.
     pub positions: Arc<Schema>,
     pub endpoint: Endpoint,
     pub mapping: Mapping,
@@ -31,7 +31,7 @@ pub enum Endpoint {
 pub struct Kafka {
     pub servers: Vec<Address>,
     pub topics: Vec<String>,
-    /// A source without any reads all.
+    /// The partitions that a source reads. Empty means all.
     pub partitions: Vec<i32>,
     pub from_start: bool,
     pub key: Option<String>,
@@ -65,7 +65,7 @@ pub struct Mqtt {
 #[derive(Clone, Debug)]
 pub struct Http {
     pub server: Address,
-    /// Built anew around `server`, so that no other parser can find another host in it.
+    /// Rebuilt from `server` and the path, so that the HTTP client cannot read another host into it than the one allowed.
     pub url: String,
     pub method: &'static str,
     pub batch_size: usize,

@@ -7,7 +7,7 @@ use dunlin_protocol::UnitSpec;
 use hashbrown::HashSet;
 
 use crate::UnitPlan;
-use crate::check::{Catalog, Checked, Checker};
+use crate::check::{Checked, Checker, Symbols};
 use crate::connector::Connector;
 use crate::diagnostics::{Diagnostics, Problem};
 use crate::distribute::{self, Traits};
@@ -22,7 +22,7 @@ pub(crate) const SEMANTICS: &str = "-- semantics 2\n";
 /// The annotations and definitions of an app, checked once for all its units.
 #[derive(Debug)]
 pub struct Prelude {
-    catalog: Catalog,
+    symbols: Symbols,
     connectors: Vec<(Connector, u128)>,
     shapes: Mutex<Shapes>,
 }
@@ -32,7 +32,7 @@ impl Prelude {
     pub fn parse(app: &str, prelude: &str) -> Result<Prelude, Diagnostics> {
         let mut checker = Checker::new(app, true, &[]);
         checker.check(prelude)?;
-        Ok(Self { catalog: checker.catalog, connectors: checker.connectors, shapes: Mutex::default() })
+        Ok(Self { symbols: checker.symbols, connectors: checker.connectors, shapes: Mutex::default() })
     }
 
     /// Whether the release that wrote this prelude gives the same results as this one.
@@ -48,7 +48,7 @@ impl Prelude {
     }
 
     pub(crate) fn check(&self, body: &str) -> Result<Vec<Checked>, Diagnostics> {
-        let mut checker = Checker::under(&self.catalog);
+        let mut checker = Checker::under(&self.symbols);
         checker.check(body)?;
         if checker.queries.is_empty() {
             let problem = Problem::at(Span::default(), "a unit has at least one query");
@@ -68,11 +68,11 @@ impl Prelude {
             let own: HashSet<_> = spec.queries.iter().collect();
             queries.iter_mut().for_each(|it| it.query_mut().is_silent = !own.contains(&it.label.name));
         }
-        let read = spec.reads.iter().filter_map(|read| self.catalog.get(&read.stream));
+        let read = spec.reads.iter().filter_map(|read| self.symbols.get(&read.stream));
         let inputs = read.filter(|read| !read.takes_undecodable()).map(|read| read.schema.clone());
         let traits = Traits::of(&queries);
-        let mut plan = wiring::assemble(queries, &AppClock::new(self.catalog.playback.as_ref(), inputs));
-        distribute::specialise(&self.catalog.app, &mut plan, &traits, spec)
+        let mut plan = wiring::assemble(queries, &AppClock::new(self.symbols.playback.as_ref(), inputs));
+        distribute::specialise(&self.symbols.app, &mut plan, &traits, spec)
             .map_err(|problem| Diagnostics::locate(&spec.body, vec![*problem], false))?;
         // The body spells out names that the text left out, which would change the hash of its tokens.
         plan.fingerprint = spec.fingerprint;

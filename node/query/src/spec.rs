@@ -10,7 +10,7 @@ use crate::cost;
 use crate::distribute::{Piece, key_column};
 use dunlin_plan::{Clock, Cut, Expr, RelationKind};
 
-/// `cut` is the piece's, if that is a part.
+/// `cut` is set if the piece is a part, and says how it connects to the other parts.
 pub(crate) fn describe(unit: &UnitPlan, body: String, piece: Piece, cut: Option<&Cut>) -> UnitSpec {
     let runs = |query: u32| cut.is_none_or(|cut| cut.stages[query as usize] == cut.stage);
     let queries = (0..).zip(&unit.queries).filter(|(index, _)| runs(*index)).map(|(_, query)| query);

@@ -13,7 +13,7 @@ use crate::check::Checked;
 use crate::units::{AppClock, Forest, Usage, identity, named};
 use crate::wiring;
 
-/// A longer chain of derived streams ties its queries from there on, since each would copy all before it.
+/// Beyond this length a chain of derived streams stays in one unit, since each reader would copy the whole chain.
 const MAX_DEPTH: usize = 16;
 
 /// Queries that still must run together, with the silent copies that they need.
@@ -21,7 +21,7 @@ const MAX_DEPTH: usize = 16;
 pub(crate) struct Branch {
     /// Places in the whole unit, in order, each with whether it is silent.
     pub queries: Box<[(u32, bool)]>,
-    /// It covers the silent copies too, and no other reader.
+    /// A hash of these queries, the silent copies included. Other readers of the stream do not affect it.
     pub fingerprint: u128,
 }
 

@@ -12,7 +12,7 @@ pub struct UnitPlan {
     /// The values of the shape's parameters.
     #[doc(hidden)]
     pub constants: Box<[Datum]>,
-    /// By query.
+    /// Each query's name and position.
     #[doc(hidden)]
     pub labels: Box<[Label]>,
     /// A hash of its tokens and of the definitions that it uses. A cluster keeps a unit for as long as this stays.

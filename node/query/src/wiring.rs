@@ -172,7 +172,7 @@ pub(crate) struct LoneUnits {
 }
 
 impl LoneUnits {
-    /// The only query of a unit that asks for no cut, if other rules have the same shape.
+    /// The unit's query, if it has only one, has no `@dist`, and shares its shape with other rules.
     pub fn shared_query(members: &[Checked]) -> Option<&Arc<Query>> {
         let [Checked { query, dist, .. }] = members else { return None };
         (!dist.asks_for_a_cut() && Arc::strong_count(query) > 1).then_some(query)

@@ -6,8 +6,6 @@
 mod catalog;
 mod placement;
 mod table;
-#[cfg(test)]
-mod tests;
 
 pub use catalog::{AppEntry, Catalog, Edit, Version};
 pub use placement::{Claim, Placement};

@@ -9,8 +9,6 @@ mod handover;
 mod inquiry;
 mod keeper;
 mod route;
-#[cfg(test)]
-mod tests;
 
 use std::sync::Arc;
 

@@ -71,10 +71,12 @@ impl Planner {
         self.0.entry(Arc::as_ptr(&plan.shape).addr()).or_insert_with(|| Physical::new(plan.shape.clone()))
     }
 
+    /// As [`visits`].
     pub fn visits(&mut self, plan: &UnitPlan) -> Vec<Visit> {
         visits_of(self.of(plan), &plan.constants)
     }
 
+    /// As [`shared_work`].
     pub fn shared_work(&mut self, plan: &UnitPlan) -> Vec<u64> {
         if plan.is_stateless() { Vec::new() } else { shared_work_of(self.of(plan), &plan.constants) }
     }

@@ -24,10 +24,13 @@ const FORMAT: u8 = 2;
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub enum RestoreError {
+    /// Its checksum or its contents are wrong.
     #[error("the snapshot is damaged")]
     Damaged,
+    /// It is in a format that this release does not know.
     #[error("the snapshot is of version {0}, and this build reads only versions up to {FORMAT}")]
     UnknownVersion(u8),
+    /// Its state does not belong to this plan.
     #[error("the snapshot was taken of other queries")]
     OtherPlan,
 }

@@ -85,7 +85,7 @@ fn playback(annotation: &Annotation<'_>) -> Result<Playback> {
 
 impl Checker<'_> {
     pub(super) fn app_annotation(&mut self, annotation: &Annotation<'_>) -> Result<()> {
-        if !self.catalog.relations.is_empty() {
+        if !self.symbols.relations.is_empty() {
             return Err(Problem::at(annotation.name.span, "`@app:` annotations come before everything else"));
         }
         if annotation.is("name") {
@@ -96,10 +96,10 @@ impl Checker<'_> {
                 ));
             };
             if !self.has_fixed_name {
-                self.catalog.app = checked_name(element)?;
+                self.symbols.app = checked_name(element)?;
             }
         } else if annotation.is("playback") {
-            self.catalog.playback = Some(playback(annotation)?);
+            self.symbols.playback = Some(playback(annotation)?);
         } else if !annotation.is("description") {
             self.other_annotation(annotation)?;
         }

@@ -43,12 +43,12 @@ impl Checker<'_> {
         if !matches!(kind, RelationKind::Table { .. }) {
             definition.annotations.iter().try_for_each(|annotation| self.other_annotation(annotation))?;
         }
-        self.catalog.add(schema, kind, Some(digest));
+        self.symbols.add(schema, kind, Some(digest));
         Ok(())
     }
 
     pub(super) fn require_free(&self, name: Name<'_>) -> Result<()> {
-        let Some(earlier) = self.catalog.get(name.text) else { return Ok(()) };
+        let Some(earlier) = self.symbols.get(name.text) else { return Ok(()) };
         let problem = Problem::at(name.span, format!("`{}` is already defined", name.text));
         Err(problem.help(format!("so far it is {}", earlier.schema)))
     }
@@ -73,11 +73,11 @@ impl Checker<'_> {
         }
         let has_source = connectors.iter().any(|connector| connector.is("source"));
         let schema = Arc::new(schema);
-        let is_repeat = self.catalog.get(definition.name.text).is_some_and(|known| known.schema == schema);
+        let is_repeat = self.symbols.get(definition.name.text).is_some_and(|known| known.schema == schema);
         if has_faults || has_source || !is_repeat {
             self.require_free(definition.name)?;
             let digest = has_faults.then(|| xxh3_128(format!("!{}", schema.definition()).as_bytes()));
-            let stream = self.catalog.add(schema.clone(), RelationKind::Defined, digest);
+            let stream = self.symbols.add(schema.clone(), RelationKind::Defined, digest);
             if has_faults || has_source {
                 self.fault_stream(definition, stream, has_source)?;
             }
@@ -99,7 +99,7 @@ impl Checker<'_> {
         let name = format!("!{}", of.name());
         let stream = if has_source { StreamName::shared(&name) } else { self.app_stream(&name) };
         let home = of.schema.home.clone().filter(|_| has_source);
-        self.catalog.add(Arc::new(Schema { stream, attributes, home }), RelationKind::Faults(of), None);
+        self.symbols.add(Arc::new(Schema { stream, attributes, home }), RelationKind::Faults(of), None);
         Ok(())
     }
 

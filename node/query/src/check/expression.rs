@@ -22,7 +22,7 @@ const MAX_FROM_LAST: u32 = 64;
 pub(super) struct Slot<'a> {
     pub relation: Arc<Relation>,
     pub alias: Option<&'a str>,
-    /// What a mention of it resolves to.
+    /// The slot number that references to it resolve to.
     pub index: u16,
     pub pick: Pick,
     /// Whether its attributes may be named without it.
@@ -69,7 +69,7 @@ pub(super) struct Scope<'a> {
     pub slots: Vec<Slot<'a>>,
     /// The columns of the result, which hide attributes of the same name.
     pub selected: Vec<(Name<'a>, Type)>,
-    /// Those met so far, where they are allowed.
+    /// The aggregates found so far, or `None` where aggregates are not allowed.
     pub aggregates: Option<Vec<Aggregate>>,
     /// The tables that the query names after `in`, with their places among its inputs.
     pub tables: Vec<(Arc<Relation>, u32)>,
@@ -209,7 +209,7 @@ impl<'a> Scope<'a> {
             slots.clone().filter_map(|slot| Some((slot, slot.relation.schema.position(name.text)?)));
         let text = name.text;
         match (found.next(), found.next()) {
-            // A table's attribute gives way to an event's.
+            // If a table and an event both have the attribute, the event's is meant.
             (Some((slot, column)), other) if other.is_none_or(|(other, _)| other.index == Slot::STORED) => {
                 Ok(slot.field(column))
             }

@@ -33,7 +33,7 @@ enum Signature {
     Unary(Function, Type),
     /// A value, and the name of a type.
     Conversion(fn(Type) -> Function),
-    /// Between so many arguments of one type, which is also the result's.
+    /// Arguments of one type, which is also the result's, with their least and greatest number.
     Uniform(Function, usize, usize),
     IfThenElse,
     EventTimestamp,
@@ -127,7 +127,7 @@ impl Scope<'_> {
 
     fn aggregate(&mut self, call: &Call<'_>, aggregator: Aggregator) -> Result<Typed> {
         use Aggregator::*;
-        // Taking them away forbids an aggregate inside an aggregate.
+        // With `aggregates` unset, an aggregate among the arguments is refused.
         let aggregates = self.aggregates.take();
         let selected = std::mem::take(&mut self.selected);
         let nothing = (Expr::Constant(Datum::TRUE), Type::Bool);
@@ -177,7 +177,7 @@ impl Scope<'_> {
                 Problem::at(call.span(), format!("the aggregate `{}` cannot stand here", call.name.text));
             return Err(problem.help("aggregates belong in `select` and `having`, and do not nest"));
         };
-        // Looking at only so many keeps checking linear.
+        // Only the first 64 are searched for a duplicate, which keeps checking linear.
         let index = aggregates.iter().take(64).position(|known| *known == aggregate).unwrap_or_else(|| {
             aggregates.push(aggregate);
             aggregates.len() - 1

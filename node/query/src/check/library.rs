@@ -9,7 +9,7 @@ use crate::syntax::ast::{self, Call};
 use dunlin_plan::library::{self, MATCHERS, Matcher, Parameter};
 use dunlin_plan::{Expr, Function};
 
-/// These are the clock in some format.
+/// The functions that return the present time, each with the format that it uses.
 const CLOCK_FORMATS: [(&str, &str); 4] = [
     ("time:currentDate", "yyyy-MM-dd"),
     ("time:currentTime", "HH:mm:ss"),

@@ -45,18 +45,18 @@ use dunlin_plan::{Datum, Playback, Query, QueryShapes, Relation, RelationKind};
 /// Spans are 32 bits wide.
 const MAX_TEXT_BYTES: usize = 1 << 31;
 
-/// What the annotations and definitions of an app say.
+/// An app's symbol table: its streams, tables and windows by name, and what its annotations say.
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Catalog {
+pub(crate) struct Symbols {
     pub app: Arc<str>,
-    /// Without its streams.
+    /// The settings of `@app:playback`. The streams that move its clock are filled in later.
     pub playback: Option<Playback>,
     /// In the order of their first mention.
     pub relations: Vec<Arc<Relation>>,
     positions: HashMap<Arc<str>, usize>,
 }
 
-impl Catalog {
+impl Symbols {
     pub fn get(&self, name: &str) -> Option<&Arc<Relation>> {
         self.positions.get(name).map(|&position| &self.relations[position])
     }
@@ -101,12 +101,12 @@ impl Checked {
 
 pub(crate) struct Checker<'a> {
     /// The definitions that the text is compiled under, if it is only a unit's body.
-    prelude: Option<&'a Catalog>,
+    prelude: Option<&'a Symbols>,
     /// Cluster-wide streams that may be used without a definition.
     borrowable: HashMap<&'a str, &'a Arc<Schema>>,
     /// Whether `@app:name` is overridden.
     has_fixed_name: bool,
-    pub catalog: Catalog,
+    pub symbols: Symbols,
     pub queries: Vec<Checked>,
     shapes: QueryShapes,
     /// The annotations and definitions, which make the prelude.
@@ -118,7 +118,7 @@ pub(crate) struct Checker<'a> {
     /// Each with its fingerprint.
     pub connectors: Vec<(Connector, u128)>,
     /// The partition that is being checked, and its inner streams.
-    partition: Option<(Arc<PartitionDraft>, Catalog)>,
+    partition: Option<(Arc<PartitionDraft>, Symbols)>,
     query_names: HashSet<Arc<str>>,
     /// The stream of each operator that runs apart, by its digest, and the streams of those that are shared.
     operators: HashMap<u128, Arc<Relation>>,
@@ -136,7 +136,7 @@ impl<'a> Checker<'a> {
             prelude: None,
             borrowable: shared.map(|schema| (&*schema.stream.name, schema)).collect(),
             has_fixed_name,
-            catalog: Catalog { app: app.into(), ..Catalog::default() },
+            symbols: Symbols { app: app.into(), ..Symbols::default() },
             queries: Vec::new(),
             shapes: QueryShapes::default(),
             definitions: Vec::new(),
@@ -152,7 +152,7 @@ impl<'a> Checker<'a> {
         }
     }
 
-    pub fn under(prelude: &'a Catalog) -> Self {
+    pub fn under(prelude: &'a Symbols) -> Self {
         Self { prelude: Some(prelude), ..Self::new(&prelude.app, true, &[]) }
     }
 
@@ -230,12 +230,12 @@ impl<'a> Checker<'a> {
 
     fn find(&mut self, name: &str) -> Option<Arc<Relation>> {
         let inner = self.partition.as_ref().and_then(|(_, inner)| inner.get(name));
-        if let Some(known) = inner.or(self.catalog.get(name)).or_else(|| self.prelude?.get(name)) {
+        if let Some(known) = inner.or(self.symbols.get(name)).or_else(|| self.prelude?.get(name)) {
             return Some(known.clone());
         }
         let schema = *self.borrowable.get(name)?;
         self.borrowed.push(schema.clone());
-        Some(self.catalog.add(schema.clone(), RelationKind::Defined, None))
+        Some(self.symbols.add(schema.clone(), RelationKind::Defined, None))
     }
 
     fn relation(&mut self, name: Name<'_>) -> Result<Arc<Relation>> {
@@ -249,7 +249,7 @@ impl<'a> Checker<'a> {
                 return problem
                     .help(format!("put `@OnError(action='stream')` before the definition of `{stream}`"));
             }
-            let own = self.catalog.relations.iter().map(|relation| &*relation.schema.stream.name);
+            let own = self.symbols.relations.iter().map(|relation| &*relation.schema.stream.name);
             let mut known: Vec<_> = own.chain(self.borrowable.keys().copied()).collect();
             known.sort_unstable();
             known.dedup();
@@ -260,6 +260,6 @@ impl<'a> Checker<'a> {
     }
 
     fn app_stream(&self, name: &str) -> StreamName {
-        StreamName { app: Some(self.catalog.app.clone()), name: name.into() }
+        StreamName { app: Some(self.symbols.app.clone()), name: name.into() }
     }
 }

@@ -64,7 +64,7 @@ impl Checker<'_> {
                 Err(Problem::at(name.span, "an inner stream exists only within a partition"))
             }
             (Some('#'), Some((_, inner))) => Ok(inner.add(Arc::new(schema), RelationKind::Inner, None)),
-            _ => Ok(self.catalog.add(Arc::new(schema), RelationKind::Implied, None)),
+            _ => Ok(self.symbols.add(Arc::new(schema), RelationKind::Implied, None)),
         }
     }
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use dunlin_protocol::Type;
 
 use super::expression::{Scope, Slot};
-use super::{Catalog, Checker, Dist, distribution};
+use super::{Checker, Dist, Symbols, distribution};
 use crate::diagnostics::{Problem, Result};
 use crate::syntax::ast::{self, Annotation, Statement};
 use dunlin_plan::{Expr, Function, PartitionKey, Purge, Relation};
@@ -49,7 +49,7 @@ impl Checker<'_> {
                 *value = Expr::Call(Function::Convert(Type::String), Box::new([value.clone()]));
             }
         }
-        self.partition = Some((Arc::new(draft), Catalog::default()));
+        self.partition = Some((Arc::new(draft), Symbols::default()));
         let outcome = partition.queries.iter().try_for_each(|query| self.query(query, statement));
         self.partition = None;
         outcome

@@ -39,7 +39,7 @@ impl Context<'_> {
 
 impl Checker<'_> {
     pub(super) fn query(&mut self, query: &ast::Query<'_>, statement: &Statement<'_>) -> Result<()> {
-        let is_nested = matches!(query.input, ast::Input::Nested(_));
+        let is_nested = matches!(query.input, ast::FromClause::Nested(_));
         let is_read_here = |a: &&ast::Annotation<'_>| is_nested && a.is("plan") || a.is("dist");
         let name = self.query_name(query.annotations.iter().filter(|a| !is_read_here(a)))?;
         if let (Some(dist), Some(_)) = (query.annotations.iter().find(|a| a.is("dist")), &self.partition) {
@@ -53,10 +53,10 @@ impl Checker<'_> {
         let scope = Scope { tables: tables.iter().cloned().zip(0..).collect(), ..Scope::default() };
         let mut context = Context { query, relations: &relations, scope };
         let Body { mut inputs, mut source, select } = match &query.input {
-            ast::Input::Single(source) => single(source, &mut context)?,
-            ast::Input::Join(join) => join::join(join, &mut context)?,
-            ast::Input::Pattern(pattern) => pattern::pattern(pattern, &mut context)?,
-            ast::Input::Nested(nested) => nested::nested(nested, &mut context)?,
+            ast::FromClause::Single(source) => single(source, &mut context)?,
+            ast::FromClause::Join(join) => join::join(join, &mut context)?,
+            ast::FromClause::Pattern(pattern) => pattern::pattern(pattern, &mut context)?,
+            ast::FromClause::Nested(nested) => nested::nested(nested, &mut context)?,
         };
         let (target, action) = self.output(&query.output, context.scope)?;
         if let Some(span) = dist.operators {

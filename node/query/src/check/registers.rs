@@ -11,7 +11,7 @@ type Source = (u16, u16, Option<u32>);
 
 struct Layout<'a> {
     relations: &'a [Arc<Relation>],
-    /// How many of the latest values are kept of each, and from which register on.
+    /// For each source: how many of its latest values are kept, and the first register that holds them.
     kept: BTreeMap<Source, (u16, u16)>,
 }
 

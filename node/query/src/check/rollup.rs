@@ -15,7 +15,7 @@ use dunlin_plan::{
 };
 
 const DAY: i64 = 86_400_000;
-/// Siddhi's, by period.
+/// Siddhi's default retention for each period. `None` keeps the rows for ever.
 const USUAL_RETENTION: [Option<i64>; 6] =
     [Some(120_000), Some(DAY), Some(30 * DAY), Some(365 * DAY), None, None];
 const USUAL_PURGE_INTERVAL: i64 = 15 * 60_000;
@@ -67,7 +67,7 @@ impl Checker<'_> {
             emit: Emit::Current,
             rate: None,
             action: Action::Insert,
-            target: self.catalog.add(Arc::new(schema), kind, Some(statement.digest)),
+            target: self.symbols.add(Arc::new(schema), kind, Some(statement.digest)),
             channel: None,
             partition: None,
             is_silent: false,

@@ -19,7 +19,7 @@ const MAX_PARTS: usize = 1_024;
 #[derive(Debug)]
 pub(super) struct Stages {
     pub by_query: Vec<u16>,
-    /// By stage.
+    /// For each stage, its number of shards, if it is sharded.
     pub shards: Vec<Option<u16>>,
     /// Each pair of stages of which the first writes what the second reads.
     pub flows: BTreeSet<(u16, u16)>,

@@ -14,7 +14,7 @@ pub(crate) struct Name<'a> {
 
 pub(crate) struct Statement<'a> {
     pub kind: StatementKind<'a>,
-    /// With its annotations, without its semicolon.
+    /// It includes the annotations, but not the semicolon.
     pub span: Span,
     /// A hash of its tokens.
     pub digest: u128,
@@ -83,15 +83,15 @@ pub(crate) struct PartitionKey<'a> {
 
 pub(crate) struct Query<'a> {
     pub annotations: Vec<Annotation<'a>>,
-    /// Of the word `from`.
+    /// The span of the word `from`.
     pub span: Span,
-    pub input: Input<'a>,
+    pub input: FromClause<'a>,
     pub select: Select<'a>,
     pub rate: Option<(Rate, Span)>,
     pub output: Output<'a>,
 }
 
-pub(crate) enum Input<'a> {
+pub(crate) enum FromClause<'a> {
     Single(Source<'a>),
     Join(Box<Join<'a>>),
     Pattern(Pattern<'a>),
@@ -178,7 +178,7 @@ pub(crate) struct Select<'a> {
     pub columns: Vec<(Expr<'a>, Option<Name<'a>>)>,
     pub group_by: Vec<Expr<'a>>,
     pub having: Option<Expr<'a>>,
-    /// With whether the order is descending.
+    /// Each key, and whether its order is descending.
     pub order_by: Vec<(Expr<'a>, bool)>,
     pub limit: Option<u32>,
     pub offset: Option<u32>,

@@ -3,16 +3,16 @@
 //! All four begin alike, so the parser reads a pattern, and then sees whether it is only a plain source.
 
 use super::Span;
-use super::ast::{Expr, Handler, Input, Join, Name, Pattern, Source, Step, StepKind};
+use super::ast::{Expr, FromClause, Handler, Join, Name, Pattern, Source, Step, StepKind};
 use super::lexer::Kind;
 use super::parser::Parser;
 use crate::diagnostics::{Problem, Result};
 use dunlin_plan::JoinKind;
 
 impl<'a> Parser<'a> {
-    pub(super) fn input(&mut self) -> Result<Input<'a>> {
+    pub(super) fn input(&mut self) -> Result<FromClause<'a>> {
         if self.at_nested() {
-            return Ok(Input::Nested(Box::new(self.nested_pattern()?)));
+            return Ok(FromClause::Nested(Box::new(self.nested_pattern()?)));
         }
         let is_labelled = self.peek(1).is("=");
         let mut separator = None;
@@ -20,12 +20,12 @@ impl<'a> Parser<'a> {
             Step { kind: StepKind::Event(source, None), .. } if !is_labelled => self.single_or_join(source),
             root => {
                 let within = self.after("within", Self::duration)?;
-                Ok(Input::Pattern(Pattern { root, is_sequence: separator == Some(","), within }))
+                Ok(FromClause::Pattern(Pattern { root, is_sequence: separator == Some(","), within }))
             }
         }
     }
 
-    fn single_or_join(&mut self, mut left: Source<'a>) -> Result<Input<'a>> {
+    fn single_or_join(&mut self, mut left: Source<'a>) -> Result<FromClause<'a>> {
         left.alias = self.alias()?;
         let left_only = self.eat("unidirectional");
         let start = self.token.span;
@@ -34,7 +34,7 @@ impl<'a> Parser<'a> {
             Some(kind) => self.expect("outer").map(|()| kind)?,
             None if self.eat("outer") => JoinKind::Full,
             None if self.eat("inner") || self.at("join") || left_only => JoinKind::Inner,
-            None => return Ok(Input::Single(left)),
+            None => return Ok(FromClause::Single(left)),
         };
         self.expect("join")?;
         let span = start.to(self.last);
@@ -42,7 +42,15 @@ impl<'a> Parser<'a> {
         let right = Source { alias: self.alias()?, ..right };
         let unidirectional = [left_only, self.eat("unidirectional")];
         let (on, within, per) = self.join_conditions()?;
-        Ok(Input::Join(Box::new(Join { sides: [left, right], unidirectional, kind, span, on, within, per })))
+        Ok(FromClause::Join(Box::new(Join {
+            sides: [left, right],
+            unidirectional,
+            kind,
+            span,
+            on,
+            within,
+            per,
+        })))
     }
 
     /// `on`, `within` and `per`.

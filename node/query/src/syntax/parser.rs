@@ -15,9 +15,9 @@ pub(crate) struct Parser<'a> {
     pub(super) text: &'a str,
     lexer: Lexer<'a>,
     pub(super) token: Token<'a>,
-    /// The token after that. The lexer stands behind it.
+    /// The token after the current one. The lexer has read up to its end.
     next: Token<'a>,
-    /// Of the token before.
+    /// The span of the previous token.
     pub(super) last: Span,
     nesting: u32,
     pub(super) in_partition: bool,

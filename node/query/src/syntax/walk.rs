@@ -1,15 +1,17 @@
 //! Finds the names in a query that must be resolved before its expressions are checked.
 
-use super::ast::{Expr, ExprKind, Handler, Input, Name, Query, Shape, ShapeKind, Source, Step, StepKind};
+use super::ast::{
+    Expr, ExprKind, FromClause, Handler, Name, Query, Shape, ShapeKind, Source, Step, StepKind,
+};
 
-impl<'a> Input<'a> {
+impl<'a> FromClause<'a> {
     /// In the order of the text.
     pub fn sources(&self) -> Vec<&Source<'a>> {
         match self {
-            Input::Single(source) => vec![source],
-            Input::Join(join) => join.sides.iter().collect(),
-            Input::Pattern(pattern) => pattern.root.sources(),
-            Input::Nested(nested) => nested.root.sources(),
+            FromClause::Single(source) => vec![source],
+            FromClause::Join(join) => join.sides.iter().collect(),
+            FromClause::Pattern(pattern) => pattern.root.sources(),
+            FromClause::Nested(nested) => nested.root.sources(),
         }
     }
 }
@@ -67,7 +69,7 @@ impl<'a> Query<'a> {
         let handlers = input.sources().into_iter().flat_map(|source| &source.handlers);
         let filters = handlers
             .filter_map(|handler| if let Handler::Filter(test) = handler { Some(test) } else { None });
-        let on = if let Input::Join(join) = input { join.on.as_ref() } else { None };
+        let on = if let FromClause::Join(join) = input { join.on.as_ref() } else { None };
         let selected = select.columns.iter().map(|(column, _)| column).chain(&select.having);
         let mut names = Vec::new();
         filters

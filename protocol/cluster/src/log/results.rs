@@ -115,3 +115,31 @@ fn value_bits(value: &Value) -> u64 {
         Value::Set(members) => members.iter().fold(0, |sum, m| hash::mix(sum, value_bits(&m.clone().into()))),
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+
+    use dunlin_protocol::{EventsBuilder, Schema, StreamName, Type};
+
+    use super::*;
+
+    #[test]
+    fn rows_keep_their_hashes_however_they_are_cut() {
+        let attributes = [("n", Type::Int), ("s", Type::String)];
+        let schemas =
+            ["A", "B", "C"].map(|name| Arc::new(Schema::new(StreamName::shared(name), &attributes)));
+        for seed in 0..200 {
+            let (mut rng, mut builder) = (fastrand::Rng::with_seed(seed), EventsBuilder::default());
+            for ts in 0..rng.i64(0..40) {
+                let text = if rng.bool() { Value::Null } else { ["", "x", "é"][rng.usize(..3)].into() };
+                builder
+                    .push(&schemas[rng.usize(..3)], ts, &[Value::Int(rng.i32(..)).into(), text.into()])
+                    .unwrap();
+            }
+            let events = builder.finish();
+            let hashes: Vec<_> = events.chunks(rng.usize(1..10)).iter().flat_map(row_hashes).collect();
+            assert_eq!(hashes, row_hashes(&events), "seed {seed}");
+        }
+    }
+}

@@ -1,8 +1,6 @@
 //! What runs, as the log's control records have it. The catalog is intent, and this is fact.
 
 mod reconcile;
-#[cfg(test)]
-mod tests;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;

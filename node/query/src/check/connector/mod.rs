@@ -15,7 +15,7 @@ use crate::connector::{Connector, Endpoint, Mapping};
 use crate::diagnostics::{Problem, Result};
 use crate::syntax::ast::Annotation;
 
-/// Each has a task and connections of its own.
+/// Bounded because each connector has a task and connections of its own.
 const MAX_CONNECTORS: usize = 1_000;
 const POSITION: [(&str, Type); 5] = [
     ("origin", Type::String),
@@ -65,7 +65,7 @@ impl Checker<'_> {
             let problem = Problem::at(span, format!("another query or connector is named `{name}`"));
             return Err(problem.help("tell them apart with name='…'"));
         }
-        let faults = self.catalog.get(&format!("!{}", stream.stream.name)).filter(|_| is_source);
+        let faults = self.symbols.get(&format!("!{}", stream.stream.name)).filter(|_| is_source);
         let positions = Schema::new(self.app_stream(&format!("{name}.position")), &POSITION);
         let connector = Connector {
             positions: Arc::new(Schema { home: stream.home.clone(), ..positions }),
