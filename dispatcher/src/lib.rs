@@ -6,8 +6,6 @@
 //! Only the `client` module, behind the feature of that name, is for users. All else is for
 //! Dunlin's own crates, and is not a stable API.
 
-#[cfg(feature = "client")]
-pub mod client;
 mod disk;
 mod feed;
 mod ledger;
@@ -21,6 +19,8 @@ pub mod store;
 
 #[doc(hidden)]
 pub use disk::{Disk, FileDisk, MemoryDisk, PrefixedDisk, unless_full};
+#[cfg(feature = "client")]
+pub use dunlin_client as client;
 #[doc(hidden)]
 pub use feed::{Feed, FeedConfig, Restore, View};
 #[doc(hidden)]

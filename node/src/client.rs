@@ -1,11 +1,11 @@
 //! The client library, and the operator's routes that only the command line and the testnet use.
 
-pub use dunlin_dispatcher::client::*;
+pub use dunlin_client::*;
 use dunlin_protocol::Offset;
 use serde::de::DeserializeOwned;
 use ureq::http::Method;
 
-use crate::format::archive::ArchiveReader;
+use crate::archive::ArchiveReader;
 use crate::peer::request::Recovery;
 use crate::peer::status::{ClusterStatus, QueryStatus};
 

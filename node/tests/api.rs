@@ -160,15 +160,25 @@ fn a_body_that_is_too_large_is_refused_before_it_is_sent_or_unpacked() {
     peer.http(TO_TRADES, &[], packed.finish().unwrap()).is_problem(413, "32 MiB");
 }
 
+/// The schemas that a schema is made of, itself included, with references followed.
+fn alternatives<'a>(schema: &'a Value, description: &'a Value) -> Vec<&'a Value> {
+    let schema = schema["$ref"].as_str().map_or(schema, |to| description.pointer(&to[1..]).unwrap());
+    let members = ["allOf", "oneOf"].into_iter().filter_map(|key| schema[key].as_array()).flatten();
+    members.flat_map(|member| alternatives(member, description)).chain([schema]).collect()
+}
+
 /// Checks that the description knows every key of an answer.
 fn assert_described(value: &Value, schema: &Value, description: &Value) {
-    let schema = schema["$ref"].as_str().map_or(schema, |to| description.pointer(&to[1..]).unwrap());
+    let schemas = alternatives(schema, description);
+    let find = |pointer: &str| {
+        let found = schemas.iter().find_map(|schema| schema.pointer(pointer));
+        found.unwrap_or_else(|| panic!("{pointer} is missing from {schema}"))
+    };
     for item in value.as_array().into_iter().flatten() {
-        assert_described(item, &schema["items"], description);
+        assert_described(item, find("/items"), description);
     }
     for (key, member) in value.as_object().into_iter().flatten() {
-        let known = schema["properties"].get(key).unwrap_or_else(|| panic!("{key} is missing from {schema}"));
-        assert_described(member, known, description);
+        assert_described(member, find(&format!("/properties/{key}")), description);
     }
 }
 
@@ -189,5 +199,19 @@ fn answers_fit_their_description() {
         let schema =
             &description["paths"][path][method]["responses"]["200"]["content"]["application/json"]["schema"];
         assert_described(&answer.json(200), schema, &description);
+    }
+}
+
+#[test]
+fn the_metrics_keep_their_names() {
+    let metrics = peer_with_app().get("/metrics").body;
+    let series = r#"ready events_taken_total{state="spooled"} rows_rejected_total events_delivered_total
+        http_responses_total{status="2xx"} connectors{state="retrying"} connector_events_total{role="sink"}
+        connector_faults_total connector_failures_total peer_alive{peer="n1"} peer_load_ratio{peer="n1"}
+        peer_memory_ratio{peer="n1"} peer_queries{peer="n1"} peer_lag_offsets{peer="n1"} feed_protected{feed="main"}
+        feed_keepers{feed="main"} feed_spooled_events{feed="main"} feed_start_offset{feed="main"}
+        feed_end_offset{feed="main"}"#;
+    for name in series.split_whitespace() {
+        assert!(metrics.contains(&format!("\ndunlin_{name} ")), "{name} is missing from {metrics}");
     }
 }

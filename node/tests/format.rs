@@ -3,7 +3,10 @@
 use std::io::{self, Read, Write};
 use std::sync::Arc;
 
-use dunlin::format::{Destination, MAX_ROW_BYTES, ReadError, ReadOptions, Reader, Streams, write_events};
+use dunlin::format::{
+    Destination, MAX_ROW_BYTES, PIECE_BYTES, ReadError, ReadOptions, Reader, Streams, write_events,
+    write_in_pieces,
+};
 use dunlin_protocol::{Cell, EventsBuilder, Scalar, Schema, StreamName, Type, Value};
 
 const ATTRIBUTES: [(&str, Type); 3] =
@@ -267,8 +270,31 @@ fn sizes_are_bounded() {
     assert_eq!(outcome.rows, CLEAN_ROWS);
     assert_complains(&outcome, &["2: the row is not closed within"]);
 
-    let reader = Reader::open(input.as_bytes(), destination(true), ReadOptions::default()).unwrap();
-    assert!(matches!(reader.read_all(1 << 20), Err(ReadError::TooLarge(_))));
+    let whole = Reader::read_all(input.as_bytes(), destination(true), ReadOptions::default(), 1 << 20);
+    assert!(matches!(whole, Err(ReadError::TooLarge(_))));
+}
+
+#[test]
+fn what_comes_before_the_first_row_counts_against_the_limit() {
+    let endless = Reader::read_all(io::repeat(b'\n'), destination(true), ReadOptions::default(), 1 << 16);
+    assert!(matches!(endless, Err(ReadError::TooLarge(_))));
+}
+
+#[test]
+fn a_string_that_many_rows_share_is_written_in_bounded_pieces() {
+    let (schema, text) = (destination(true).named.unwrap(), "x".repeat(PIECE_BYTES / 8));
+    let mut builder = EventsBuilder::default();
+    for ts in 0..50 {
+        builder.push(&schema, ts, &[Cell::Text(&text), Value::Null.into(), Value::Null.into()]).unwrap();
+    }
+    let (events, mut whole, mut pieces) = (builder.finish(), Vec::new(), Vec::new());
+    write_events(&mut whole, &events, |_| true);
+    let keep = |piece: &[u8]| {
+        assert!(piece.len() < 2 * PIECE_BYTES && piece.ends_with(b"\n"));
+        pieces.write_all(piece)
+    };
+    write_in_pieces(&events, |_| true, |_| None, keep).unwrap();
+    assert!(pieces == whole);
 }
 
 #[test]

@@ -4,7 +4,7 @@ use crate::peer::Peer;
 use crate::support::{APP, Desk, column};
 
 mod library {
-    include!("../../dispatcher/src/client/example.rs");
+    include!("../../dispatcher/client/src/example.rs");
 
     #[test]
     fn its_example_runs_although_the_first_peer_is_gone() {

@@ -2,6 +2,7 @@
 
 mod admission;
 mod api;
+mod bounds;
 mod brokers;
 mod commands;
 mod connectors;
@@ -11,6 +12,7 @@ mod live;
 mod net;
 mod operations;
 mod peer;
+mod readers;
 mod run;
 mod support;
 mod webhooks;

@@ -3,14 +3,16 @@
 //! The parser and the checker raise [`Problem`]s at byte offsets. Lines and columns are worked out once, at
 //! the end, so a text without problems pays nothing for them.
 
-use std::fmt::{self, Write};
+use std::fmt;
+
+use annotate_snippets::{AnnotationKind, Level, Renderer, Snippet};
 
 use crate::syntax::Span;
 
 /// The most errors, and the most warnings, that one run reports.
 pub(crate) const MAX_DIAGNOSTICS: usize = 20;
-/// The most characters shown of a source line, on each side of the caret.
-const CONTEXT_CHARS: usize = 60;
+/// A longer line of source is clipped around the cause.
+const TERMINAL_WIDTH: usize = 140;
 const MAX_MESSAGE_CHARS: usize = 400;
 
 pub(crate) type Result<T> = std::result::Result<T, Box<Problem>>;
@@ -72,9 +74,27 @@ pub struct Diagnostic {
     pub column: usize,
     /// How many characters of the line it is about.
     pub length: usize,
+    /// What is wrong.
     pub message: String,
+    /// How to correct it.
     pub help: Option<String>,
+    /// Whether the text was accepted all the same.
     pub is_warning: bool,
+}
+
+impl Diagnostic {
+    fn render(&self, file_name: &str, text: &str) -> String {
+        let mut rest = text.lines().nth(self.line.saturating_sub(1)).unwrap_or("").chars();
+        let mut take = |count| escaped(rest.by_ref().take(count));
+        let (before, cause, after) =
+            (take(self.column.saturating_sub(1)), take(self.length), take(usize::MAX));
+        let mark = AnnotationKind::Primary.span(before.len()..before.len() + cause.len());
+        let snippet = Snippet::source(before + &cause + &after).line_start(self.line).path(file_name);
+        let level = if self.is_warning { Level::WARNING } else { Level::ERROR };
+        let report = level.primary_title(&self.message).element(snippet.annotation(mark));
+        let report = report.elements(self.help.iter().map(|help| Level::HELP.message(help)));
+        Renderer::plain().term_width(TERMINAL_WIDTH).render(&[report])
+    }
 }
 
 impl fmt::Display for Diagnostic {
@@ -107,31 +127,19 @@ impl Diagnostics {
         Self(problems.into_iter().map(locate).collect())
     }
 
+    /// In the order of the text.
     pub fn iter(&self) -> std::slice::Iter<'_, Diagnostic> {
         self.0.iter()
     }
 
+    /// Whether there are none.
     pub fn is_empty(&self) -> bool {
         self.0.is_empty()
     }
 
     /// For a terminal: each diagnostic with its line of `text`, and a caret under the cause.
     pub fn render(&self, file_name: &str, text: &str) -> String {
-        let mut out = String::new();
-        for diagnostic in &self.0 {
-            let Diagnostic { line, column, message, .. } = diagnostic;
-            let level = if diagnostic.is_warning { "warning" } else { "error" };
-            let source = without_bom(text).lines().nth(line - 1).unwrap_or("");
-            let (excerpt, carets) = excerpt(source, column - 1, diagnostic.length);
-            let margin = " ".repeat(line.to_string().len());
-            // Writing to a string cannot fail.
-            let _ = writeln!(out, "{level}: {message}\n{margin}--> {file_name}:{line}:{column}");
-            let _ = writeln!(out, "{margin} |\n{line} | {excerpt}\n{margin} | {carets}");
-            if let Some(help) = &diagnostic.help {
-                let _ = writeln!(out, "{margin} = help: {help}");
-            }
-        }
-        out
+        self.0.iter().map(|diagnostic| diagnostic.render(file_name, without_bom(text)) + "\n").collect()
     }
 }
 
@@ -147,18 +155,6 @@ fn without_bom(text: &str) -> &str {
     text.strip_prefix('\u{feff}').unwrap_or(text)
 }
 
-/// The part of a line around a column, and the line of carets that goes under it.
-fn excerpt(line: &str, column: usize, length: usize) -> (String, String) {
-    let skipped = column.saturating_sub(CONTEXT_CHARS);
-    let mut rest = line.chars().skip(skipped);
-    let mut take = |count: usize| escaped(rest.by_ref().take(count));
-    let before = format!("{}{}", if skipped > 0 { "…" } else { "" }, take(column - skipped));
-    let marked = take(length.min(CONTEXT_CHARS));
-    let after = take(CONTEXT_CHARS.saturating_sub(length));
-    let carets = " ".repeat(before.chars().count()) + &"^".repeat(marked.chars().count().max(1));
-    (format!("{before}{marked}{after}{}", if rest.next().is_some() { "…" } else { "" }), carets)
-}
-
 /// Messages quote the text, which may be long and may hold anything.
 fn printable(message: &str) -> String {
     let clipped = message.chars().nth(MAX_MESSAGE_CHARS).map(|_| '…');
@@ -170,7 +166,7 @@ fn escaped(characters: impl Iterator<Item = char>) -> String {
     for character in characters {
         match character {
             '\t' => out.push(' '),
-            // These reverse the direction of what follows.
+            // The Unicode controls among these reverse the direction of the text that follows them.
             '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}' => out.extend(character.escape_unicode()),
             _ if character.is_control() => out.extend(character.escape_default()),
             _ => out.push(character),

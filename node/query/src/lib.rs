@@ -11,6 +11,7 @@
 //! assert_eq!(app.units().len(), 1);
 //! # Ok::<(), dunlin_query::Diagnostics>(())
 //! ```
+#![warn(missing_docs)]
 
 mod app;
 mod check;

@@ -23,23 +23,38 @@ use crate::peer::status::AppStatus;
 const MAX_NAME_BYTES: usize = 200;
 const MAX_LISTED_QUERIES: usize = 1_000;
 
+#[derive(Serialize, utoipa::ToSchema)]
+struct AppWithText<'a> {
+    #[serde(flatten)]
+    status: &'a AppStatus,
+    /// As it was submitted.
+    text: &'a str,
+}
+
+/// List the apps
+#[utoipa::path(
+    get, path = "/v1/apps", operation_id = "listApps",
+    responses((status = 200, description = "The apps", body = [AppStatus])),
+)]
 pub(super) async fn list(State(api): Shared) -> Answer {
     json(StatusCode::OK, &ask!(api, Request::Apps, Apps)?)
 }
 
+/// Show an app with its text
+#[utoipa::path(
+    get, path = "/v1/apps/{app}", operation_id = "getApp",
+    params(("app" = String, Path, description = "The app's name")),
+    responses(
+        (status = 200, description = "The app", content((AppWithText = "application/json"), (String = "text/plain"))),
+    ),
+)]
 pub(super) async fn get(State(api): Shared, Named(name): Named<String>, headers: HeaderMap) -> Answer {
-    #[derive(Serialize)]
-    struct WithText<'a> {
-        #[serde(flatten)]
-        status: &'a AppStatus,
-        text: &'a str,
-    }
     let status = &find(&api, &name).await?;
     let text = &status.definition.text;
     if names_type(&headers, "accept", "text/plain") && !names_type(&headers, "accept", "application/json") {
         return Ok(text.clone().into_response());
     }
-    json(StatusCode::OK, &WithText { status, text })
+    json(StatusCode::OK, &AppWithText { status, text })
 }
 
 pub(super) async fn find(api: &Api, name: &str) -> Result<AppStatus, Problem> {
@@ -53,16 +68,52 @@ pub(super) async fn find(api: &Api, name: &str) -> Result<AppStatus, Problem> {
     })
 }
 
-pub(super) async fn set_paused<const PAUSED: bool>(
-    State(api): Shared,
-    Named(app): Named<String>,
-    mut params: Params,
-) -> Answer {
-    let query = params.take("query")?;
-    params.finish()?;
-    super::cluster::carry_out(&api, Request::Pause { app, query, paused: PAUSED }).await
+/// Pause queries, which miss no event
+#[utoipa::path(
+    post, path = "/v1/apps/{app}/pause", operation_id = "pause",
+    params(
+        ("app" = String, Path, description = "The app's name"),
+        ("query" = Option<String>, Query, description = "Only this one, with those that share its state"),
+    ),
+    responses((status = 204, description = "Done")),
+)]
+pub(super) async fn pause(State(api): Shared, Named(app): Named<String>, params: Params) -> Answer {
+    set_paused(&api, app, params, true).await
 }
 
+/// Let paused or failed queries go on
+#[utoipa::path(
+    post, path = "/v1/apps/{app}/resume", operation_id = "resume",
+    params(
+        ("app" = String, Path, description = "The app's name"),
+        ("query" = Option<String>, Query, description = "Only this one, with those that share its state"),
+    ),
+    responses((status = 204, description = "Done")),
+)]
+pub(super) async fn resume(State(api): Shared, Named(app): Named<String>, params: Params) -> Answer {
+    set_paused(&api, app, params, false).await
+}
+
+async fn set_paused(api: &Api, app: String, mut params: Params, paused: bool) -> Answer {
+    let query = params.take("query")?;
+    params.finish()?;
+    super::cluster::carry_out(api, Request::Pause { app, query, paused }).await
+}
+
+/// Create or update an app
+#[utoipa::path(
+    put, path = "/v1/apps/{app}", operation_id = "putApp",
+    params(
+        ("app" = String, Path, description = "The app's name"),
+        ("from" = Option<String>, Query, description = "With `start`, new queries first read all that the log retains"),
+        ("dry-run" = Option<bool>, Query, description = "Only compile it"),
+    ),
+    request_body(description = "SiddhiQL", content = String, content_type = "text/plain"),
+    responses(
+        (status = 200, description = "Later events see the change", body = EditReceipt),
+        (status = 202, description = "Pending on this peer, which is cut off", body = EditReceipt),
+    ),
+)]
 pub(super) async fn put(
     State(api): Shared,
     Named(name): Named<String>,
@@ -90,11 +141,20 @@ pub(super) async fn put(
         let app = compile(own_name, &text.bytes, streams, &permits)?;
         Ok::<_, Problem>((Request::submit(&app, from_start), findings(app.warnings())))
     };
-    let (request, warnings) = off_thread(prepare).await??;
+    let (request, warnings) = off_thread(move |_| prepare()).await??;
     let edited = if is_dry_run { None } else { Some(ask!(api, request, Edited)?) };
     respond(name, edited, warnings)
 }
 
+/// Remove an app
+#[utoipa::path(
+    delete, path = "/v1/apps/{app}", operation_id = "deleteApp",
+    params(("app" = String, Path, description = "The app's name")),
+    responses(
+        (status = 200, description = "Later events see the change", body = EditReceipt),
+        (status = 202, description = "Pending on this peer, which is cut off", body = EditReceipt),
+    ),
+)]
 pub(super) async fn delete(State(api): Shared, Named(name): Named<String>, params: Params) -> Answer {
     params.finish()?;
     let request = Request::remove(&name);
@@ -125,7 +185,7 @@ fn compile(
     }
 }
 
-/// Peers are meant to have the same permits, so this one speaks for whichever will serve the connector.
+/// Checks a connector against this peer's permits. All peers should have the same, whichever will serve it.
 fn admit(connector: &Connector, permits: &Permits) -> Result<(), Problem> {
     let cause = |error| format!("connector {}: {error}", quote(&connector.name));
     read_options(connector).map_err(|error| Problem::invalid(cause(error), "correct its `@map`"))?;
@@ -144,7 +204,7 @@ fn findings(diagnostics: &Diagnostics) -> Vec<Finding> {
     diagnostics.iter().map(finding).collect()
 }
 
-/// A dry run has edited nothing.
+/// `edited` is `None` for a dry run.
 fn respond(app: String, edited: Option<Edited>, warnings: Vec<Finding>) -> Answer {
     let (status, state, (started, kept, stopped)) = match edited {
         Some(Edited::Applied { started, kept, stopped }) => {

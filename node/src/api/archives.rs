@@ -10,14 +10,27 @@ use axum::http::{StatusCode, header};
 use axum::response::IntoResponse;
 use dunlin_cluster::log::Record;
 use dunlin_protocol::{FeedId, Offset};
+use futures::StreamExt;
 
 use super::params::{Named, Params};
 use super::problem::Problem;
+use super::unsent::{Cached, Cursor, Rendered, Unsent};
 use super::{Answer, Api, Shared, ask, patiently};
-use crate::format::archive::{MEDIA_TYPE, OPENING, Part};
+use crate::archive::{ArchiveEntry, MEDIA_TYPE, OPENING};
 use crate::format::quote;
 use crate::peer::request::{Backup, RefusalKind, Request};
 
+/// Download a feed's records
+#[utoipa::path(
+    get, path = "/v1/feeds/{feed}/export", operation_id = "exportFeed",
+    params(
+        ("feed" = String, Path, description = "The feed's name"),
+        ("from" = Option<u64>, Query, description = "The first offset"),
+    ),
+    responses(
+        (status = 200, description = "A file as the command of that name writes it", content_type = "application/vnd.dunlin.archive"),
+    ),
+)]
 pub(super) async fn export(State(api): Shared, Named(name): Named<String>, mut params: Params) -> Answer {
     let from: Option<Offset> = params.take("from")?;
     params.finish()?;
@@ -35,17 +48,25 @@ pub(super) async fn export(State(api): Shared, Named(name): Named<String>, mut p
         return Err(RefusalKind::Gone.because(cause, "export from there").into());
     }
     let offsets = from.unwrap_or(start)..end;
-    Ok(respond(api, VecDeque::from([Section { feed: name.into(), head: None, offsets }])))
+    Ok(respond(api, VecDeque::from([Section::new(name.into(), None, offsets)])))
 }
 
-/// Each feed is saved as it stands at one moment, and the moments follow each other closely.
+/// Download the apps, their state and the log
+#[utoipa::path(
+    get, path = "/v1/backup", operation_id = "backup",
+    responses(
+        (status = 200, description = "A file as the command of that name writes it", content_type = "application/vnd.dunlin.archive"),
+    ),
+)]
 pub(super) async fn backup(State(api): Shared) -> Answer {
+    // Each feed is saved as it stands at one moment, and the moments follow each other closely.
     let mut names: Vec<Arc<str>> = vec![FeedId::MAIN_NAME.into()];
     names.extend(ask!(api, Request::Cluster, Cluster)?.feeds.iter().skip(1).map(|feed| (*feed.name).into()));
     let mut sections = VecDeque::new();
     for feed in names {
         let head = ask!(api, Request::On(feed.clone(), Box::new(Request::Backup)), Backup)?;
-        sections.push_back(Section { feed, offsets: head.info.start..head.info.commit, head: Some(head) });
+        let offsets = head.info.start..head.info.commit;
+        sections.push_back(Section::new(feed, Some(head), offsets));
     }
     Ok(respond(api, sections))
 }
@@ -55,30 +76,69 @@ struct Section {
     feed: Arc<str>,
     head: Option<Box<Backup>>,
     offsets: Range<Offset>,
+    /// How much has been sent of the records from `offsets.start` on.
+    cursor: Cursor,
+    cached: Option<Cached>,
+}
+
+impl Section {
+    fn new(feed: Arc<str>, head: Option<Box<Backup>>, offsets: Range<Offset>) -> Self {
+        Self { feed, head, offsets, cursor: Cursor::default(), cached: None }
+    }
+
+    async fn next_piece(&mut self, api: &Api) -> Result<Option<Vec<u8>>, Problem> {
+        if let Some(head) = self.head.take() {
+            return encode([ArchiveEntry::Backup(head)]).map(Some);
+        }
+        if self.offsets.is_empty() {
+            return Ok(None);
+        }
+        let rendered = match self.cached.take().and_then(|cached| cached.take()?.rendered) {
+            Some(rendered) => rendered,
+            None => self.read(api).await?,
+        };
+        let (piece, is_last) = self.cursor.take(&rendered.bytes);
+        if is_last {
+            self.offsets.start = rendered.end;
+        } else {
+            let mut unsent = Unsent::default();
+            unsent.rendered = Some(rendered);
+            self.cached = Some(api.pages.put(unsent));
+        }
+        Ok(Some(piece))
+    }
+
+    async fn read(&self, api: &Api) -> Result<Rendered, Problem> {
+        let fetch = || api.pages.throttle(next_records(api, &self.feed, self.offsets.start));
+        let mut records = patiently(fetch).await?;
+        records.retain(|record| record.offset < self.offsets.end);
+        let end = records.last().map_or(self.offsets.end, |last| last.end());
+        Ok(Rendered { bytes: encode(records.into_iter().map(ArchiveEntry::Record))?, end, rows: 0 })
+    }
+}
+
+fn encode(entries: impl IntoIterator<Item = ArchiveEntry>) -> Result<Vec<u8>, Problem> {
+    let mut bytes = Vec::new();
+    entries.into_iter().try_for_each(|entry| entry.append_to(&mut bytes)).map_err(Problem::internal)?;
+    Ok(bytes)
 }
 
 fn respond(api: Arc<Api>, sections: VecDeque<Section>) -> axum::response::Response {
-    let pieces = futures::stream::try_unfold(Some((api, OPENING.to_vec(), sections)), async |state| {
-        let Some((api, mut piece, mut sections)) = state else { return Ok::<_, Problem>(None) };
-        let Some(mut section) = sections.pop_front() else {
-            Part::End.append_to(&mut piece).map_err(Problem::internal)?;
-            return Ok(Some((piece, None)));
-        };
-        let mut parts: Vec<_> = section.head.take().map(Part::Backup).into_iter().collect();
-        if !section.offsets.is_empty() {
-            let mut records = patiently(|| next_records(&api, &section.feed, section.offsets.start)).await?;
-            records.retain(|record| record.offset < section.offsets.end);
-            section.offsets.start = records.last().map_or(section.offsets.end, |last| last.end());
-            parts.extend(records.into_iter().map(Part::Record));
-            sections.push_front(section);
+    let entries = futures::stream::try_unfold(Some((api, sections)), async |state| {
+        let Some((api, mut sections)) = state else { return Ok::<_, Problem>(None) };
+        while let Some(section) = sections.front_mut() {
+            match section.next_piece(&api).await? {
+                Some(piece) => return Ok(Some((piece, Some((api, sections))))),
+                None => sections.pop_front(),
+            };
         }
-        parts.iter().try_for_each(|part| part.append_to(&mut piece)).map_err(Problem::internal)?;
-        Ok(Some((piece, Some((api, Vec::new(), sections)))))
+        Ok(Some((encode([ArchiveEntry::End])?, None)))
     });
+    let pieces = futures::stream::iter([Ok(OPENING.to_vec())]).chain(entries);
     ([(header::CONTENT_TYPE, MEDIA_TYPE)], Body::from_stream(pieces)).into_response()
 }
 
-/// Only for an offset that is known to be committed, so that none means "not yet here".
+/// `from` is known to be committed, so an empty answer means that the keeper who gave it is behind.
 async fn next_records(api: &Api, feed: &Arc<str>, from: Offset) -> Result<Vec<Arc<Record>>, Problem> {
     let request = Request::On(feed.clone(), Box::new(Request::Records(from)));
     let records = Some(ask!(api, request, Records)?).filter(|records| !records.is_empty());

@@ -11,10 +11,8 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use super::problem::Problem;
 
 pub const MAX_APP_BYTES: usize = 128 << 20;
-/// Both as sent and once unpacked.
-pub const MAX_EVENTS_BYTES: usize = 32 << 20;
 const BUDGET_BYTES: usize = 512 << 20;
-/// Addresses, and not yet memory, are taken for so much of an announced length.
+/// The buffer is reserved up front for at most this much of an announced length. Untouched pages cost no memory.
 const TRUSTED_BYTES: usize = 2 << 20;
 const SILENCE_LIMIT: Duration = Duration::from_secs(30);
 
@@ -33,7 +31,7 @@ pub(super) struct Held {
 }
 
 impl Budget {
-    /// Room is taken as bytes arrive, so that a length that is only announced keeps no one out.
+    /// Charges the budget as bytes arrive, so that a client cannot use it up by only announcing a length.
     pub async fn read(&self, body: Body, max_bytes: usize) -> Result<Held, Problem> {
         if body.size_hint().lower() > max_bytes as u64 {
             return Err(too_large(max_bytes));

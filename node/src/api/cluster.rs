@@ -7,19 +7,38 @@ use axum::response::IntoResponse;
 use super::params::{Named, Params};
 use super::problem::Problem;
 use super::{Answer, Api, Shared, ask, json, off_thread};
-use crate::peer::request::Request;
+use crate::peer::request::{Recovery, Request};
+use crate::peer::status::{ClusterStatus, QueryStatus};
 
+/// Show peers, feeds and the latest moves
+#[utoipa::path(
+    get, path = "/v1/cluster", operation_id = "getCluster",
+    responses((status = 200, description = "The cluster as this peer sees it", body = ClusterStatus)),
+)]
 pub(super) async fn get(State(api): Shared) -> Answer {
     json(StatusCode::OK, &ask!(api, Request::Cluster, Cluster)?)
 }
 
+/// List the queries
+#[utoipa::path(
+    get, path = "/v1/queries", operation_id = "listQueries",
+    params(
+        ("app" = Option<String>, Query, description = "Only this app's"),
+        ("search" = Option<String>, Query, description = "Only those whose app, name, owner or state holds this text"),
+        ("skip" = Option<usize>, Query, description = "Leave out this many"),
+        ("limit" = Option<usize>, Query, description = "Return at most this many"),
+    ),
+    responses(
+        (status = 200, description = "The queries; the header Dunlin-Total counts all that match", body = [QueryStatus]),
+    ),
+)]
 pub(super) async fn queries(State(api): Shared, mut params: Params) -> Answer {
     let app: Option<String> = params.take("app")?;
     let search = params.take("search")?.map(|text: String| text.to_lowercase());
     let (skip, limit) = (params.take("skip")?.unwrap_or(0), params.take("limit")?.unwrap_or(usize::MAX));
     params.finish()?;
     let mut queries = ask!(api, Request::Queries, Queries)?;
-    off_thread(move || {
+    off_thread(move |_| {
         queries.retain(|query| {
             let owner = query.owner.as_deref().unwrap_or_default();
             let line = || format!("{}/{} {owner} {}", query.app, query.name, query.state).to_lowercase();
@@ -32,6 +51,16 @@ pub(super) async fn queries(State(api): Shared, mut params: Params) -> Answer {
     .await?
 }
 
+/// Move a query to a node
+#[utoipa::path(
+    post, path = "/v1/apps/{app}/queries/{query}/move", operation_id = "moveQuery",
+    params(
+        ("app" = String, Path, description = "The app's name"),
+        ("query" = String, Path, description = "The query's name"),
+        ("to" = String, Query, description = "The node's name"),
+    ),
+    responses((status = 204, description = "Done")),
+)]
 pub(super) async fn move_query(
     State(api): Shared,
     Named((app, query)): Named<(String, String)>,
@@ -43,14 +72,32 @@ pub(super) async fn move_query(
     carry_out(&api, Request::Move { app, query, node }).await
 }
 
+/// Have a peer hand over all that it can
+#[utoipa::path(
+    post, path = "/v1/peers/{peer}/drain", operation_id = "drainPeer",
+    params(("peer" = String, Path, description = "The peer's name")),
+    responses((status = 204, description = "Done")),
+)]
 pub(super) async fn drain(State(api): Shared, Named(node): Named<String>) -> Answer {
     carry_out(&api, Request::Drain { node }).await
 }
 
+/// Say that a dead peer will not come back
+#[utoipa::path(
+    delete, path = "/v1/peers/{peer}", operation_id = "forgetPeer",
+    params(("peer" = String, Path, description = "The peer's name")),
+    responses((status = 204, description = "Done")),
+)]
 pub(super) async fn forget(State(api): Shared, Named(peer): Named<String>) -> Answer {
     carry_out(&api, Request::Forget { peer }).await
 }
 
+/// Have this keeper go on alone
+#[utoipa::path(
+    post, path = "/v1/recover", operation_id = "recover",
+    params(("confirm" = Option<bool>, Query, description = "Do it, rather than describe it")),
+    responses((status = 200, description = "What is lost, or would be", body = Recovery)),
+)]
 pub(super) async fn recover(State(api): Shared, mut params: Params) -> Answer {
     let confirm = params.flag("confirm")?.unwrap_or(false);
     params.finish()?;

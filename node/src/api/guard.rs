@@ -19,7 +19,7 @@ use super::Shared;
 use super::problem::Problem;
 
 const MIN_TOKEN_CHARS: usize = 16;
-/// These, like the console's files, tell nothing about the cluster.
+/// The routes that need no token. Like the console's files, they tell nothing about the cluster.
 const PUBLIC_PATHS: [&str; 4] = ["/", "/healthz", "/readyz", "/openapi.json"];
 
 /// Only a hash is kept, so that tokens of any length compare in the same time.

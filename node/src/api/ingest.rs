@@ -1,5 +1,6 @@
 //! Takes events. One request becomes one record of each feed that it is for: all of that is there, or none.
 
+use std::io::Read;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
@@ -9,17 +10,21 @@ use axum::http::{HeaderMap, StatusCode};
 use dunlin_protocol::{Batch, Events};
 
 use super::body::{Held, too_large};
+use super::openapi::{Event, ProducerHeaders, SendParams};
 use super::params::{Named, Params, header, names_type};
 use super::problem::Problem;
 use super::shapes::{BINARY_MEDIA_TYPE, PRODUCER_HEADER, SEQUENCE_HEADER, SendReceipt, SendState};
 use super::{Answer, Api, MAX_EVENTS_BYTES, Shared, ask, json, off_thread};
 use crate::format::{
-    Chunk, Destination, ReadError, ReadOptions, Reader, Streams, decode_events, is_packed, quote,
+    Chunk, Destination, ReadError, ReadOptions, Reader, Streams, decode_events, expanded_text_bytes,
+    is_packed, quote,
 };
 use crate::peer::request::{Request, Sent};
 
 const MAX_PRODUCER_BYTES: usize = 128;
-/// Reading so much takes about as long as waking another thread for it.
+/// A binary request holds each string once, however many rows have it. This bounds the strings of all its rows.
+const MAX_EXPANDED_BYTES: u64 = 1 << 30;
+/// Smaller bodies are parsed on the connection's own task, which is quicker than waking another thread.
 const SMALL_TEXT_BYTES: usize = 16 << 10;
 const SMALL_BINARY_BYTES: usize = 256 << 10;
 
@@ -31,10 +36,33 @@ struct Upload {
     options: ReadOptions,
 }
 
+/// Send events that name their streams
+#[utoipa::path(
+    post, path = "/v1/events", operation_id = "sendEvents",
+    params(ProducerHeaders, SendParams),
+    request_body(description = "One event a line", content = Event, content_type = "application/x-ndjson"),
+    responses(
+        (status = 200, description = "Committed", body = SendReceipt),
+        (status = 202, description = "Spooled on this peer, which is cut off", body = SendReceipt),
+    ),
+)]
 pub(super) async fn post(State(api): Shared, params: Params, headers: HeaderMap, body: Body) -> Answer {
     take(&api, None, params, &headers, body).await
 }
 
+/// Send events of one stream
+#[utoipa::path(
+    post, path = "/v1/streams/{stream}/events", operation_id = "sendToStream",
+    params(("stream" = String, Path, description = "The stream's name"), ProducerHeaders, SendParams),
+    request_body(
+        description = "JSON Lines, a JSON array or a table, told apart by content",
+        content((Object = "application/x-ndjson"), ([Object] = "application/json"), (String = "text/csv")),
+    ),
+    responses(
+        (status = 200, description = "Committed", body = SendReceipt),
+        (status = 202, description = "Spooled on this peer, which is cut off", body = SendReceipt),
+    ),
+)]
 pub(super) async fn post_to_stream(
     State(api): Shared,
     Named(stream): Named<String>,
@@ -65,14 +93,14 @@ async fn take(
     let is_binary = names_type(headers, "content-type", BINARY_MEDIA_TYPE);
     let upload = Arc::new(Upload { body, is_binary, stream, options });
 
-    // The fault may be this peer's: another one can have changed the streams a moment ago.
+    // On an error, read again with fresh schemas: another peer may have changed the streams a moment ago.
     let chunk = match read(api, &upload, false).await {
         Ok(chunk) if chunk.bad_row_count == 0 => chunk,
         Err(problem) if problem.status == StatusCode::PAYLOAD_TOO_LARGE => return Err(problem),
         _ => read(api, &upload, true).await?,
     };
     let Chunk { events, clock, bad_rows, bad_row_count, rejected, mut warnings, .. } = chunk;
-    rejected.iter().for_each(|(stream, (rows, cause))| api.board.reject(stream, *rows, cause));
+    rejected.iter().for_each(|(stream, (rows, cause))| api.stats.reject(stream, *rows, cause));
     api.counters.rejected_rows.fetch_add(bad_row_count, Ordering::Relaxed);
     if let Some(first) = bad_rows.first().filter(|_| !partial) {
         let remedy = "no event was taken: correct the rows, or add ?partial=true to take the good ones";
@@ -133,8 +161,11 @@ async fn read(api: &Api, upload: &Arc<Upload>, fresh: bool) -> Result<Chunk, Pro
     let (streams, upload) = (known_streams(api, fresh).await?, upload.clone());
     let most = if upload.is_binary { SMALL_BINARY_BYTES } else { SMALL_TEXT_BYTES };
     match upload.body.bytes.len() <= most && !is_packed(&upload.body.bytes) {
-        true => upload.read(streams),
-        false => off_thread(move || upload.read(streams)).await?,
+        true => upload.read(streams, &upload.body.bytes[..]),
+        false => {
+            off_thread(move |caller| upload.read(streams, caller.while_waiting(&upload.body.bytes[..])))
+                .await?
+        }
     }
 }
 
@@ -151,7 +182,8 @@ async fn known_streams(api: &Api, fresh: bool) -> Result<Arc<Streams>, Problem> 
 }
 
 impl Upload {
-    fn read(&self, streams: Arc<Streams>) -> Result<Chunk, Problem> {
+    /// `text` reads the body.
+    fn read(&self, streams: Arc<Streams>, text: impl Read + Send) -> Result<Chunk, Problem> {
         let find = |name: &str| {
             let remedy = "events go to streams that an app has defined";
             let unknown = || Problem::new(StatusCode::NOT_FOUND, streams.unknown(name), remedy);
@@ -161,6 +193,15 @@ impl Upload {
         if self.is_binary {
             let events = decode_events(&self.body.bytes)
                 .map_err(|cause| Problem::invalid(cause, "use a client of this version, or send JSON"))?;
+            if expanded_text_bytes(&events) > MAX_EXPANDED_BYTES {
+                let cause =
+                    format!("the strings of its rows add up to more than {} MiB", MAX_EXPANDED_BYTES >> 20);
+                return Err(Problem::new(
+                    StatusCode::PAYLOAD_TOO_LARGE,
+                    cause,
+                    "split it over several requests",
+                ));
+            }
             // A client need not know which feed a stream is on.
             let bind = |batch: &Batch| {
                 let schema = batch.schema();
@@ -176,10 +217,11 @@ impl Upload {
             return Ok(Chunk { events, ..Default::default() });
         }
         let destination = Destination { streams, named };
-        let reader = Reader::open(&self.body.bytes[..], destination, self.options.clone());
-        reader.and_then(|reader| reader.read_all(MAX_EVENTS_BYTES as u64)).map_err(|error| match error {
-            ReadError::TooLarge(_) => too_large(MAX_EVENTS_BYTES),
-            error => Problem::invalid(error.to_string(), "no event was taken"),
+        Reader::read_all(text, destination, self.options.clone(), MAX_EVENTS_BYTES as u64).map_err(|error| {
+            match error {
+                ReadError::TooLarge(_) => too_large(MAX_EVENTS_BYTES),
+                error => Problem::invalid(error.to_string(), "no event was taken"),
+            }
         })
     }
 }

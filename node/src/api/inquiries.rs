@@ -1,7 +1,9 @@
 //! Asks the node that runs a query how it is doing, or what its tables hold.
 
+use std::convert::Infallible;
 use std::sync::Arc;
 
+use axum::body::Body;
 use axum::extract::State;
 use axum::http::{StatusCode, header};
 use axum::response::IntoResponse;
@@ -9,15 +11,17 @@ use dunlin_cluster::wire::Topic;
 use dunlin_query::Options;
 use serde::{Deserialize, Serialize};
 
+use super::openapi::Event;
 use super::params::{Named, Params};
 use super::problem::Problem;
+use super::unsent::SEND_BYTES;
 use super::{Answer, Shared, apps, ask, json, off_thread};
-use crate::format::{near_miss, quote, write_events};
+use crate::format::{Place, RowWriter, near_miss, quote};
 use crate::local::unit_that_answers;
 use crate::peer::request::Request;
 use crate::peer::status::{ConnectorStatus, QueryStatus};
 
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize, Deserialize, utoipa::ToSchema)]
 pub struct QueryReport {
     #[serde(flatten)]
     pub status: QueryStatus,
@@ -28,13 +32,22 @@ pub struct QueryReport {
     pub rejected: Vec<Rejected>,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize, Deserialize, utoipa::ToSchema)]
 pub struct Rejected {
     pub stream: Arc<str>,
     pub rows: u64,
     pub last_cause: String,
 }
 
+/// Show a query with its plan and counters
+#[utoipa::path(
+    get, path = "/v1/apps/{app}/queries/{query}", operation_id = "explainQuery",
+    params(
+        ("app" = String, Path, description = "The app's name"),
+        ("query" = String, Path, description = "The query's name"),
+    ),
+    responses((status = 200, description = "The query", body = QueryReport)),
+)]
 pub(super) async fn explain(State(api): Shared, Named((app, query)): Named<(String, String)>) -> Answer {
     let mut queries = ask!(api, Request::Queries, Queries)?;
     queries.retain(|status| *status.app == app);
@@ -70,13 +83,22 @@ pub(super) async fn explain(State(api): Shared, Named((app, query)): Named<(Stri
     json(StatusCode::OK, &QueryReport { status, explanation, rejected: rejected.collect() })
 }
 
+/// Read a table, window or aggregation
+#[utoipa::path(
+    get, path = "/v1/apps/{app}/rows", operation_id = "lookUp",
+    params(
+        ("app" = String, Path, description = "The app's name"),
+        ("query" = String, Query, description = "A query on demand"),
+    ),
+    responses((status = 200, description = "The rows", body = Event, content_type = "application/x-ndjson")),
+)]
 pub(super) async fn look_up(State(api): Shared, Named(app): Named<String>, mut params: Params) -> Answer {
     let text: Option<String> = params.take("query")?;
     params.finish()?;
     let text = text.ok_or_else(|| Problem::invalid("there is no query", "add ?query=from TABLE select …"))?;
     let (definition, request) = (apps::find(&api, &app).await?.definition, text.clone());
     let name = Some(app.clone());
-    let query = off_thread(move || {
+    let query = off_thread(move |_| {
         let streams =
             definition.streams.iter().filter(|schema| schema.stream.app.is_none()).map(Arc::clone).collect();
         let compiled =
@@ -87,7 +109,15 @@ pub(super) async fn look_up(State(api): Shared, Named(app): Named<String>, mut p
     let query = query.await?.map_err(|error| Problem::invalid(error.to_string(), "correct the query"))?;
     ask!(api, Request::Settle, Settled)?;
     let rows = ask!(api, Request::Inquire { app, query, topic: Topic::Lookup(text) }, Rows)?;
-    let mut lines = Vec::new();
-    write_events(&mut lines, &rows.into(), |_| true);
-    Ok(([(header::CONTENT_TYPE, "application/x-ndjson")], lines).into_response())
+    let mut next_row = 0;
+    let pieces = std::iter::from_fn(move || {
+        let (writer, mut lines) = (RowWriter::new(&rows), Vec::new());
+        while next_row < rows.len() && lines.len() < SEND_BYTES {
+            writer.write_placed(&mut lines, next_row, Place::Nowhere, None);
+            next_row += 1;
+        }
+        (!lines.is_empty()).then_some(Ok::<_, Infallible>(lines))
+    });
+    let body = Body::from_stream(futures::stream::iter(pieces));
+    Ok(([(header::CONTENT_TYPE, "application/x-ndjson")], body).into_response())
 }

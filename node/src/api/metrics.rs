@@ -1,16 +1,21 @@
-//! Figures in Prometheus's text format. Series are per peer and per feed, never per query.
+//! `/metrics`, in the OpenMetrics text format. Series are per peer and per feed, never per query.
 
-use std::fmt::{Display, Write};
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use axum::extract::{Request as HttpRequest, State};
 use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
+use prometheus_client::encoding::{EncodeMetric, MetricEncoder};
+use prometheus_client::metrics::counter::ConstCounter;
+use prometheus_client::metrics::gauge::ConstGauge;
+use prometheus_client::metrics::{MetricType, TypedMetric};
+use prometheus_client::registry::{Metric, Registry};
 
-use super::{Shared, ask};
-use crate::connect::Board;
+use super::problem::Problem;
+use super::{Answer, Shared, ask};
+use crate::connect::ConnectorStats;
 use crate::peer::request::Request;
-use crate::peer::status::{ClusterStatus, FeedStatus, PeerStatus};
+use crate::peer::status::{FeedStatus, PeerStatus};
 
 #[derive(Default)]
 pub(super) struct Counters {
@@ -30,64 +35,96 @@ pub(super) async fn count(State(api): Shared, request: HttpRequest, next: Next) 
     response
 }
 
-/// A peer that has not joined yet still answers, with what it has.
-pub(super) async fn get(State(api): Shared) -> Response {
-    let mut page = Exposition::default();
-    page.family("ready", "Whether this peer takes requests", "", [("", u8::from(api.peer.is_ready()))]);
-    page.counters(&api.counters);
-    page.connectors(&api.board);
+/// Figures for Prometheus
+#[utoipa::path(
+    get, path = "/metrics", operation_id = "metrics",
+    responses(
+        (status = 200, description = "The text format", body = String, content_type = "application/openmetrics-text"),
+    ),
+)]
+pub(super) async fn get(State(api): Shared) -> Answer {
+    let mut scrape = Scrape(Registry::with_prefix("dunlin"));
+    scrape.0.register("ready", "Whether this peer takes requests", gauge(api.peer.is_ready().into()));
+    scrape.requests(&api.counters);
+    scrape.connectors(&api.stats);
+    // A peer that has not joined yet still answers, with its own figures.
     if let Ok(cluster) = ask!(api, Request::Cluster, Cluster) {
-        page.cluster(&cluster);
+        scrape.peers(&cluster.peers);
+        scrape.feeds(&cluster.feeds);
     }
-    ([("content-type", "text/plain; version=0.0.4; charset=utf-8")], page.0).into_response()
+    let mut text = String::new();
+    prometheus_client::encoding::text::encode(&mut text, &scrape.0).map_err(Problem::internal)?;
+    Ok(([("content-type", "application/openmetrics-text; version=1.0.0; charset=utf-8")], text)
+        .into_response())
 }
 
-#[derive(Default)]
-struct Exposition(String);
+fn counter(total: &AtomicU64) -> ConstCounter<u64> {
+    ConstCounter::new(total.load(Ordering::Relaxed))
+}
 
-impl Exposition {
-    fn counters(&mut self, counters: &Counters) {
-        let load = |counter: &AtomicU64| counter.load(Ordering::Relaxed);
-        let taken =
-            [("committed", load(&counters.committed_events)), ("spooled", load(&counters.spooled_events))];
-        self.family("events_taken_total", "Events that this peer has taken", "state", taken);
-        self.family(
-            "rows_rejected_total",
-            "Rows that it could not read",
-            "",
-            [("", load(&counters.rejected_rows))],
+fn gauge(value: u64) -> ConstGauge<i64> {
+    ConstGauge::new(value.try_into().unwrap_or(i64::MAX))
+}
+
+/// The figures at one moment. They are registered anew for each request, so that a peer or a feed that has gone
+/// leaves no series behind. The library adds `_total` to the names of counters.
+struct Scrape(Registry);
+
+impl Scrape {
+    fn requests(&mut self, counters: &Counters) {
+        let taken = [
+            ("committed", counter(&counters.committed_events)),
+            ("spooled", counter(&counters.spooled_events)),
+        ];
+        self.family("events_taken", "Events that this peer has taken", "state", taken);
+        self.0.register("rows_rejected", "Rows that it could not read", counter(&counters.rejected_rows));
+        self.0.register(
+            "events_delivered",
+            "Events that it has sent to readers",
+            counter(&counters.delivered_events),
         );
-        let delivered = [("", load(&counters.delivered_events))];
-        self.family("events_delivered_total", "Events that it has sent to readers", "", delivered);
         let classes =
-            [("2xx", 2), ("4xx", 4), ("5xx", 5)].map(|(name, at)| (name, load(&counters.responses[at])));
-        self.family("http_responses_total", "Its HTTP responses", "status", classes);
+            [("2xx", 2), ("4xx", 4), ("5xx", 5)].map(|(name, at)| (name, counter(&counters.responses[at])));
+        self.family("http_responses", "Its HTTP responses", "status", classes);
     }
 
-    fn connectors(&mut self, board: &Board) {
-        let (totals, (all, held_up)) = (&board.totals, board.census());
-        let load = |counter: &AtomicU64| counter.load(Ordering::Relaxed);
-        let states = [("running", all - held_up), ("retrying", held_up)];
+    fn connectors(&mut self, stats: &ConnectorStats) {
+        let (totals, (all, retrying)) = (&stats.totals, stats.connector_counts());
+        let states =
+            [("running", all - retrying), ("retrying", retrying)].map(|(name, n)| (name, gauge(n as u64)));
         self.family("connectors", "The sources and sinks that this node serves", "state", states);
-        let events = [("source", load(&totals.taken)), ("sink", load(&totals.delivered))];
-        self.family("connector_events_total", "Events that they have taken or delivered", "role", events);
-        let (faults, failures) = ([("", load(&totals.faults))], [("", load(&totals.failures))]);
-        self.family("connector_faults_total", "Messages that they have sent to a fault stream", "", faults);
-        self.family("connector_failures_total", "Their attempts that have failed", "", failures);
+        let events = [("source", counter(&totals.taken)), ("sink", counter(&totals.delivered))];
+        self.family("connector_events", "Events that they have taken or delivered", "role", events);
+        self.0.register(
+            "connector_faults",
+            "Messages that they have sent to a fault stream",
+            counter(&totals.faults),
+        );
+        self.0.register("connector_failures", "Their attempts that have failed", counter(&totals.failures));
     }
 
-    fn cluster(&mut self, cluster: &ClusterStatus) {
-        let mut per_peer = |name, help, value: fn(&PeerStatus) -> f64| {
-            self.family(name, help, "peer", cluster.peers.iter().map(|peer| (&*peer.name, value(peer))));
+    fn peers(&mut self, peers: &[PeerStatus]) {
+        let counts =
+            |of: fn(&PeerStatus) -> u64| peers.iter().map(move |peer| (&*peer.name, gauge(of(peer))));
+        let ratios = |of: fn(&PeerStatus) -> f64| {
+            peers.iter().map(move |peer| (&*peer.name, ConstGauge::new(of(peer))))
         };
-        per_peer("peer_alive", "Whether this peer hears that one", |peer| peer.alive.into());
-        per_peer("peer_load_ratio", "The share in use of the CPU that it may use", |peer| peer.load);
-        per_peer("peer_memory_ratio", "The share in use of the memory that it may use", |peer| peer.memory);
-        per_peer("peer_queries", "The queries that it owns", |peer| peer.queries as f64);
-        per_peer("peer_lag_offsets", "What its queries have yet to read", |peer| peer.lag as f64);
+        self.family(
+            "peer_alive",
+            "Whether this peer hears that one",
+            "peer",
+            counts(|peer| peer.alive.into()),
+        );
+        let (load, memory) = (ratios(|peer| peer.load), ratios(|peer| peer.memory));
+        self.family("peer_load_ratio", "The share in use of the CPU that it may use", "peer", load);
+        self.family("peer_memory_ratio", "The share in use of the memory that it may use", "peer", memory);
+        self.family("peer_queries", "The queries that it owns", "peer", counts(|peer| peer.queries as u64));
+        self.family("peer_lag_offsets", "What its queries have yet to read", "peer", counts(|peer| peer.lag));
+    }
 
+    fn feeds(&mut self, feeds: &[FeedStatus]) {
         let mut per_feed = |name, help, value: fn(&FeedStatus) -> Option<u64>| {
-            let samples = cluster.feeds.iter().filter_map(|feed| Some((&*feed.name, value(feed)?)));
+            let samples = feeds.iter().filter_map(|feed| Some((&*feed.name, gauge(value(feed)?))));
             self.family(name, help, "feed", samples);
         };
         per_feed("feed_protected", "Whether it survives the loss of any one peer", |feed| {
@@ -99,20 +136,34 @@ impl Exposition {
         per_feed("feed_end_offset", "The offset of the next record", |feed| feed.end);
     }
 
-    fn family<'a>(
+    fn family<'a, M: Metric + TypedMetric>(
         &mut self,
         name: &str,
         help: &str,
-        label: &str,
-        samples: impl IntoIterator<Item = (&'a str, impl Display)>,
+        label: &'static str,
+        samples: impl IntoIterator<Item = (&'a str, M)>,
     ) {
-        let kind = if name.ends_with("_total") { "counter" } else { "gauge" };
-        // Writing to a string cannot fail.
-        writeln!(self.0, "# HELP dunlin_{name} {help}.\n# TYPE dunlin_{name} {kind}").ok();
-        for (text, value) in samples {
-            let text = text.replace('\\', r"\\").replace('"', "\\\"").replace('\n', r"\n");
-            let labels = if label.is_empty() { String::new() } else { format!("{{{label}=\"{text}\"}}") };
-            writeln!(self.0, "dunlin_{name}{labels} {value}").ok();
+        let samples = samples.into_iter().map(|(value, metric)| (value.to_owned(), metric)).collect();
+        self.0.register(name, help, Labelled { label, samples });
+    }
+}
+
+/// One metric for each value of a label. Unlike the library's `Family`, it takes fixed values and keeps their order.
+#[derive(Debug)]
+struct Labelled<M> {
+    label: &'static str,
+    samples: Vec<(String, M)>,
+}
+
+impl<M: EncodeMetric + TypedMetric> EncodeMetric for Labelled<M> {
+    fn encode(&self, mut encoder: MetricEncoder) -> std::fmt::Result {
+        for (value, metric) in &self.samples {
+            metric.encode(encoder.encode_family(&[(self.label, &**value)])?)?;
         }
+        Ok(())
+    }
+
+    fn metric_type(&self) -> MetricType {
+        M::TYPE
     }
 }

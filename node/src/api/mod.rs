@@ -3,9 +3,12 @@
 //! [`server`] accepts connections, [`guard`] decides who may ask, and each handler turns its request into
 //! requests to the peer. Text is parsed and compiled here, on tokio's blocking threads, so the peer's own
 //! thread sees only columns and checked apps.
+//!
+//! When a client hangs up, its handler is dropped, and with it any request to the peer and any [`blocking`] work.
 
 mod apps;
 mod archives;
+mod blocking;
 mod body;
 mod cluster;
 mod console;
@@ -13,11 +16,13 @@ mod guard;
 mod ingest;
 mod inquiries;
 mod metrics;
+mod openapi;
 mod params;
 mod problem;
 mod server;
 mod streams;
 mod tail;
+mod unsent;
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -30,19 +35,20 @@ use axum::routing::{MethodFilter, MethodRouter, on};
 use axum::{Router, middleware};
 use serde::Serialize;
 
-pub use body::{MAX_APP_BYTES, MAX_EVENTS_BYTES};
+pub use body::MAX_APP_BYTES;
 pub use guard::{Access, Token};
 pub use inquiries::QueryReport;
 pub use server::{Tls, serve};
 pub use tail::Start;
 
-use crate::client::shapes;
-use crate::connect::{Board, Permits};
+use crate::connect::{ConnectorStats, Permits};
+pub use crate::format::MAX_EVENTS_BYTES;
 use crate::format::{Streams, quote};
 use crate::shell::handle::PeerHandle;
+use blocking::off_thread;
+use dunlin_client::shapes;
 use problem::Problem;
 
-const OPENAPI: &str = include_str!("openapi.json");
 const PATIENCE: Duration = Duration::from_secs(30);
 const RETRY_PAUSE: Duration = Duration::from_millis(100);
 
@@ -62,10 +68,11 @@ struct Api {
     peer: PeerHandle,
     access: Access,
     permits: Arc<Permits>,
-    board: Arc<Board>,
-    /// With the digest that the peer had before it was asked for them.
+    stats: Arc<ConnectorStats>,
+    /// The streams that take events, cached under the digest that the peer had just before it was asked for them.
     streams: tokio::sync::watch::Sender<Option<(u64, Arc<Streams>)>>,
     bodies: body::Budget,
+    pages: Arc<unsent::PageCache>,
     counters: metrics::Counters,
 }
 
@@ -84,8 +91,8 @@ fn routes() -> Vec<Route> {
         route(Method::GET, "/v1/apps/{app}", apps::get),
         route(Method::PUT, "/v1/apps/{app}", apps::put),
         route(Method::DELETE, "/v1/apps/{app}", apps::delete),
-        route(Method::POST, "/v1/apps/{app}/pause", apps::set_paused::<true>),
-        route(Method::POST, "/v1/apps/{app}/resume", apps::set_paused::<false>),
+        route(Method::POST, "/v1/apps/{app}/pause", apps::pause),
+        route(Method::POST, "/v1/apps/{app}/resume", apps::resume),
         route(Method::GET, "/v1/apps/{app}/rows", inquiries::look_up),
         route(Method::GET, "/v1/apps/{app}/queries/{query}", inquiries::explain),
         route(Method::POST, "/v1/events", ingest::post),
@@ -100,23 +107,24 @@ fn routes() -> Vec<Route> {
         route(Method::POST, "/v1/recover", cluster::recover),
         route(Method::GET, "/v1/feeds/{feed}/export", archives::export),
         route(Method::GET, "/v1/backup", archives::backup),
-        route(Method::GET, "/healthz", async || "ok\n"),
+        route(Method::GET, "/healthz", health),
         route(Method::GET, "/readyz", ready),
         route(Method::GET, "/metrics", metrics::get),
-        route(Method::GET, "/openapi.json", async || ([(header::CONTENT_TYPE, "application/json")], OPENAPI)),
+        route(Method::GET, "/openapi.json", openapi::get),
         route(Method::GET, "/", console::page),
         route(Method::GET, "/console/{file}", console::file),
     ]
 }
 
-pub fn router(peer: PeerHandle, access: Access, permits: Arc<Permits>, board: Arc<Board>) -> Router {
+pub fn router(peer: PeerHandle, access: Access, permits: Arc<Permits>, stats: Arc<ConnectorStats>) -> Router {
     let api = Arc::new(Api {
         peer,
         access,
         permits,
-        board,
+        stats,
         streams: Default::default(),
         bodies: Default::default(),
+        pages: unsent::PageCache::start(),
         counters: Default::default(),
     });
     routes()
@@ -135,12 +143,7 @@ fn json(status: StatusCode, value: &impl Serialize) -> Answer {
     Ok((status, [(header::CONTENT_TYPE, "application/json")], body).into_response())
 }
 
-/// Runs work that would hold up other connections.
-async fn off_thread<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> Result<T, Problem> {
-    tokio::task::spawn_blocking(work).await.map_err(Problem::internal)
-}
-
-/// Rides out a failover, for a response that has begun and can no longer tell its reader to try again.
+/// Retries through a failover. A response that has begun can no longer tell its reader to try again.
 async fn patiently<T, F: Future<Output = Result<T, Problem>>>(attempt: impl Fn() -> F) -> Result<T, Problem> {
     let began = Instant::now();
     loop {
@@ -153,6 +156,20 @@ async fn patiently<T, F: Future<Output = Result<T, Problem>>>(attempt: impl Fn()
     }
 }
 
+/// Whether the process lives
+#[utoipa::path(
+    get, path = "/healthz", operation_id = "health", security(()),
+    responses((status = 200, description = "It does", body = String)),
+)]
+async fn health() -> &'static str {
+    "ok\n"
+}
+
+/// Whether the peer has joined and takes requests
+#[utoipa::path(
+    get, path = "/readyz", operation_id = "readiness", security(()),
+    responses((status = 200, description = "It does", body = String)),
+)]
 async fn ready(State(api): Shared) -> Answer {
     if !api.peer.is_ready() {
         let remedy = "wait, and see its log if this lasts";
@@ -183,7 +200,7 @@ mod tests {
 
     #[test]
     fn the_description_has_exactly_the_routes_that_are_served() {
-        let description: serde_json::Value = serde_json::from_str(OPENAPI).unwrap();
+        let description = serde_json::to_value(openapi::description()).unwrap();
         let mut described = BTreeSet::new();
         for (path, item) in description["paths"].as_object().unwrap() {
             let methods = item.as_object().unwrap().keys().filter(|key| *key != "parameters");
@@ -193,7 +210,8 @@ mod tests {
         assert_eq!(described, served.collect());
         assert_eq!(description["info"]["version"], env!("CARGO_PKG_VERSION"));
 
-        for reference in OPENAPI.split("\"#").skip(1).filter_map(|rest| rest.split('"').next()) {
+        let text = description.to_string();
+        for reference in text.split("\"#").skip(1).filter_map(|rest| rest.split('"').next()) {
             assert!(description.pointer(reference).is_some(), "{reference}");
         }
     }

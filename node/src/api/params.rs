@@ -1,4 +1,4 @@
-//! What a request says in its URL and headers. A parameter that nothing reads is refused, since it is a slip.
+//! What a request says in its URL and headers. A parameter that nothing reads is refused, since it is likely a typo.
 
 use std::fmt::Display;
 use std::str::FromStr;

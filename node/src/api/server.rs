@@ -1,4 +1,4 @@
-//! Accepts HTTP connections, plain or under TLS, and bounds their number and their silence.
+//! Accepts HTTP connections, plain or under TLS, and bounds their number, their buffers and their silence.
 
 use std::io;
 use std::path::Path;
@@ -18,12 +18,18 @@ use tokio_rustls::rustls::ServerConfig;
 use tokio_rustls::rustls::pki_types::pem::PemObject;
 use tokio_rustls::rustls::pki_types::{CertificateDer, PrivateKeyDer};
 
-use crate::client::tls_provider;
+use dunlin_client::tls_provider;
 
 /// Further connections wait in the kernel's queue.
 const MAX_CONNECTIONS: usize = 4_096;
-/// For a handshake, for a request's head, and between requests.
+/// The timeout for a TLS handshake, for a request's head, and between requests.
 const SILENCE_LIMIT: Duration = Duration::from_secs(30);
+/// hyper asks a response for more only while it holds less than this. It also bounds a request's head.
+const BUFFER_BYTES: usize = 72 << 10;
+/// The kernel would take megabytes for a client that has stopped reading. Bytes in flight do not count, so this does
+/// not slow a distant client down.
+#[cfg(target_os = "linux")]
+const KERNEL_UNSENT_BYTES: u32 = 64 << 10;
 const PAUSE_AFTER_ERROR: Duration = Duration::from_millis(100);
 
 #[derive(Clone)]
@@ -67,17 +73,20 @@ pub async fn serve(listener: TcpListener, router: Router, tls: Option<Tls>) {
 
 async fn connect(socket: TcpStream, router: Router, tls: Option<Tls>) -> io::Result<()> {
     socket.set_nodelay(true)?;
+    // A sandboxed kernel may lack the option, which only saves memory.
+    #[cfg(target_os = "linux")]
+    socket2::SockRef::from(&socket).set_tcp_notsent_lowat(KERNEL_UNSENT_BYTES).ok();
     match tls {
         Some(Tls(tls)) => {
-            converse(tokio::time::timeout(SILENCE_LIMIT, tls.accept(socket)).await??, router).await
+            serve_http(tokio::time::timeout(SILENCE_LIMIT, tls.accept(socket)).await??, router).await
         }
-        None => converse(socket, router).await,
+        None => serve_http(socket, router).await,
     }
 }
 
-async fn converse(socket: impl AsyncRead + AsyncWrite + Unpin, router: Router) -> io::Result<()> {
+async fn serve_http(socket: impl AsyncRead + AsyncWrite + Unpin, router: Router) -> io::Result<()> {
     let mut http = http1::Builder::new();
-    http.timer(TokioTimer::new()).header_read_timeout(SILENCE_LIMIT);
+    http.timer(TokioTimer::new()).header_read_timeout(SILENCE_LIMIT).max_buf_size(BUFFER_BYTES);
     http.serve_connection(TokioIo::new(socket), TowerToHyperService::new(router))
         .await
         .map_err(io::Error::other)

@@ -12,6 +12,11 @@ use super::{Answer, Api, Shared, ask, json};
 use crate::format::{near_miss, quote};
 use crate::peer::request::Request;
 
+/// List the streams
+#[utoipa::path(
+    get, path = "/v1/streams", operation_id = "listStreams",
+    responses((status = 200, description = "The streams", body = [StreamInfo])),
+)]
 pub(super) async fn list(State(api): Shared) -> Answer {
     let attribute = |a: &Attribute| AttributeInfo { name: a.name.to_string(), ty: a.ty.to_string() };
     let info = |schema: &Arc<Schema>| StreamInfo {

@@ -41,14 +41,14 @@ impl AppText {
         })
     }
 
-    /// Named after its text, so that the same query is never there twice and another never replaces it.
+    /// An app for `-q`. Its name is a hash of its text, so that submitting it twice changes nothing.
     fn typed(text: String) -> Self {
         let hash: String =
             Sha256::digest(text.trim())[..4].iter().map(|byte| format!("{byte:02x}")).collect();
         Self { origin: "the query".into(), fallback_name: format!("query-{hash}"), text }
     }
 
-    /// Prints what the compiler has to say.
+    /// Prints the errors and warnings.
     pub fn compile(&self, options: Options) -> anyhow::Result<App> {
         let options = Options { fallback_name: self.fallback_name.clone(), ..options };
         let outcome = dunlin_query::compile(&self.text, &options);

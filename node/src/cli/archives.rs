@@ -9,8 +9,8 @@ use dunlin_protocol::Offset;
 use super::inputs::{self, label};
 use super::remote::Remote;
 use super::terminal::{counted, say};
+use crate::archive::{ArchiveEntry, ArchiveReader, OPENING};
 use crate::client::Operate;
-use crate::format::archive::{ArchiveReader, OPENING, Part};
 
 #[derive(clap::Args)]
 pub(super) struct Export {
@@ -78,10 +78,10 @@ fn save(archive: ArchiveReader<impl Read>, path: &Path) -> anyhow::Result<u64> {
 
 fn copy(archive: ArchiveReader<impl Read>, out: &mut impl Write) -> anyhow::Result<u64> {
     let (mut bytes, mut records) = (OPENING.to_vec(), 0);
-    for part in archive {
-        let part = part.context("the peer's answer broke off, so try again")?;
-        records += u64::from(matches!(part, Part::Record(_)));
-        part.append_to(&mut bytes)?;
+    for entry in archive {
+        let entry = entry.context("the peer's answer broke off, so try again")?;
+        records += u64::from(matches!(entry, ArchiveEntry::Record(_)));
+        entry.append_to(&mut bytes)?;
         out.write_all(&std::mem::take(&mut bytes))?;
     }
     out.flush()?;

@@ -4,16 +4,16 @@ use std::collections::{BTreeMap, VecDeque};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, ensure};
-use dunlin_protocol::Events;
+use dunlin_protocol::{Events, Schema};
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
 use super::inputs::label;
 use super::run::Job;
 use super::terminal::{counted, say};
-use crate::format::{decode_text, printable, write_events};
+use crate::format::{decode_text, printable, write_in_pieces};
 
-/// So that a person can write 33.33333333 for a third of a hundred.
+/// The relative tolerance for numbers, so that 33.33333333 matches a third of a hundred.
 const RELATIVE_TOLERANCE: f64 = 1e-9;
 
 #[derive(clap::Args)]
@@ -60,12 +60,11 @@ impl Args {
         let mut streams = read(&self.expect).with_context(|| format!("cannot read {file}"))?;
         let named: Vec<_> = streams.keys().cloned().collect();
         let mut results = 0;
-        let compare = |events: &Events| {
-            let mut lines = Vec::new();
-            write_events(&mut lines, events, |schema| {
-                !app.is_intermediate(&schema.stream) || named.iter().any(|name| **name == *schema.stream.name)
-            });
-            for text in str::from_utf8(&lines)?.lines() {
+        let is_compared = |schema: &Schema| {
+            !app.is_intermediate(&schema.stream) || named.iter().any(|name| **name == *schema.stream.name)
+        };
+        let mut compare_lines = |lines: &[u8]| {
+            for text in str::from_utf8(lines)?.lines() {
                 let result: Line = serde_json::from_str(text)?;
                 let stream = streams.entry(result.stream.clone()).or_default();
                 let difference = match stream.awaited.pop_front() {
@@ -78,8 +77,9 @@ impl Args {
                 stream.difference = stream.difference.take().or(difference);
                 results += 1;
             }
-            Ok(())
+            anyhow::Ok(())
         };
+        let compare = |events: &Events| write_in_pieces(events, is_compared, |_| None, &mut compare_lines);
         self.job.run(&app, false, compare, |_| Ok(()))?;
         let missing = |(line, wanted, _): (usize, String, Line)| {
             format!("{file}:{line}: this result never came\n- {wanted}")

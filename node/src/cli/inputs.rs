@@ -15,7 +15,7 @@ use super::terminal::{counted, say, warn};
 use crate::format::{Chunk, Destination, ReadError, ReadOptions, Reader, Streams, printable};
 
 const QUEUED_CHUNKS: usize = 4;
-/// More would only scroll the first ones away. A file or a pipe is given all.
+/// The most bad rows that a terminal is shown. If standard error is a file or a pipe, all are reported.
 const MAX_BAD_ROWS_ON_TERMINAL: u64 = 20;
 
 /// `[STREAM=]FILE`
@@ -47,18 +47,18 @@ pub(super) fn label(path: &Path) -> String {
 
 /// Events, and then perhaps a move of the clock.
 #[derive(Default)]
-pub(super) struct Stretch {
+pub(super) struct EventChunk {
     pub events: Events,
     pub clock: Option<Timestamp>,
 }
 
-struct Input {
+struct OpenFile {
     label: String,
     chunks: Receiver<Result<Chunk, ReadError>>,
 }
 
 pub(super) struct Inputs {
-    inputs: Vec<Input>,
+    inputs: Vec<OpenFile>,
     merge: Merge,
     bad_rows: u64,
 }
@@ -86,19 +86,19 @@ impl Inputs {
                     sender.send(Err(error)).ok();
                 }
             })?;
-            anyhow::Ok(Input { label, chunks })
+            anyhow::Ok(OpenFile { label, chunks })
         };
         let inputs: Vec<_> = names.iter().map(start).collect::<Result<_, _>>()?;
         Ok(Self { merge: Merge::new(inputs.len()), inputs, bad_rows: 0 })
     }
 
-    /// The next stretch in the order of time, or None at the end. It is empty if nothing came within `wait`.
-    pub fn next(&mut self, wait: Duration) -> anyhow::Result<Option<Stretch>> {
+    /// The next chunk in the order of time, or None at the end. It is empty if nothing came within `wait`.
+    pub fn next(&mut self, wait: Duration) -> anyhow::Result<Option<EventChunk>> {
         while let Some(starved) = self.merge.starved() {
-            let Input { label, chunks } = &self.inputs[starved];
+            let OpenFile { label, chunks } = &self.inputs[starved];
             let chunk = match chunks.recv_timeout(wait) {
                 Ok(chunk) => chunk.with_context(|| format!("cannot read {label}"))?,
-                Err(RecvTimeoutError::Timeout) => return Ok(Some(Stretch::default())),
+                Err(RecvTimeoutError::Timeout) => return Ok(Some(EventChunk::default())),
                 Err(RecvTimeoutError::Disconnected) => {
                     self.merge.end(starved);
                     continue;
@@ -111,7 +111,7 @@ impl Inputs {
                     say(format_args!("error: {label}:{}: {}", bad.line, printable(&bad.cause)));
                 }
             }
-            self.merge.feed(starved, Stretch { events: chunk.events, clock: chunk.clock });
+            self.merge.feed(starved, EventChunk { events: chunk.events, clock: chunk.clock });
         }
         Ok(self.merge.take()?)
     }

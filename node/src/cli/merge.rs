@@ -4,12 +4,12 @@ use std::collections::VecDeque;
 
 use dunlin_protocol::{Cell, EventsBuilder, MalformedBatch, Timestamp};
 
-use super::inputs::Stretch;
+use super::inputs::EventChunk;
 
-/// What is left of one input's latest stretch.
+/// What is left of one input's latest chunk.
 #[derive(Default)]
 struct Lane {
-    stretch: Stretch,
+    chunk: EventChunk,
     rows: VecDeque<(usize, usize)>,
     has_ended: bool,
 }
@@ -17,8 +17,8 @@ struct Lane {
 impl Lane {
     /// A row without a time counts as the earliest, and so stays behind the row before it.
     fn next_time(&self) -> Option<Timestamp> {
-        let time_of = |&(batch, row): &(usize, usize)| self.stretch.events.batches()[batch].ts()[row];
-        self.rows.front().map(time_of).or(self.stretch.clock)
+        let time_of = |&(batch, row): &(usize, usize)| self.chunk.events.batches()[batch].ts()[row];
+        self.rows.front().map(time_of).or(self.chunk.clock)
     }
 }
 
@@ -34,8 +34,8 @@ impl Merge {
         self.0.iter().position(|lane| !lane.has_ended && lane.next_time().is_none())
     }
 
-    pub fn feed(&mut self, input: usize, stretch: Stretch) {
-        self.0[input] = Lane { rows: stretch.events.rows().collect(), stretch, has_ended: false };
+    pub fn feed(&mut self, input: usize, chunk: EventChunk) {
+        self.0[input] = Lane { rows: chunk.events.rows().collect(), chunk, has_ended: false };
     }
 
     pub fn end(&mut self, input: usize) {
@@ -43,20 +43,20 @@ impl Merge {
     }
 
     /// None once all inputs have ended.
-    pub fn take(&mut self) -> Result<Option<Stretch>, MalformedBatch> {
+    pub fn take(&mut self) -> Result<Option<EventChunk>, MalformedBatch> {
         let mut lanes: Vec<_> = self.0.iter_mut().filter(|lane| !lane.has_ended).collect();
         if let [only] = &mut lanes[..]
-            && only.rows.len() == only.stretch.events.len()
+            && only.rows.len() == only.chunk.events.len()
         {
-            return Ok(Some(std::mem::take(*only).stretch));
+            return Ok(Some(std::mem::take(*only).chunk));
         }
         let mut builder = EventsBuilder::default();
-        // A starved lane has no time, which sorts first and ends the stretch.
+        // A starved lane has no time, which sorts first and ends the chunk.
         while let Some(lane) = lanes.iter_mut().min_by_key(|lane| lane.next_time()) {
             let Some((batch, row)) = lane.rows.pop_front() else {
-                return Ok(Some(Stretch { events: builder.finish(), clock: lane.stretch.clock.take() }));
+                return Ok(Some(EventChunk { events: builder.finish(), clock: lane.chunk.clock.take() }));
             };
-            let batch = &lane.stretch.events.batches()[batch];
+            let batch = &lane.chunk.events.batches()[batch];
             let cells: Vec<_> = batch.row(row).into_iter().map(Cell::from).collect();
             builder.push(batch.schema(), batch.ts()[row], &cells)?;
         }

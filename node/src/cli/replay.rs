@@ -9,13 +9,13 @@ use dunlin_protocol::Schema;
 use super::archives;
 use super::inputs::label;
 use super::terminal::{print, warn};
-use crate::format::{Place, Presenter, RowWriter};
+use crate::format::{Presenter, write_in_pieces};
 use crate::replay::Replay;
 
-/// Lets the replay's own faults and ours travel together.
-struct Fault(anyhow::Error);
+/// An error type that holds both the replay's errors, which are strings, and those of reading and printing.
+struct ReplayError(anyhow::Error);
 
-impl From<String> for Fault {
+impl From<String> for ReplayError {
     fn from(cause: String) -> Self {
         Self(anyhow::Error::msg(cause))
     }
@@ -27,7 +27,10 @@ pub(super) fn run(
     is_wanted: impl Fn(&Schema) -> bool,
 ) -> anyhow::Result<()> {
     let show = |caused: Vec<Results>| {
-        caused.iter().try_for_each(|results| print(presenter.present(&lines_of(results, &is_wanted))?))
+        caused.iter().try_for_each(|results| {
+            let source = |event: usize| results.sources.get(*results.event_sources.get(event)? as usize);
+            write_in_pieces(&results.events, &is_wanted, source, |lines| print(presenter.present(lines)?))
+        })
     };
     replay(path, show).with_context(|| format!("cannot replay {}", label(path)))
 }
@@ -45,24 +48,11 @@ fn replay(path: &Path, mut show: impl FnMut(Vec<Results>) -> anyhow::Result<()>)
                 path.is_file(),
                 "an app in it was submitted from the start, so it must be a file, to be read twice"
             );
-            let history = archives::open(path)?.records().map(|earlier| earlier.map_err(Fault));
+            let history = archives::open(path)?.records().map(|earlier| earlier.map_err(ReplayError));
             replay
-                .backfill(&record, history, |_, caused| show(caused).map_err(Fault))
-                .map_err(|fault| fault.0)?;
+                .backfill(&record, history, |_, caused| show(caused).map_err(ReplayError))
+                .map_err(|error| error.0)?;
         }
     }
     Ok(())
-}
-
-fn lines_of(results: &Results, is_wanted: impl Fn(&Schema) -> bool) -> Vec<u8> {
-    let batches = results.events.batches().iter();
-    let writers: Vec<_> =
-        batches.map(|batch| is_wanted(batch.schema()).then(|| RowWriter::new(batch))).collect();
-    let mut lines = Vec::new();
-    for ((batch, row), &source) in results.events.rows().zip(&results.event_sources) {
-        if let Some(writer) = &writers[batch] {
-            writer.write_placed(&mut lines, row, Place::Nowhere, results.sources.get(source as usize));
-        }
-    }
-    lines
 }

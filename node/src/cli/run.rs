@@ -10,12 +10,12 @@ use dunlin_query::{App, Options};
 
 use super::Reported;
 use super::apps::AppText;
-use super::inputs::{InputName, Inputs, Stretch};
+use super::inputs::{EventChunk, InputName, Inputs};
 use super::limits::LimitFlags;
 use super::terminal::{Progress, counted, print, say, warn};
 use super::units::FOR_EVER;
 use crate::connect::{describe, read_options};
-use crate::format::{OutputFormat, Presenter, ReadOptions, Streams, printable, quote, write_events};
+use crate::format::{OutputFormat, Presenter, ReadOptions, Streams, printable, quote, write_in_pieces};
 use crate::local::{LocalRun, unit_that_answers};
 
 /// How often the wall clock is passed on while no events come.
@@ -68,7 +68,7 @@ impl Job {
             }
             sink(&run.engine.take_output().events)
         };
-        while let Some(Stretch { mut events, clock }) =
+        while let Some(EventChunk { mut events, clock }) =
             inputs.next(if live { LIVE_TICK } else { FOR_EVER })?
         {
             if live {
@@ -172,11 +172,9 @@ impl Run {
             }
             _ => {}
         }
-        let (mut presenter, mut lines) = (Presenter::new(self.format), Vec::new());
+        let mut presenter = Presenter::new(self.format);
         let show = |results: &Events| {
-            lines.clear();
-            write_events(&mut lines, results, is_wanted);
-            print(presenter.present(&lines)?)
+            write_in_pieces(results, is_wanted, |_| None, |lines| print(presenter.present(lines)?))
         };
         self.job.run(&app, self.live, show, |_| Ok(()))
     }
@@ -184,9 +182,9 @@ impl Run {
     fn look_up(&self, app: &App, query: &str) -> anyhow::Result<()> {
         let unit = UnitId(unit_that_answers(app, query)? as u64);
         let answer = |run: &LocalRun| {
-            let mut lines = Vec::new();
-            write_events(&mut lines, &run.engine.request(unit, query)?.into(), |_| true);
-            print(Presenter::new(self.format).present(&lines)?)
+            let (rows, mut presenter) =
+                (run.engine.request(unit, query)?.into(), Presenter::new(self.format));
+            write_in_pieces(&rows, |_| true, |_| None, |lines| print(presenter.present(lines)?))
         };
         self.job.run(app, self.live, |_| Ok(()), answer)
     }

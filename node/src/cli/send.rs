@@ -55,14 +55,14 @@ impl Args {
 
 fn send_all(inputs: &mut Inputs, mut producer: Producer, tally: &mut Tally) -> anyhow::Result<()> {
     let (mut progress, mut clock_lines) = (Progress::new(true), 0);
-    while let Some(stretch) = inputs.next(FOR_EVER)? {
-        clock_lines += usize::from(stretch.clock.is_some());
-        if !stretch.events.is_empty() {
-            match producer.send(&stretch.events)?.state {
-                SendState::Committed => tally.committed += stretch.events.len(),
-                SendState::Spooled => tally.spooled += stretch.events.len(),
+    while let Some(chunk) = inputs.next(FOR_EVER)? {
+        clock_lines += usize::from(chunk.clock.is_some());
+        if !chunk.events.is_empty() {
+            match producer.send(&chunk.events)?.state {
+                SendState::Committed => tally.committed += chunk.events.len(),
+                SendState::Spooled => tally.spooled += chunk.events.len(),
             }
-            progress.add(stretch.events.len());
+            progress.add(chunk.events.len());
         }
     }
     if clock_lines > 0 {

@@ -41,7 +41,7 @@ fn peers(peers: &[PeerStatus]) -> String {
             (true, true) => "draining",
             (true, false) => "up",
         };
-        // What a silent peer said last is no longer true.
+        // The last figures of a dead peer are stale, so leave them out.
         let live = |figure: String| if peer.alive { figure } else { "-".into() };
         [
             peer.name.clone(),

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-/// Some years, which is for ever to a command, and still safe to add to a clock.
+/// The longest duration: some years, which stands for "no limit" and cannot overflow a clock.
 pub const FOR_EVER: Duration = Duration::from_secs(100_000_000);
 
 fn scaled(text: &str, units: &[(&str, f64)]) -> Option<f64> {

@@ -1,4 +1,4 @@
-//! The notes of `dunlin check` on queries that no index can keep events from.
+//! The notes of `dunlin check` on queries that run for every event, because no index covers their filters.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;

@@ -9,8 +9,7 @@ use dunlin_query::connector::Connector;
 
 use super::Context;
 use super::source::Item;
-use crate::api::MAX_EVENTS_BYTES;
-use crate::format::{Destination, Kind, ReadOptions, Reader, Streams, quote};
+use crate::format::{Destination, Kind, MAX_EVENTS_BYTES, ReadOptions, Reader, Streams, quote};
 
 const MAX_KEPT_BYTES: usize = 1 << 20;
 const MAX_WARNINGS: usize = 32;
@@ -118,12 +117,12 @@ impl Decoder {
 
     /// A message may hold several events, and is taken whole or not at all.
     fn read(&mut self, message: &[u8]) -> Result<Events, String> {
-        let reader = Reader::open(message, self.destination.clone(), self.options.clone());
-        let chunk =
-            reader.and_then(|reader| reader.read_all(MAX_EVENTS_BYTES as u64)).map_err(|e| e.to_string())?;
+        let (destination, options) = (self.destination.clone(), self.options.clone());
+        let chunk = Reader::read_all(message, destination, options, MAX_EVENTS_BYTES as u64)
+            .map_err(|e| e.to_string())?;
         for warning in chunk.warnings {
             if self.warned.len() < MAX_WARNINGS && self.warned.insert(warning.clone()) {
-                self.context.gauge.warn(&in_terms_of_map(&warning));
+                self.context.monitor.warn(&in_terms_of_map(&warning));
             }
         }
         match chunk.bad_rows.into_iter().next() {

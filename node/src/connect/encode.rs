@@ -5,12 +5,12 @@ use dunlin_protocol::{Offset, Page};
 use dunlin_query::connector::Endpoint;
 
 use super::Context;
-use crate::client::escape;
-use crate::format::{Place, RowWriter, csv_of};
+use crate::format::{PIECE_BYTES, Place, RowWriter, csv_of, slices_from};
+use dunlin_client::escape;
 
 pub(super) struct Message {
     pub offset: Offset,
-    /// The same however often, and by whichever node, the event is delivered. It is fit for a header.
+    /// Identifies the event, and is the same on every redelivery by any node. It is valid in a header.
     pub id: String,
     /// Without a line break at its end.
     pub body: String,
@@ -44,14 +44,19 @@ impl Encoder {
         }
     }
 
-    pub fn encode(&self, page: &Page) -> anyhow::Result<Vec<Message>> {
-        let mut messages = Vec::new();
-        for slice in &page.slices {
+    /// The messages for the page's rows from offset `from` on, until they exceed [`PIECE_BYTES`].
+    pub fn encode(&self, page: &Page, from: Offset) -> anyhow::Result<Vec<Message>> {
+        let (mut messages, mut bytes) = (Vec::new(), 0);
+        for (slice, first) in slices_from(page, from) {
             let writer = RowWriter::new(&slice.batch);
-            for (row, &offset) in slice.offsets.iter().enumerate() {
+            for (row, &offset) in slice.offsets.iter().enumerate().skip(first) {
+                if bytes > PIECE_BYTES {
+                    return Ok(messages);
+                }
                 let (id, mut line) = (format!("{}{offset}", self.id_prefix), Vec::new());
                 writer.write_placed(&mut line, row, Place::Log(offset), slice.source(row));
                 let line = String::from_utf8(line)?;
+                bytes += line.len() + id.len();
                 let body = match self.is_csv {
                     true => csv_of(&line, self.has_id_column.then_some(&id)),
                     false => line.strip_suffix("}\n").map(|open| format!("{open},\"id\":\"{id}\"}}")),

@@ -11,13 +11,13 @@ use ureq::http::Request;
 use ureq::tls::{Certificate, RootCerts, TlsConfig};
 
 use super::Context;
-use super::board::RetryAfter;
 use super::encode::{Message, lines};
 use super::permits::Credential;
-use super::sink::Outlet;
-use crate::client::tls_provider;
+use super::sink::SinkConnection;
+use super::stats::RetryAfter;
+use dunlin_client::tls_provider;
 
-/// Shorter than the sink's own patience, so that no request is still under way when the next begins.
+/// Shorter than the sink's own timeout, so that no request is still under way when the next begins.
 const REQUEST_LIMIT: Duration = Duration::from_secs(25);
 const LONGEST_ASKED_PAUSE_S: u64 = 300;
 /// An answer is read to its end only so that the connection can be used again.
@@ -63,7 +63,7 @@ impl Webhook {
 }
 
 #[async_trait]
-impl Outlet for Webhook {
+impl SinkConnection for Webhook {
     fn batch_size(&self) -> usize {
         self.http.batch_size
     }

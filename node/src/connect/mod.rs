@@ -1,35 +1,35 @@
 //! Sources and sinks.
 //!
 //! A connector is a unit, so it is placed, moved, adopted and paused like any other. Its owner serves it here, on
-//! a thread apart from the peer's and the engine's. Its position is kept in the log ([`journal`]), which is what
+//! a thread separate from the peer's and the engine's. Its position is kept in the log ([`position`]), which is what
 //! lets any other node go on from there. [`source`] and [`sink`] are the same for every kind of endpoint.
 
-mod board;
 mod decode;
 mod encode;
 mod file;
 mod http;
-mod journal;
 mod kafka;
 mod mqtt;
 mod nats;
 mod permits;
+mod position;
 mod sink;
 mod source;
+mod stats;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Context as _;
-pub use board::Board;
-use board::{Backoff, Gauge};
 pub use decode::read_options;
 use dunlin_protocol::UnitId;
 use dunlin_query::Prelude;
 use dunlin_query::connector::{Connector, Endpoint};
 pub use permits::{PermitFlags, Permits};
 pub use sink::LOG_SINK_TARGET;
+pub use stats::ConnectorStats;
+use stats::{Backoff, Monitor};
 use tokio::task::JoinHandle;
 
 use crate::peer::request::{Duty, Reply, Request};
@@ -37,7 +37,7 @@ use crate::runner::Assignment;
 use crate::shell::handle::PeerHandle;
 
 const POLL_INTERVAL: Duration = Duration::from_millis(250);
-/// For any one exchange with another system.
+/// The timeout of one exchange with another system.
 const PATIENCE: Duration = Duration::from_secs(30);
 
 /// What a connector's task works with.
@@ -46,7 +46,7 @@ struct Context {
     assignment: Assignment,
     connector: Connector,
     permits: Arc<Permits>,
-    gauge: Arc<Gauge>,
+    monitor: Arc<Monitor>,
 }
 
 impl Context {
@@ -78,48 +78,48 @@ async fn in_time<T, E: Into<anyhow::Error>>(
 }
 
 /// Serves the connectors that the peer owns, for as long as the process lives.
-pub fn start(peer: PeerHandle, permits: Arc<Permits>, board: Arc<Board>) -> anyhow::Result<()> {
+pub fn start(peer: PeerHandle, permits: Arc<Permits>, stats: Arc<ConnectorStats>) -> anyhow::Result<()> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-    let serve = move || runtime.block_on(supervise(peer, permits, board));
+    let serve = move || runtime.block_on(supervise(peer, permits, stats));
     std::thread::Builder::new().name("connectors".into()).spawn(serve)?;
     Ok(())
 }
 
-async fn supervise(peer: PeerHandle, permits: Arc<Permits>, board: Arc<Board>) {
+async fn supervise(peer: PeerHandle, permits: Arc<Permits>, stats: Arc<ConnectorStats>) {
     let mut tasks = BTreeMap::<UnitId, (u64, Task)>::new();
     loop {
         tokio::time::sleep(POLL_INTERVAL).await;
-        let Ok(Reply::Duties(duties)) = peer.ask(Request::Post(board.connector_report())).await else {
+        let Ok(Reply::Duties(duties)) = peer.ask(Request::Post(stats.connector_report())).await else {
             continue;
         };
         let eras: BTreeMap<_, _> = duties.iter().map(|duty| (duty.assignment.id, duty.era)).collect();
         // A task ends by itself only if a library has panicked.
         tasks.retain(|unit, (era, task)| eras.get(unit) == Some(era) && !task.0.is_finished());
-        board.keep_gauges(|unit| eras.contains_key(&unit));
+        stats.keep_monitors(|unit| eras.contains_key(&unit));
         for Duty { assignment, era } in duties {
             tasks.entry(assignment.id).or_insert_with(|| {
-                let gauge = board.gauge(&assignment);
-                (era, Task::spawn(serve(peer.clone(), assignment, permits.clone(), gauge)))
+                let monitor = stats.monitor(&assignment);
+                (era, Task::spawn(serve(peer.clone(), assignment, permits.clone(), monitor)))
             });
         }
     }
 }
 
-async fn serve(peer: PeerHandle, assignment: Assignment, permits: Arc<Permits>, gauge: Arc<Gauge>) {
+async fn serve(peer: PeerHandle, assignment: Assignment, permits: Arc<Permits>, monitor: Arc<Monitor>) {
     let prelude = Prelude::parse(&assignment.start.app, &assignment.start.prelude).ok();
     let Some(connector) = prelude.and_then(|prelude| prelude.connector(&assignment.spec).cloned()) else {
         // The runner fails such a unit, with the reason.
         return std::future::pending().await;
     };
-    gauge.describe(describe(&connector));
-    let context = Arc::new(Context { peer, assignment, connector, permits, gauge });
+    monitor.describe(describe(&connector));
+    let context = Arc::new(Context { peer, assignment, connector, permits, monitor });
     let mut backoff = Backoff::default();
     loop {
         let Err(error) = match context.connector.is_source() {
             true => source::run(&context).await,
             false => sink::run(&context).await,
         };
-        tokio::time::sleep(backoff.after(&error, &context.gauge)).await;
+        tokio::time::sleep(backoff.after(&error, &context.monitor)).await;
     }
 }
 

@@ -15,8 +15,8 @@ use tokio::sync::mpsc;
 
 use super::encode::Message;
 use super::permits::Credential;
-use super::sink::Outlet;
-use super::source::{Inlet, Item};
+use super::sink::SinkConnection;
+use super::source::{Item, SourceQueue};
 use super::{Context, Task};
 
 const KEEP_ALIVE: Duration = Duration::from_secs(15);
@@ -48,12 +48,12 @@ async fn connect(context: &Context, mqtt: &Mqtt) -> anyhow::Result<(AsyncClient,
     Ok((client, events, matches!(greeting, Event::Incoming(Packet::ConnAck(ack)) if ack.session_present)))
 }
 
-pub(super) async fn read(context: &Context, mqtt: &Mqtt, inlet: &mut Inlet) -> anyhow::Result<()> {
+pub(super) async fn read(context: &Context, mqtt: &Mqtt, queue: &mut SourceQueue) -> anyhow::Result<()> {
     const SUBSCRIBED: &str = "subscribed";
     let (client, mut events, is_resumed) = connect(context, mqtt).await?;
-    if !is_resumed && inlet.position == SUBSCRIBED {
+    if !is_resumed && queue.position == SUBSCRIBED {
         let reason = "the broker has lost the session, and with it whatever was published meanwhile".into();
-        inlet
+        queue
             .deliver(
                 vec![Item::Fault { place: mqtt.topic.clone(), reason, bytes: Vec::new() }],
                 String::new(),
@@ -69,8 +69,8 @@ pub(super) async fn read(context: &Context, mqtt: &Mqtt, inlet: &mut Inlet) -> a
                     !ack.return_codes.contains(&SubscribeReasonCode::Failure),
                     "the broker refuses the subscription"
                 );
-                inlet.deliver(Vec::new(), SUBSCRIBED.into(), None).await?;
-                context.gauge.is_well();
+                queue.deliver(Vec::new(), SUBSCRIBED.into(), None).await?;
+                context.monitor.succeeded();
             }
             Event::Incoming(Packet::Publish(mut publish)) => {
                 let bytes = std::mem::take(&mut publish.payload).into();
@@ -79,7 +79,7 @@ pub(super) async fn read(context: &Context, mqtt: &Mqtt, inlet: &mut Inlet) -> a
                 let items = (!is_repeat).then(|| Item::Message { place: publish.topic.clone(), bytes });
                 let client = client.clone();
                 let acknowledge = Box::new(move || _ = client.try_ack(&publish));
-                inlet.deliver(items.into_iter().collect(), inlet.position.clone(), Some(acknowledge)).await?;
+                queue.deliver(items.into_iter().collect(), queue.position.clone(), Some(acknowledge)).await?;
             }
             _ => {}
         }
@@ -112,7 +112,7 @@ impl Publisher {
 }
 
 #[async_trait]
-impl Outlet for Publisher {
+impl SinkConnection for Publisher {
     fn batch_size(&self) -> usize {
         BATCH_SIZE
     }

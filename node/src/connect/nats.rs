@@ -13,8 +13,8 @@ use tokio::sync::mpsc;
 
 use super::encode::Message;
 use super::permits::Credential;
-use super::sink::Outlet;
-use super::source::{Inlet, Item};
+use super::sink::SinkConnection;
+use super::source::{Item, SourceQueue};
 use super::{Context, in_time};
 
 const PULL_MESSAGES: usize = 256;
@@ -37,7 +37,7 @@ async fn connect(context: &Context, nats: &Nats) -> anyhow::Result<Connection> {
         }
         async {}
     };
-    // Servers name others, which the operator has not allowed.
+    // A server advertises the other servers of its cluster, which the operator may not have allowed.
     let options = ConnectOptions::new().name("dunlin").ignore_discovered_servers().max_reconnects(1);
     let options =
         options.event_callback(on_event).require_tls(nats.is_tls).tls_client_config(context.permits.tls()?);
@@ -55,7 +55,7 @@ async fn connect(context: &Context, nats: &Nats) -> anyhow::Result<Connection> {
     Ok(Connection { jetstream, stream, losses })
 }
 
-/// The client's own search would take the first of several.
+/// Finds the one stream that stores the subject. The library's own search would silently take the first of several.
 async fn stream_of(jetstream: &jetstream::Context, subject: &str) -> anyhow::Result<String> {
     #[derive(serde::Deserialize)]
     struct Names {
@@ -80,19 +80,19 @@ fn parse(position: &str) -> Option<(&str, u64, i128)> {
     Some((stream, next.parse().ok()?, created.parse().ok()?))
 }
 
-pub(super) async fn read(context: &Context, nats: &Nats, inlet: &mut Inlet) -> anyhow::Result<()> {
+pub(super) async fn read(context: &Context, nats: &Nats, queue: &mut SourceQueue) -> anyhow::Result<()> {
     let Connection { jetstream, stream: name, mut losses } = in_time(connect(context, nats)).await?;
     let stream = in_time(jetstream.get_stream(&name)).await?;
     let Info { created, state, .. } = stream.cached_info();
     let (first, end) = (state.first_sequence.max(1), state.last_sequence + 1);
-    // A server may date a stream anew, but then its messages are older than it.
+    // A server may give the same stream a new time of creation. Its first message is then older than that time.
     let (is_all_newer, created) = (state.first_timestamp >= *created, created.unix_timestamp_nanos());
     let place = |sequence: u64| format!("{name}@{sequence}");
     let spell = {
         let name = name.clone();
         move |next: u64| format!("{name}@{next} of {created}")
     };
-    let (gap, start_sequence) = match parse(&inlet.position) {
+    let (gap, start_sequence) = match parse(&queue.position) {
         Some((known, next, since)) if known != name || since != created && (is_all_newer || next > end) => {
             let reason = format!("a new stream {name} has taken its place, and some may have been unread");
             (Some(Item::Fault { place: format!("{known}@{next}"), reason, bytes: Vec::new() }), first)
@@ -103,8 +103,8 @@ pub(super) async fn read(context: &Context, nats: &Nats, inlet: &mut Inlet) -> a
         Some((_, next, _)) => ((next < first).then(|| deleted(place(next), first)), next.max(first)),
         None => (None, if nats.from_start { first } else { end }),
     };
-    if inlet.position != spell(start_sequence) {
-        inlet.deliver(gap.into_iter().collect(), spell(start_sequence), None).await?;
+    if queue.position != spell(start_sequence) {
+        queue.deliver(gap.into_iter().collect(), spell(start_sequence), None).await?;
     }
 
     let config = pull::Config {
@@ -118,7 +118,7 @@ pub(super) async fn read(context: &Context, nats: &Nats, inlet: &mut Inlet) -> a
     let consumer = in_time(stream.create_consumer(config)).await?;
     let pulls = consumer.stream().max_messages_per_batch(PULL_MESSAGES).heartbeat(HEARTBEAT);
     let mut chunks = in_time(pulls.messages()).await?.ready_chunks(PULL_MESSAGES);
-    context.gauge.is_well();
+    context.monitor.succeeded();
     let (mut received, mut next) = (0, start_sequence);
     loop {
         let chunk = tokio::select! {
@@ -146,7 +146,7 @@ pub(super) async fn read(context: &Context, nats: &Nats, inlet: &mut Inlet) -> a
                 next,
             ));
         }
-        inlet.deliver_each(items, spell.clone()).await?;
+        queue.deliver_each(items, spell.clone()).await?;
     }
 }
 
@@ -167,7 +167,7 @@ impl Publisher {
 }
 
 #[async_trait]
-impl Outlet for Publisher {
+impl SinkConnection for Publisher {
     fn batch_size(&self) -> usize {
         64
     }

@@ -12,7 +12,7 @@ use tokio_rustls::rustls::pki_types::CertificateDer;
 use tokio_rustls::rustls::pki_types::pem::PemObject;
 use tokio_rustls::rustls::{ClientConfig, RootCertStore};
 
-use crate::client::tls_provider;
+use dunlin_client::tls_provider;
 
 /// Credentials are parsed after clap is done, since its messages would quote them.
 #[derive(clap::Args, Default)]
@@ -119,7 +119,7 @@ impl Permits {
         Ok(())
     }
 
-    /// A client shows its credential to each of its servers, so they must all have the same.
+    /// A client sends one credential to all of its servers, so the operator must have given them all the same one.
     pub(super) fn credential(&self, servers: &[Address]) -> anyhow::Result<Option<&Credential>> {
         let of =
             |server| self.credentials.iter().find(|(known, _)| known == server).map(|(_, secret)| secret);
@@ -142,23 +142,24 @@ impl Permits {
         Ok(builder.with_root_certificates(Arc::new(roots)).with_no_client_auth())
     }
 
-    /// The allowed folder that holds the path, and the way down from there.
+    /// The allowed folder that holds the path, and the path relative to it.
     fn locate<'a>(&'a self, path: &'a Path, to_write: bool) -> anyhow::Result<(&'a Path, &'a Path)> {
         let (folders, flag) = if to_write { (&self.writable, "write") } else { (&self.readable, "read") };
-        let ways = folders.iter().filter_map(|folder| Some((&**folder, path.strip_prefix(folder).ok()?)));
-        let downward =
-            ways.filter(|(_, way)| way.components().all(|step| matches!(step, Component::Normal(_))));
-        downward.min_by_key(|(_, way)| way.as_os_str().len()).with_context(|| {
+        let relatives =
+            folders.iter().filter_map(|folder| Some((&**folder, path.strip_prefix(folder).ok()?)));
+        let downward = relatives
+            .filter(|(_, relative)| relative.components().all(|step| matches!(step, Component::Normal(_))));
+        downward.min_by_key(|(_, relative)| relative.as_os_str().len()).with_context(|| {
             format!("{} is not allowed; peers need --allow-{flag} with a folder above it", path.display())
         })
     }
 
     /// Goes down from the allowed folder step by step and follows no link, so nothing can lead out of it.
     pub(super) fn open(&self, path: &Path, to_write: bool) -> anyhow::Result<File> {
-        let (folder, way) = self.locate(path, to_write)?;
+        let (folder, relative) = self.locate(path, to_write)?;
         let failure = || format!("cannot open {}", path.display());
         let mut place = File::open(folder).with_context(failure)?;
-        let mut steps = way.components().peekable();
+        let mut steps = relative.components().peekable();
         while let Some(step) = steps.next() {
             let is_target = to_write && steps.peek().is_none();
             let access =

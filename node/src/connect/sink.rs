@@ -1,6 +1,7 @@
 //! Reads a stream from the log and hands it to an endpoint, in order and at least once.
 //!
-//! It holds one page. While the other end is down the log is its buffer, which the unit's checkpoint keeps.
+//! It holds one page, and the text of a part of it. While the other end is down the log is its buffer: the unit's
+//! checkpoint keeps the undelivered part from being trimmed.
 
 use std::convert::Infallible;
 use std::sync::Arc;
@@ -14,33 +15,33 @@ use dunlin_protocol::{Offset, Page, ReadFrom};
 use dunlin_query::connector::Endpoint;
 use tokio::time::Instant;
 
-use super::board::Backoff;
 use super::encode::{Encoder, Message};
-use super::journal::{Journal, UPKEEP_INTERVAL, unexpected};
+use super::position::{PositionLog, UPKEEP_INTERVAL, unexpected};
+use super::stats::Backoff;
 use super::{Context, file, http, in_time, kafka, mqtt, nats};
 use crate::format::printable;
 
 /// What was delivered in this time is delivered again after a crash or a move.
-const NOTE_INTERVAL_MS: u32 = 100;
+const SAVE_INTERVAL_MS: u32 = 100;
 const IDLE_WAIT_MS: u32 = 1_000;
 /// Well below what brokers take in one request unless told otherwise.
 const BATCH_BYTES: usize = 256 << 10;
 
 /// A connection to the other end. It is dropped after an error.
 #[async_trait]
-pub(super) trait Outlet: Send {
+pub(super) trait SinkConnection: Send {
     fn batch_size(&self) -> usize;
     /// Returns once the other end has confirmed them all.
     async fn deliver(&mut self, heading: &str, messages: &[Message]) -> anyhow::Result<()>;
 }
 
-/// What it logs is delivery, so no log level may filter it out.
+/// The `tracing` target of the log sink. Its lines are the sink's output, so no log level may filter them out.
 pub const LOG_SINK_TARGET: &str = "dunlin::log_sink";
 
 struct Log(String);
 
 #[async_trait]
-impl Outlet for Log {
+impl SinkConnection for Log {
     fn batch_size(&self) -> usize {
         256
     }
@@ -53,7 +54,7 @@ impl Outlet for Log {
     }
 }
 
-async fn connect(context: &Arc<Context>) -> anyhow::Result<Box<dyn Outlet>> {
+async fn connect(context: &Arc<Context>) -> anyhow::Result<Box<dyn SinkConnection>> {
     context.permits.admit(&context.connector)?;
     Ok(match &context.connector.endpoint {
         Endpoint::Kafka(kafka) => Box::new(kafka::Producer::connect(context, kafka).await?),
@@ -67,41 +68,41 @@ async fn connect(context: &Arc<Context>) -> anyhow::Result<Box<dyn Outlet>> {
 
 struct Sink<'a> {
     context: &'a Arc<Context>,
-    journal: Journal,
+    positions: PositionLog,
     encoder: Encoder,
-    outlet: Option<Box<dyn Outlet>>,
+    connection: Option<Box<dyn SinkConnection>>,
     backoff: Backoff,
     retry_at: Instant,
     /// Everything before this offset has been delivered.
     next: &'a AtomicU64,
-    /// The last such offset that is known to be the start of a record.
+    /// The highest value of `next` that is known to be the start of a record. The log can be released only at those.
     boundary: Offset,
-    /// What that was at the last note.
-    noted_boundary: Offset,
-    has_unnoted: bool,
+    /// What `boundary` was when the position was last saved.
+    saved_boundary: Offset,
+    has_unsaved: bool,
 }
 
 pub(super) async fn run(context: &Arc<Context>) -> anyhow::Result<Infallible> {
     let origin = format!("offsets of {}", context.connector.stream.stream.name);
-    let journal = Journal::open(context, origin, context.assignment.start.from.to_string()).await?;
-    let next = &AtomicU64::new(journal.position().parse()?);
+    let positions = PositionLog::open(context, origin, context.assignment.start.from.to_string()).await?;
+    let next = &AtomicU64::new(positions.position().parse()?);
     let (encoder, backoff) = (Encoder::new(context), Backoff::default());
     let sink = Sink {
         context,
-        journal,
+        positions,
         encoder,
-        outlet: None,
+        connection: None,
         backoff,
         retry_at: Instant::now(),
         next,
         boundary: 0,
-        noted_boundary: 0,
-        has_unnoted: false,
+        saved_boundary: 0,
+        has_unsaved: false,
     };
     let watch_lag = async {
         loop {
             if let Ok(info) = context.inspect().await {
-                context.gauge.set_lag(info.commit.saturating_sub(next.load(Ordering::Relaxed)));
+                context.monitor.set_lag(info.commit.saturating_sub(next.load(Ordering::Relaxed)));
             }
             tokio::time::sleep(UPKEEP_INTERVAL).await;
         }
@@ -116,26 +117,32 @@ impl Sink<'_> {
     async fn run(mut self) -> anyhow::Result<Infallible> {
         loop {
             let page = self.read().await?;
-            self.deliver(&self.encoder.encode(&page)?).await?;
+            loop {
+                let messages = self.encoder.encode(&page, self.next.load(Ordering::Relaxed))?;
+                self.deliver(&messages).await?;
+                if messages.is_empty() {
+                    break;
+                }
+            }
             self.next.store(page.next, Ordering::Relaxed);
             self.boundary = page.next;
-            self.note_if_due().await?;
+            self.save_if_due().await?;
         }
     }
 
     async fn read(&mut self) -> anyhow::Result<Page> {
         let (stream, next) =
             (self.context.connector.stream.stream.clone(), self.next.load(Ordering::Relaxed));
-        let wait_ms = if self.has_unnoted { NOTE_INTERVAL_MS } else { IDLE_WAIT_MS };
+        let wait_ms = if self.has_unsaved { SAVE_INTERVAL_MS } else { IDLE_WAIT_MS };
         match self.context.call(Call::Read { stream, from: ReadFrom::At(next), wait_ms }).await? {
             Ok(Answer::Page(page)) => Ok(page),
-            // Only a position that an earlier unit has left is not kept by this one's checkpoint.
+            // The checkpoint keeps this unit's positions from being trimmed, so an earlier unit of its name saved this one.
             Err(Denial::Trimmed { start }) => {
                 let reason = format!(
                     "offsets {next} to {start} were trimmed before it could deliver them; submit it again to go on"
                 );
                 let failure = Report::Failed { unit: self.context.assignment.id, reason: reason.clone() };
-                self.journal.note(self.context.assignment.start.from.max(start).to_string()).await?;
+                self.positions.save(self.context.assignment.start.from.max(start).to_string()).await?;
                 while self.context.call(Call::Report(vec![failure.clone()])).await.is_err() {
                     tokio::time::sleep(UPKEEP_INTERVAL).await;
                 }
@@ -145,58 +152,58 @@ impl Sink<'_> {
         }
     }
 
-    /// Tries until all are delivered. An error is one of the journal.
+    /// Tries until all are delivered. Fails only if the position cannot be saved.
     async fn deliver(&mut self, mut messages: &[Message]) -> anyhow::Result<()> {
-        // With nothing to deliver it does not sit out a pause, and so keeps no more of the log than it needs.
-        while !messages.is_empty() || self.outlet.is_none() && Instant::now() >= self.retry_at {
-            if self.outlet.is_none() {
+        // Without messages, reconnect only if the back-off has passed. Waiting it out would hold up the log's trimming.
+        while !messages.is_empty() || self.connection.is_none() && Instant::now() >= self.retry_at {
+            if self.connection.is_none() {
                 tokio::time::sleep_until(self.retry_at).await;
             }
             match in_time(self.attempt(messages)).await {
                 Ok(count) => {
-                    self.context.gauge.is_well();
+                    self.context.monitor.succeeded();
                     self.backoff.reset();
                     if let Some(last) = messages.split_off(..count).and_then(|done| done.last()) {
-                        self.context.gauge.delivered(count as u64);
+                        self.context.monitor.delivered(count as u64);
                         self.next.store(last.offset + 1, Ordering::Relaxed);
-                        self.has_unnoted = true;
+                        self.has_unsaved = true;
                     }
                 }
                 Err(error) => {
-                    self.outlet = None;
-                    self.retry_at = Instant::now() + self.backoff.after(&error, &self.context.gauge);
+                    self.connection = None;
+                    self.retry_at = Instant::now() + self.backoff.after(&error, &self.context.monitor);
                 }
             }
-            self.note_if_due().await?;
+            self.save_if_due().await?;
         }
         Ok(())
     }
 
     /// Returns how many it has delivered.
     async fn attempt(&mut self, messages: &[Message]) -> anyhow::Result<usize> {
-        let outlet = match &mut self.outlet {
-            Some(outlet) => outlet,
+        let connection = match &mut self.connection {
+            Some(connection) => connection,
             none => none.insert(connect(self.context).await?),
         };
         let mut bytes = 0;
-        let fitting = messages.iter().take(outlet.batch_size()).take_while(|message| {
+        let fitting = messages.iter().take(connection.batch_size()).take_while(|message| {
             bytes += message.body.len() + message.id.len();
             bytes <= BATCH_BYTES
         });
         let count = fitting.count().max(1).min(messages.len());
         if count > 0 {
-            outlet.deliver(&self.encoder.heading, &messages[..count]).await?;
+            connection.deliver(&self.encoder.heading, &messages[..count]).await?;
         }
         Ok(count)
     }
 
-    async fn note_if_due(&mut self) -> anyhow::Result<()> {
-        let (next, noted) = (self.next.load(Ordering::Relaxed), self.journal.position().parse()?);
-        let is_time = self.journal.age() >= Duration::from_millis(NOTE_INTERVAL_MS.into());
-        if self.has_unnoted && is_time || self.journal.is_stale(next.saturating_sub(noted)) {
-            self.journal.note(next.to_string()).await?;
-            (self.has_unnoted, self.noted_boundary) = (false, self.boundary);
+    async fn save_if_due(&mut self) -> anyhow::Result<()> {
+        let (next, saved) = (self.next.load(Ordering::Relaxed), self.positions.position().parse()?);
+        let is_time = self.positions.age() >= Duration::from_millis(SAVE_INTERVAL_MS.into());
+        if self.has_unsaved && is_time || self.positions.is_stale(next.saturating_sub(saved)) {
+            self.positions.save(next.to_string()).await?;
+            (self.has_unsaved, self.saved_boundary) = (false, self.boundary);
         }
-        self.journal.release_before(self.noted_boundary).await
+        self.positions.release_before(self.saved_boundary).await
     }
 }

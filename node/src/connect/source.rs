@@ -9,14 +9,15 @@ use dunlin_protocol::Events;
 use dunlin_query::connector::Endpoint;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
 
-use super::board::Backoff;
 use super::decode::{Decoded, Decoder};
-use super::journal::{Journal, UPKEEP_INTERVAL};
+use super::position::{PositionLog, UPKEEP_INTERVAL};
+use super::stats::Backoff;
 use super::{Context, file, kafka, mqtt, nats};
 
 const WAITING_DELIVERIES: usize = 4_096;
 const WAITING_BYTES: usize = 8 << 20;
-/// Of rows, since a small message may unpack to many. A record ends with the delivery that passes this.
+/// A record ends with the delivery that takes its rows past this size. Rows count, and not messages, since a small
+/// message may unpack to many.
 const RECORD_BYTES: usize = 4 << 20;
 
 pub(super) enum Item {
@@ -37,7 +38,7 @@ pub(super) type Receipt = Box<dyn FnOnce() + Send + Sync>;
 
 struct Delivery {
     items: Vec<Item>,
-    /// Spelled only for the last delivery of a record.
+    /// Formats the position after this delivery. It is called only for the last delivery of a record.
     position: Box<dyn FnOnce() -> String + Send>,
     /// Called once the items have committed.
     receipt: Option<Receipt>,
@@ -45,14 +46,14 @@ struct Delivery {
 }
 
 /// Where an endpoint leaves what it has read. It waits while the log is behind.
-pub(super) struct Inlet {
-    /// What follows the last delivery. It is empty for a source that has never read.
+pub(super) struct SourceQueue {
+    /// The position after the last delivery. It is empty for a source that has never read.
     pub position: String,
     deliveries: mpsc::Sender<Delivery>,
     room: Arc<Semaphore>,
 }
 
-impl Inlet {
+impl SourceQueue {
     pub async fn deliver(
         &mut self,
         items: Vec<Item>,
@@ -63,19 +64,19 @@ impl Inlet {
         self.send(items, Box::new(move || position), receipt).await
     }
 
-    /// Lets a record end after any of the items. `spell` makes a position of the number that comes with each.
+    /// Lets a record end after any of the items. `format` makes a position of the number that comes with each.
     pub async fn deliver_each<N: Copy + Send + 'static>(
         &mut self,
         items: Vec<(Item, N)>,
-        spell: impl Fn(N) -> String + Send + Sync + 'static,
+        format: impl Fn(N) -> String + Send + Sync + 'static,
     ) -> anyhow::Result<()> {
         if let Some(&(_, last)) = items.last() {
-            self.position = spell(last);
+            self.position = format(last);
         }
-        let spell = Arc::new(spell);
+        let format = Arc::new(format);
         for (item, next) in items {
-            let spell = spell.clone();
-            self.send(vec![item], Box::new(move || spell(next)), None).await?;
+            let format = format.clone();
+            self.send(vec![item], Box::new(move || format(next)), None).await?;
         }
         Ok(())
     }
@@ -100,67 +101,67 @@ impl Inlet {
 pub(super) async fn run(context: &Arc<Context>) -> anyhow::Result<Infallible> {
     let decoder = Decoder::new(context)?;
     let origin = format!("{} from {}", context.connector.stream.stream.name, context.connector.endpoint);
-    let journal = Journal::open(context, origin, String::new()).await?;
+    let positions = PositionLog::open(context, origin, String::new()).await?;
     let (sender, deliveries) = mpsc::channel(WAITING_DELIVERIES);
     let room = Arc::new(Semaphore::new(WAITING_BYTES));
-    let inlet = Inlet { position: journal.position().to_owned(), deliveries: sender, room };
+    let queue = SourceQueue { position: positions.position().to_owned(), deliveries: sender, room };
     tokio::select! {
-        never = keep_reading(context, inlet) => Ok(never),
-        failure = keep_committing(context, journal, decoder, deliveries) => failure,
+        never = keep_reading(context, queue) => Ok(never),
+        failure = keep_committing(context, positions, decoder, deliveries) => failure,
     }
 }
 
-async fn keep_reading(context: &Arc<Context>, mut inlet: Inlet) -> Infallible {
+async fn keep_reading(context: &Arc<Context>, mut queue: SourceQueue) -> Infallible {
     let mut backoff = Backoff::default();
     loop {
-        if let Err(error) = read(context, &mut inlet).await {
-            tokio::time::sleep(backoff.after(&error, &context.gauge)).await;
+        if let Err(error) = read(context, &mut queue).await {
+            tokio::time::sleep(backoff.after(&error, &context.monitor)).await;
         }
     }
 }
 
 /// Returns when the endpoint is to be opened anew.
-async fn read(context: &Arc<Context>, inlet: &mut Inlet) -> anyhow::Result<()> {
+async fn read(context: &Arc<Context>, queue: &mut SourceQueue) -> anyhow::Result<()> {
     context.permits.admit(&context.connector)?;
     match &context.connector.endpoint {
-        Endpoint::Kafka(kafka) => kafka::read(context, kafka, inlet).await,
-        Endpoint::Nats(nats) => nats::read(context, nats, inlet).await,
-        Endpoint::Mqtt(mqtt) => mqtt::read(context, mqtt, inlet).await,
-        Endpoint::File(file) => file::read(context, file, inlet).await,
+        Endpoint::Kafka(kafka) => kafka::read(context, kafka, queue).await,
+        Endpoint::Nats(nats) => nats::read(context, nats, queue).await,
+        Endpoint::Mqtt(mqtt) => mqtt::read(context, mqtt, queue).await,
+        Endpoint::File(file) => file::read(context, file, queue).await,
         other => bail!("{other} cannot be read"),
     }
 }
 
 async fn keep_committing(
     context: &Context,
-    mut journal: Journal,
+    mut positions: PositionLog,
     mut decoder: Decoder,
     mut deliveries: mpsc::Receiver<Delivery>,
 ) -> anyhow::Result<Infallible> {
     let mut waiting = VecDeque::new();
     loop {
-        journal.release_before(journal.offset()).await?;
+        positions.release_before(positions.offset()).await?;
         if waiting.is_empty() {
             let mut arrived = Vec::new();
             let arrival = deliveries.recv_many(&mut arrived, WAITING_DELIVERIES);
             let Ok(count) = tokio::time::timeout(UPKEEP_INTERVAL, arrival).await else {
-                if journal.is_stale(context.inspect().await?.commit.saturating_sub(journal.offset())) {
-                    journal.note(journal.position().to_owned()).await?;
+                if positions.is_stale(context.inspect().await?.commit.saturating_sub(positions.offset())) {
+                    positions.save(positions.position().to_owned()).await?;
                 }
                 continue;
             };
             ensure!(count > 0, "the source has stopped");
             waiting = arrived.into();
         }
-        let work = move || (next_record(&mut waiting, &mut decoder, &journal), waiting, decoder, journal);
+        let work = move || (next_record(&mut waiting, &mut decoder, &positions), waiting, decoder, positions);
         let record;
-        (record, waiting, decoder, journal) = tokio::task::spawn_blocking(work).await?;
+        (record, waiting, decoder, positions) = tokio::task::spawn_blocking(work).await?;
         let Record { position, events, receipts, decoded } = record?;
-        journal.commit(position, events).await?;
+        positions.commit(position, events).await?;
         receipts.into_iter().for_each(|receipt| receipt());
-        context.gauge.took(decoded.events, decoded.faults);
+        context.monitor.took(decoded.events, decoded.faults);
         if let Some(cause) = decoded.last_cause {
-            context.gauge.board.reject(&context.connector.stream.stream.name, decoded.faults, &cause);
+            context.monitor.stats.reject(&context.connector.stream.stream.name, decoded.faults, &cause);
         }
     }
 }
@@ -175,7 +176,7 @@ struct Record {
 fn next_record(
     waiting: &mut VecDeque<Delivery>,
     decoder: &mut Decoder,
-    journal: &Journal,
+    positions: &PositionLog,
 ) -> anyhow::Result<Record> {
     let (mut decoded, mut receipts, mut last) = (Decoded::default(), Vec::new(), None);
     while let Some(delivery) = waiting.pop_front_if(|_| decoded.bytes < RECORD_BYTES) {
@@ -183,7 +184,7 @@ fn next_record(
         receipts.extend(delivery.receipt);
         last = Some(delivery.position);
     }
-    let position = last.map_or_else(|| journal.position().to_owned(), |spell| spell());
-    let events = decoded.append_to(journal.begin(&position)?)?;
+    let position = last.map_or_else(|| positions.position().to_owned(), |format| format());
+    let events = decoded.append_to(positions.begin(&position)?)?;
     Ok(Record { position, events, receipts, decoded })
 }

@@ -3,9 +3,9 @@
 use dunlin_protocol::{Column, Events, NO_TIME, Value, Values};
 
 use super::time::PLAUSIBLE_MS;
-use crate::client::shapes::BINARY_VERSION as VERSION;
+use dunlin_client::shapes::BINARY_VERSION as VERSION;
 
-/// Admits only what text could have said too.
+/// Refuses what JSON and CSV cannot express either: absent columns, sets, and times outside the years 1 to 9999.
 pub fn decode_events(bytes: &[u8]) -> Result<Events, String> {
     let events: Events = match bytes.split_first() {
         Some((&VERSION, rest)) => match postcard::take_from_bytes(rest) {
@@ -28,4 +28,17 @@ pub fn decode_events(bytes: &[u8]) -> Result<Events, String> {
         }
     }
     Ok(events)
+}
+
+/// The length of the events' strings, counting each as often as rows hold it. A column stores a string once, so
+/// this is what readers and queries may expand a small batch to.
+pub fn expanded_text_bytes(events: &Events) -> u64 {
+    let of_column = |column: &Column| match &column.values {
+        Values::String { codes, dictionary } => {
+            let rows = codes.iter().enumerate().filter(|&(row, _)| !column.is_null(row));
+            rows.map(|(_, &code)| dictionary.get(code).len() as u64).sum()
+        }
+        _ => 0,
+    };
+    events.batches().iter().flat_map(|batch| batch.columns()).map(|column| of_column(column)).sum()
 }

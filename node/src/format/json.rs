@@ -20,10 +20,10 @@ pub(super) struct JsonRows {
     templates: RowTemplates,
     scanned: Scanned,
     /// For each attribute, the value that gives it.
-    givers: Vec<Option<Token>>,
-    /// That of the last row, which is usually that of the next.
+    attribute_values: Vec<Option<Token>>,
+    /// The last row's schema, which the next row usually has too.
     schema: Option<Arc<Schema>>,
-    /// Whether that is the present row's too.
+    /// Whether `schema` is known to be that of the current row.
     knows_stream: bool,
 }
 
@@ -51,7 +51,7 @@ impl JsonRows {
                 Ok(None) => Step::Taken(length),
                 Ok(Some(ts)) => Step::Clock(length, ts),
                 Err(cause) => {
-                    rows.misfit = self.schema.clone().filter(|_| self.knows_stream);
+                    rows.bad_row_stream = self.schema.clone().filter(|_| self.knows_stream);
                     Step::BadRow(length, cause)
                 }
             },
@@ -91,20 +91,21 @@ impl JsonRows {
         }
         let schema = find_schema(&mut self.schema, stream, rows)?;
         self.knows_stream = true;
-        let strays = assign(schema, members, row, &mut self.givers)?;
+        let strays = assign(schema, members, row, &mut self.attribute_values)?;
         for rename in &rows.options.columns {
             if let Some(attribute) = schema.position(&rename.attribute) {
-                self.givers[attribute] = find(members, row, &rename.name);
+                self.attribute_values[attribute] = find(members, row, &rename.name);
             }
         }
-        if strays && self.givers.iter().any(Option::is_none) {
-            check_strays(schema, members, row, &self.givers, rows)?;
+        if strays && self.attribute_values.iter().any(Option::is_none) {
+            check_strays(schema, members, row, &self.attribute_values, rows)?;
         }
 
         let time = rows.options.time.as_ref().and_then(|path| find(members, row, path));
         let ts = rows.time(time.as_ref().or(own_time).map(|time| time.field(row)))?;
-        let time_attribute = time.as_ref().and_then(|_| self.givers.iter().position(|giver| *giver == time));
-        let fields = self.givers.iter().map(|giver| giver.as_ref().map(|value| value.field(row)));
+        let time_attribute =
+            time.as_ref().and_then(|_| self.attribute_values.iter().position(|value| *value == time));
+        let fields = self.attribute_values.iter().map(|value| value.as_ref().map(|value| value.field(row)));
         rows.push(schema, ts, time_attribute, fields)?;
 
         if self.templates.wants_to_learn(row) {
@@ -112,7 +113,13 @@ impl JsonRows {
             let name = outer_value("stream").filter(|_| *has_event);
             let values =
                 outer.iter().chain(event).map(|member| &member.value).filter(|&value| Some(value) != name);
-            self.templates.learn(row, values.collect(), schema, &self.givers, time.as_ref().or(own_time));
+            self.templates.learn(
+                row,
+                values.collect(),
+                schema,
+                &self.attribute_values,
+                time.as_ref().or(own_time),
+            );
         }
         Ok(None)
     }
@@ -161,13 +168,13 @@ fn assign(
     schema: &Schema,
     members: &[Member],
     row: &str,
-    givers: &mut Vec<Option<Token>>,
+    attribute_values: &mut Vec<Option<Token>>,
 ) -> Result<bool, String> {
     let key_is = |key: &Token, attribute: usize| {
         schema.attributes.get(attribute).is_some_and(|attribute| *attribute.name == *key.field(row).text)
     };
-    givers.clear();
-    givers.resize(schema.attributes.len(), None);
+    attribute_values.clear();
+    attribute_values.resize(schema.attributes.len(), None);
     let (mut expected, mut strays) = (0, false);
     for Member { key, value } in members {
         // Keys nearly always come in the order of the attributes.
@@ -180,7 +187,7 @@ fn assign(
             strays = true;
             continue;
         };
-        if givers[attribute].replace(value.clone()).is_some() {
+        if attribute_values[attribute].replace(value.clone()).is_some() {
             return Err(format!("it gives {} twice", schema.attributes[attribute].name));
         }
         expected = attribute + 1;
@@ -188,20 +195,26 @@ fn assign(
     Ok(strays)
 }
 
-/// A key that fits no attribute, beside an attribute that has no key, may be a slip.
+/// Warns of a likely typo: a key that fits no attribute, in a row that lacks some attribute.
 fn check_strays(
     schema: &Schema,
     members: &[Member],
     row: &str,
-    givers: &[Option<Token>],
+    attribute_values: &[Option<Token>],
     rows: &mut Rows,
 ) -> Result<(), String> {
-    if givers.iter().all(Option::is_none) {
+    if attribute_values.iter().all(Option::is_none) {
         return Err(format!("none of its keys is an attribute of {schema}; match them with --column"));
     }
-    let missing =
-        || schema.attributes.iter().zip(givers).filter(|(_, giver)| giver.is_none()).map(|(a, _)| &*a.name);
-    for member in members.iter().filter(|member| !givers.contains(&Some(member.value.clone()))) {
+    let missing = || {
+        schema
+            .attributes
+            .iter()
+            .zip(attribute_values)
+            .filter(|(_, value)| value.is_none())
+            .map(|(a, _)| &*a.name)
+    };
+    for member in members.iter().filter(|member| !attribute_values.contains(&Some(member.value.clone()))) {
         let key = member.key.field(row).text;
         for inner in scan::members_of(row, &member.value).iter().map(|inner| inner.key.field(row).text) {
             if let Some(attribute) = missing().find(|attribute| same_name(inner, attribute)) {

@@ -5,7 +5,6 @@
 //! [`time`]) and go straight into columns, with no allocation per row. A row that cannot be read exactly is
 //! reported with its line, and costs no other row.
 
-pub mod archive;
 mod binary;
 mod cell;
 mod infer;
@@ -29,7 +28,8 @@ use std::sync::Arc;
 
 use dunlin_protocol::{Events, Schema, Timestamp};
 
-pub use binary::decode_events;
+pub use binary::{decode_events, expanded_text_bytes};
+pub use dunlin_client::BadRow;
 pub use infer::infer;
 pub use preamble::Delimiter;
 pub use present::{OutputFormat, Presenter, csv_of};
@@ -37,10 +37,10 @@ pub use reader::Reader;
 pub use source::{Encoding, is_packed};
 pub use streams::{Rename, Streams, near_miss};
 pub use time::TimeFormat;
-pub use writer::{Place, RowWriter, write_events};
+pub use writer::{PIECE_BYTES, Place, RowWriter, slices_from, write_events, write_in_pieces};
 
-pub use crate::client::BadRow;
-
+/// The most that a request or a message with events may hold, both as sent and once unpacked.
+pub const MAX_EVENTS_BYTES: usize = 32 << 20;
 pub const MAX_ROW_BYTES: usize = 4 << 20;
 
 /// What the input cannot say about itself.
@@ -125,7 +125,7 @@ pub fn decode_text(bytes: &[u8]) -> Result<Cow<'_, str>, String> {
     })
 }
 
-/// Outside text as a terminal may be given it: nothing in it can move the cursor or turn the line around.
+/// Escapes untrusted text for a terminal, so that it cannot move the cursor or reverse the direction of writing.
 pub fn printable(text: &str) -> Cow<'_, str> {
     let is_risky = |c: char| c.is_control() || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
     if !text.contains(is_risky) {
@@ -134,7 +134,7 @@ pub fn printable(text: &str) -> Cow<'_, str> {
     text.chars().map(|c| if is_risky(c) { c.escape_default().to_string() } else { c.to_string() }).collect()
 }
 
-/// Outside text as a message shows it: short, in quotes, and with no control characters.
+/// Untrusted text for an error message: clipped, in quotes, and with no control characters.
 pub fn quote(text: &str) -> String {
     const MAX_CHARS: usize = 60;
     match text.char_indices().nth(MAX_CHARS) {

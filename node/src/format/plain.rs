@@ -1,10 +1,10 @@
-//! What [`Field::to_cell`] gives for the commonest fields, without its detours.
+//! A fast path for the commonest fields. It gives the same values as [`Field::to_cell`].
 
 use dunlin_protocol::PlainField;
 
 use super::cell::{Field, Spelling};
 
-/// As many as a double always holds digits.
+/// A double holds any 15 decimal digits exactly, so longer numbers take the slow path.
 const POWERS_OF_TEN: [f64; 15] =
     [1e0, 1e1, 1e2, 1e3, 1e4, 1e5, 1e6, 1e7, 1e8, 1e9, 1e10, 1e11, 1e12, 1e13, 1e14];
 /// The most digits, and the most of them after the point, that are exact as floats.

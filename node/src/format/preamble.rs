@@ -17,7 +17,7 @@ use super::table::{Splitter, TableRows};
 use super::{BadRow, Kind, MAX_ROW_BYTES, ReadError, ReadOptions, quote};
 
 pub(super) const MAX_PREAMBLE_LINES: usize = 20;
-/// In rising order of preference.
+/// The delimiters that are tried. Of two that fit equally well, the later one wins.
 pub(super) const DELIMITERS: [u8; 4] = [b'|', b';', b'\t', b','];
 
 #[derive(Clone, Copy, Debug)]

@@ -28,6 +28,10 @@ impl<'a> Reader<'a> {
         destination: Destination,
         options: ReadOptions,
     ) -> Result<Self, ReadError> {
+        Self::on(Source::open(input, options.encoding)?, destination, options)
+    }
+
+    fn on(mut source: Source<'a>, destination: Destination, options: ReadOptions) -> Result<Self, ReadError> {
         if let Some(stray) =
             options.columns.iter().find(|rename| !destination.streams.has_attribute(&rename.attribute))
         {
@@ -36,7 +40,6 @@ impl<'a> Reader<'a> {
                 quote(&stray.attribute)
             )));
         }
-        let mut source = Source::open(input, options.encoding)?;
         let mut rows = Rows::new(destination, options);
         let syntax = preamble::detect(&mut source, &mut rows)?;
         Ok(Self { source, syntax, rows, skipping_line: false, finished: false, keeps_bad_rows: false })
@@ -57,7 +60,7 @@ impl<'a> Reader<'a> {
         self.next_rows(u64::MAX)
     }
 
-    /// The same, but at most so many. Bad rows count if they are kept.
+    /// Like [`Reader::next_chunk`], with at most `most` rows. Bad rows count if they are kept.
     pub fn next_rows(&mut self, most: u64) -> Result<Option<Chunk>, ReadError> {
         loop {
             self.parse_window(most.clamp(1, MAX_CHUNK_ROWS as u64) as usize);
@@ -76,20 +79,28 @@ impl<'a> Reader<'a> {
         }
     }
 
-    /// All the rest as one chunk, whose `clock` is that of the last line that had only a time.
-    pub fn read_all(mut self, max_bytes: u64) -> Result<Chunk, ReadError> {
+    /// A whole input as one chunk, whose `clock` is that of the last line that had only a time. `max_bytes` bounds
+    /// all that the input unpacks to, blank lines before the first row included.
+    pub fn read_all(
+        input: impl Read + Send + 'a,
+        destination: Destination,
+        options: ReadOptions,
+        max_bytes: u64,
+    ) -> Result<Chunk, ReadError> {
+        let source = Source::open(input, options.encoding)?.limited_to(max_bytes);
+        Self::on(source, destination, options)?.read_to_end(max_bytes)
+    }
+
+    fn read_to_end(mut self, max_values: u64) -> Result<Chunk, ReadError> {
         while !self.finished {
             let needs_more = self.parse_window(self.rows.builder.len() + MAX_CHUNK_ROWS);
             self.rows.chunk.bad_rows.truncate(MAX_LISTED_BAD_ROWS);
             if needs_more {
                 self.source.read_more()?;
             }
-            if self.source.total_bytes() > max_bytes {
-                return Err(ReadError::TooLarge(max_bytes));
-            }
             // Rows that leave out most attributes take far more memory than text.
-            if self.rows.builder.cells() as u64 > max_bytes {
-                let cause = format!("it has more than {max_bytes} values, nulls and times included");
+            if self.rows.builder.cells() as u64 > max_values {
+                let cause = format!("it has more than {max_values} values, nulls and times included");
                 return Err(ReadError::Unusable(cause));
             }
         }
@@ -155,7 +166,8 @@ impl<'a> Reader<'a> {
         if self.keeps_bad_rows {
             self.rows.chunk.bad_bytes.push(self.source.window()[..length].trim_ascii_end().to_vec());
         }
-        if let Some(stream) = self.rows.misfit.take().or_else(|| self.rows.destination.named.clone()) {
+        if let Some(stream) = self.rows.bad_row_stream.take().or_else(|| self.rows.destination.named.clone())
+        {
             let (count, last_cause) = self.rows.chunk.rejected.entry(stream.stream.name.clone()).or_default();
             *count += 1;
             last_cause.clone_from(&cause);

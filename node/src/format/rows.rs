@@ -1,4 +1,4 @@
-//! Where JSON and tables meet: the fields of one row become cells, and the row joins its columns.
+//! The step that JSON and tables share: converts the fields of one row to cells, and appends them to the columns.
 
 use std::sync::Arc;
 
@@ -29,8 +29,8 @@ pub(super) struct Rows {
     pub builder: EventsBuilder,
     pub chunk: Chunk,
     /// The stream that the bad row at hand was meant for.
-    pub misfit: Option<Arc<Schema>>,
-    /// A table's header and titles.
+    pub bad_row_stream: Option<Arc<Schema>>,
+    /// The number of lines before the first row: a table's header, and the titles above it.
     pub above: u64,
     /// Empty between rows, and kept for its allocation.
     cells: Vec<Cell<'static>>,
@@ -42,8 +42,8 @@ impl Rows {
     pub fn new(destination: Destination, options: ReadOptions) -> Self {
         let (builder, chunk, warned) = Default::default();
         let doubts_unit = options.time_format.is_none();
-        let (misfit, above, cells) = Default::default();
-        Self { destination, options, builder, chunk, misfit, above, cells, warned, doubts_unit }
+        let (bad_row_stream, above, cells) = Default::default();
+        Self { destination, options, builder, chunk, bad_row_stream, above, cells, warned, doubts_unit }
     }
 
     pub fn warn(&mut self, warning: String) {

@@ -11,7 +11,7 @@ use super::cell::{Field, Spelling};
 /// Bounds how far one unclosed row can make the scanner look ahead, time and again.
 const MAX_DEPTH: usize = 64;
 
-/// A table, because this is asked of every digit.
+/// A lookup table, because this is tested for every byte of a number.
 const ENDS_LITERAL: [bool; 256] = {
     let (mut ends, mut byte) = ([false; 256], 0);
     while byte < ends.len() {

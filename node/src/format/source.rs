@@ -7,6 +7,8 @@ use encoding_rs_io::DecodeReaderBytesBuilder;
 use flate2::read::MultiGzDecoder;
 use memchr::{memchr2, memchr2_iter};
 
+use super::ReadError;
+
 const READ_BYTES: usize = 256 << 10;
 const GZIP_MAGIC: [u8; 2] = [0x1f, 0x8b];
 
@@ -34,6 +36,7 @@ pub(super) struct Source<'a> {
     end: usize,
     ended: bool,
     total_bytes: u64,
+    max_bytes: u64,
     /// Lines are counted only when asked for: `line` is that of `buffer[counted]`.
     line: u64,
     counted: usize,
@@ -63,10 +66,16 @@ impl<'a> Source<'a> {
             end: 0,
             ended: false,
             total_bytes: 0,
+            max_bytes: u64::MAX,
             line: 1,
             counted: 0,
             after_carriage_return: false,
         })
+    }
+
+    /// Makes [`Source::read_more`] fail once the input has unpacked to more than this.
+    pub fn limited_to(self, max_bytes: u64) -> Self {
+        Self { max_bytes, ..self }
     }
 
     pub fn window(&self) -> &[u8] {
@@ -89,10 +98,6 @@ impl<'a> Source<'a> {
         self.ended
     }
 
-    pub fn total_bytes(&self) -> u64 {
-        self.total_bytes
-    }
-
     /// The line on which the window starts. Lines end in LF, CR or both.
     pub fn line(&mut self) -> u64 {
         let passed = &self.buffer[self.counted..self.start];
@@ -107,7 +112,7 @@ impl<'a> Source<'a> {
     }
 
     /// Widens the window by one read, which waits only if the input has nothing at all.
-    pub fn read_more(&mut self) -> io::Result<()> {
+    pub fn read_more(&mut self) -> Result<(), ReadError> {
         if self.start > 0 {
             self.line();
             self.buffer.copy_within(self.start..self.end, 0);
@@ -127,7 +132,10 @@ impl<'a> Source<'a> {
                 self.total_bytes += bytes as u64;
             }
             Err(error) if error.kind() == ErrorKind::Interrupted => {}
-            Err(error) => return Err(error),
+            Err(error) => return Err(error.into()),
+        }
+        if self.total_bytes > self.max_bytes {
+            return Err(ReadError::TooLarge(self.max_bytes));
         }
         Ok(())
     }

@@ -61,7 +61,7 @@ pub(super) fn attribute_of_column(schema: &Schema, renames: &[Rename], column: &
     })
 }
 
-/// The candidate that `name` is most likely a slip for, if any is close.
+/// The candidate that `name` is most likely a typo for, if any is close.
 pub fn near_miss<'a>(name: &str, candidates: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
     let name = name.to_lowercase();
     let tolerance = (name.len() / 3).clamp(1, 4);

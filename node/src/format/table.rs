@@ -1,4 +1,4 @@
-//! Rows of CSV and its kin, whose columns are matched to attributes by the header.
+//! Rows of CSV, TSV and the like, whose columns are matched to attributes by the header.
 
 use std::ops::Range;
 use std::sync::Arc;

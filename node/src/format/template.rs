@@ -1,6 +1,6 @@
-//! The fast way through JSON Lines. Rows from one source nearly always differ only in their values, so a row
-//! that was read in full leaves a template: the bytes between its values, and what each value is for. A row that
-//! fits a template needs no keys looked at. Any other, and any with a fault, is read in full.
+//! The fast path for JSON Lines. Rows from one source nearly always differ only in their values, so each fully parsed
+//! row yields a template: the bytes between its values, and the attribute that each value fills. A row that matches
+//! a template is read without looking up its keys. Any other row, and any with an error, is fully parsed.
 
 use std::sync::Arc;
 
@@ -20,8 +20,9 @@ struct RowTemplate {
     schema: Arc<Schema>,
     /// What comes before each value, and then what comes after the last.
     gaps: Vec<Gap>,
-    /// Positions among the values.
+    /// For each attribute, the position of its value in the row.
     attributes: Vec<Option<usize>>,
+    /// The position of the value that gives the event's time.
     time: Option<usize>,
 }
 
@@ -42,7 +43,7 @@ impl Gap {
 
     /// Where it ends, if it is found at `at`.
     #[inline(always)]
-    fn passed(&self, window: &[u8], at: usize) -> Option<usize> {
+    fn end_at(&self, window: &[u8], at: usize) -> Option<usize> {
         let is_there = match (self.word, window[at..].first_chunk()) {
             (Some((word, bits)), Some(&next)) => u128::from_le_bytes(next) & bits == word,
             _ => window[at..].starts_with(&self.bytes),
@@ -55,27 +56,28 @@ impl Gap {
 pub(super) struct RowTemplates {
     templates: Vec<RowTemplate>,
     values: Vec<Token>,
-    /// Input that keeps changing its shape should not keep paying for templates.
-    lessons: usize,
+    /// Bounded, so that input that keeps changing its shape stops paying for new templates.
+    learning_attempts: usize,
 }
 
 impl RowTemplates {
     pub fn wants_to_learn(&self, row: &str) -> bool {
         self.templates.len() < MAX_TEMPLATES
-            && self.lessons < 16 * MAX_TEMPLATES
+            && self.learning_attempts < 16 * MAX_TEMPLATES
             && row.len() < MAX_LINE_BYTES
     }
 
-    /// `values` are all of the row that may change; `givers` and `time` are among them.
+    /// Makes a template of a row. `values` are the parts that may differ between rows, and include `attribute_values`
+    /// and `time`.
     pub fn learn(
         &mut self,
         row: &str,
         mut values: Vec<&Token>,
         schema: &Arc<Schema>,
-        givers: &[Option<Token>],
+        attribute_values: &[Option<Token>],
         time: Option<&Token>,
     ) {
-        self.lessons += 1;
+        self.learning_attempts += 1;
         if row.contains(['\n', '\r']) || values.iter().any(|value| value.spelling == Spelling::Nested) {
             return;
         }
@@ -88,7 +90,7 @@ impl RowTemplates {
         }
         gaps.push(Gap::new(&row.as_bytes()[start..]));
         let position = |token: Option<&Token>| values.iter().position(|&value| Some(value) == token);
-        let attributes = givers.iter().map(|giver| position(giver.as_ref())).collect();
+        let attributes = attribute_values.iter().map(|value| position(value.as_ref())).collect();
         let template = RowTemplate { schema: schema.clone(), gaps, attributes, time: position(time) };
         if !self.templates.contains(&template) {
             self.templates.push(template);
@@ -119,11 +121,11 @@ impl RowTemplate {
     /// The window starts with the line. No gap holds a line break, so none is found beyond it.
     fn fit(&self, window: &[u8], line: &[u8], values: &mut Vec<Token>) -> Option<usize> {
         values.clear();
-        let mut at = self.gaps[0].passed(window, 0)?;
+        let mut at = self.gaps[0].end_at(window, 0)?;
         for gap in &self.gaps[1..] {
             let (value, end) = scalar_at(line, at)?;
             values.push(value);
-            at = gap.passed(window, end)?;
+            at = gap.end_at(window, end)?;
         }
         Some(at)
     }

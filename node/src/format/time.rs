@@ -11,12 +11,12 @@ use jiff::tz::Offset;
 
 use super::quote;
 
-/// The years 1 to 9999. Beyond them a number is in some other unit, and one such row would stop a clock.
+/// The years 1 to 9999. A number beyond them is in another unit, and would push an app's clock far into the future.
 pub(super) const PLAUSIBLE_MS: RangeInclusive<Timestamp> = -62_135_596_800_000..=253_402_300_799_999;
 
 /// As seconds these are the years 2001 to 2096, and as milliseconds five weeks of 1970.
 pub(super) const LIKELY_SECONDS: RangeInclusive<Timestamp> = 1_000_000_000..=4_000_000_000;
-/// In a column of somebody else's making, these may also be a spreadsheet's days, or dates such as 20260304.
+/// In a column that `--time` names, these may also be a spreadsheet's days, or dates such as 20260304.
 pub(super) const LIKELY_NOT_MILLIS: RangeInclusive<Timestamp> = 30_000..=*LIKELY_SECONDS.end();
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -86,7 +86,7 @@ fn iso_8601(text: &str) -> Option<Timestamp> {
     instant(pieces.date(), pieces.time().unwrap_or_default(), offset).ok()
 }
 
-/// As in `2026/03/04 10:00`, which no one reads another way.
+/// A date such as `2026/03/04 10:00`. With the year first, the order of month and day is not in doubt.
 fn year_first(text: &str) -> Option<Timestamp> {
     (text.find('/') == Some(4)).then(|| iso_8601(&text.replacen('/', "-", 2)))?
 }

@@ -1,26 +1,63 @@
 //! Writes events as JSON Lines, straight from their columns.
 
-use dunlin_protocol::{Batch, Column, Events, NO_TIME, Offset, Schema, Source, Value, Values};
+use dunlin_protocol::{Batch, Column, Events, NO_TIME, Offset, Page, Schema, Slice, Source, Value, Values};
 
-/// Appends a line for each event of the streams that are `wanted`, in order.
+/// How much text is rendered at a time. A column stores a string once, so a small batch can be gigabytes of text.
+pub const PIECE_BYTES: usize = 1 << 20;
+
+/// Appends a line for each event of the streams that are `wanted`, in order. For events from outside, use
+/// [`write_in_pieces`].
 pub fn write_events(out: &mut Vec<u8>, events: &Events, wanted: impl Fn(&Schema) -> bool) {
-    let writer = |batch| RowWriter::new(batch);
-    let batches = events.batches().iter();
-    let writers: Vec<_> =
-        batches.map(|batch| (!batch.is_empty() && wanted(batch.schema())).then(|| writer(batch))).collect();
+    let writers = writers_for(events, wanted);
     for (batch, row) in events.rows() {
         if let Some(writer) = &writers[batch] {
-            writer.write_event(out, row);
-            out.extend_from_slice(b"}\n");
+            writer.write_placed(out, row, Place::Nowhere, None);
         }
     }
 }
 
+/// Like [`write_events`], but passes the lines to `flush` whenever they exceed [`PIECE_BYTES`], and at the end.
+/// `source` names the query of an event, by its position among all the events.
+pub fn write_in_pieces<'a, E>(
+    events: &Events,
+    wanted: impl Fn(&Schema) -> bool,
+    source: impl Fn(usize) -> Option<&'a Source>,
+    mut flush: impl FnMut(&[u8]) -> Result<(), E>,
+) -> Result<(), E> {
+    let (writers, mut lines) = (writers_for(events, wanted), Vec::new());
+    for (event, (batch, row)) in events.rows().enumerate() {
+        if let Some(writer) = &writers[batch] {
+            writer.write_placed(&mut lines, row, Place::Nowhere, source(event));
+        }
+        if lines.len() > PIECE_BYTES {
+            flush(&lines)?;
+            lines.clear();
+        }
+    }
+    if lines.is_empty() { Ok(()) } else { flush(&lines) }
+}
+
+fn writers_for(events: &Events, wanted: impl Fn(&Schema) -> bool) -> Vec<Option<RowWriter<'_>>> {
+    let batches = events.batches().iter();
+    batches
+        .map(|batch| (!batch.is_empty() && wanted(batch.schema())).then(|| RowWriter::new(batch)))
+        .collect()
+}
+
+/// The slices of a page that have rows from offset `from` on, each with the first such row.
+pub fn slices_from(page: &Page, from: Offset) -> impl Iterator<Item = (&Slice, usize)> {
+    let done = page.slices.partition_point(|slice| slice.offsets.last().is_none_or(|&last| last < from));
+    page.slices[done..]
+        .iter()
+        .map(move |slice| (slice, slice.offsets.partition_point(|&offset| offset < from)))
+}
+
+/// Where a row comes from, which decides whether its line has `offset`, `tentative` or neither.
 #[derive(Clone, Copy)]
 pub enum Place {
     Log(Offset),
     Tentative,
-    /// It was worked out by a replay.
+    /// It does not come from a log.
     Nowhere,
 }
 
@@ -64,7 +101,7 @@ impl<'a> RowWriter<'a> {
         out.extend_from_slice(b"}\n");
     }
 
-    /// Leaves the envelope open.
+    /// Writes `stream`, `ts` and `event`, without the closing brace, so that more keys can follow.
     fn write_event(&self, out: &mut Vec<u8>, row: usize) {
         out.extend_from_slice(&self.opening);
         let ts = self.batch.ts()[row];

@@ -1,4 +1,4 @@
-//! What each query of an app has said, in constant memory, so that two runs can be compared.
+//! A count and a hash of each query's results, in constant memory, so that two runs can be compared.
 
 use std::collections::BTreeMap;
 use std::hash::{DefaultHasher, Hasher};
@@ -10,20 +10,20 @@ use dunlin_query::App;
 use serde::Deserialize;
 
 use super::LocalRun;
-use crate::client::{Client, Reading, Subscription};
 use crate::format::write_events;
+use dunlin_client::{Client, Reading, Subscription};
 
-/// Where the line of a cluster goes on after that of a single process has ended.
+/// A cluster's line of JSON equals that of a single process up to this key.
 const LOGGED_PART: &[u8] = b",\"offset\":";
 
 #[derive(Clone, Default)]
-struct Said {
+struct Digest {
     results: u64,
     hasher: DefaultHasher,
 }
 
 #[derive(Clone, Default)]
-pub struct Transcript(BTreeMap<Arc<str>, Said>);
+pub struct Transcript(BTreeMap<Arc<str>, Digest>);
 
 impl Transcript {
     /// What the app gives for these events in one process.
@@ -73,16 +73,16 @@ impl Transcript {
     }
 
     fn add(&mut self, query: &str, line: &[u8]) {
-        let said = match self.0.get_mut(query) {
-            Some(said) => said,
+        let digest = match self.0.get_mut(query) {
+            Some(digest) => digest,
             None => self.0.entry(query.into()).or_default(),
         };
-        said.results += 1;
-        said.hasher.write(line);
+        digest.results += 1;
+        digest.hasher.write(line);
     }
 
     pub fn results(&self) -> u64 {
-        self.0.values().map(|said| said.results).sum()
+        self.0.values().map(|digest| digest.results).sum()
     }
 
     /// Fails unless every query gave the same results in the same order.

@@ -145,13 +145,15 @@ pub struct Duty {
     pub era: u64,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, utoipa::ToSchema)]
 pub struct Recovery {
     /// The keepers that are given up, and may never come back with their data.
     pub lost: Vec<String>,
     /// What was committed from this offset on is lost, if there is any.
+    #[schema(value_type = u64)]
     pub end: Offset,
     /// What was committed up to this time is safe.
+    #[schema(value_type = i64)]
     pub safe_until: Timestamp,
     pub done: bool,
 }

@@ -5,8 +5,10 @@ use std::sync::Arc;
 use dunlin_cluster::wire::Traffic;
 use dunlin_protocol::{AppDefinition, Offset, Timestamp};
 use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+#[schema(as = Cluster)]
 pub struct ClusterStatus {
     pub peers: Vec<PeerStatus>,
     pub feeds: Vec<FeedStatus>,
@@ -17,7 +19,8 @@ pub struct ClusterStatus {
     pub warnings: Vec<String>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+#[schema(as = Peer)]
 pub struct PeerStatus {
     pub name: String,
     pub address: String,
@@ -35,7 +38,8 @@ pub struct PeerStatus {
     pub draining: bool,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+#[schema(as = Feed)]
 pub struct FeedStatus {
     pub name: String,
     pub writer: String,
@@ -45,13 +49,17 @@ pub struct FeedStatus {
     /// Events in the answering peer's spool.
     pub spooled: u64,
     /// The retained offsets, and what needs the oldest of them. Absent while the writer is silent.
+    #[schema(value_type = Option<u64>)]
     pub start: Option<Offset>,
+    #[schema(value_type = Option<u64>)]
     pub end: Option<Offset>,
     pub pinned_by: Option<String>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+#[schema(as = Move)]
 pub struct MoveStatus {
+    #[schema(value_type = i64)]
     pub ts: Timestamp,
     /// Absent for queries that had no owner.
     pub from: Option<String>,
@@ -60,7 +68,8 @@ pub struct MoveStatus {
     pub reason: String,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+#[schema(as = Query)]
 pub struct QueryStatus {
     pub app: Arc<str>,
     pub name: Arc<str>,
@@ -79,7 +88,8 @@ pub struct QueryStatus {
 }
 
 /// A source or a sink, since it came to its present node.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+#[schema(as = Connector)]
 pub struct ConnectorStatus {
     pub description: String,
     pub events: u64,
@@ -94,7 +104,8 @@ impl From<&Traffic> for ConnectorStatus {
     }
 }
 
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, ToSchema)]
+#[schema(as = App)]
 pub struct AppStatus {
     pub name: Arc<str>,
     pub version: u64,

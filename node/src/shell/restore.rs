@@ -7,12 +7,12 @@ use dunlin_dispatcher::{PrefixedDisk, Restore};
 use dunlin_protocol::FeedId;
 
 use super::data::DataDirectory;
-use crate::format::archive::Part;
+use crate::archive::ArchiveEntry;
 use crate::peer::store_catalog;
 
 /// The peer that starts on `data` without a seed founds a new cluster, which goes on where the backup ends.
 /// The directory appears only once it is whole.
-pub fn restore(data: &Path, parts: impl Iterator<Item = anyhow::Result<Part>>) -> anyhow::Result<()> {
+pub fn restore(data: &Path, parts: impl Iterator<Item = anyhow::Result<ArchiveEntry>>) -> anyhow::Result<()> {
     let is_free = !data.exists() || data.read_dir().is_ok_and(|mut entries| entries.next().is_none());
     ensure!(is_free, "{} is not an empty directory; name a new one", data.display());
     let parent = data.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."));
@@ -22,11 +22,11 @@ pub fn restore(data: &Path, parts: impl Iterator<Item = anyhow::Result<Part>>) -
     let mut present: Option<Restore> = None;
     for part in parts {
         match (part?, present.take()) {
-            (Part::Record(record), Some(mut feed)) => {
+            (ArchiveEntry::Record(record), Some(mut feed)) => {
                 feed.push(record)?;
                 present = Some(feed);
             }
-            (Part::Backup(backup), before) => {
+            (ArchiveEntry::Backup(backup), before) => {
                 before.map_or(Ok(()), Restore::finish).context("the backup is incomplete")?;
                 ensure!(FeedId::is_name(&backup.feed), "the backup is damaged");
                 let feed = Restore::begin(
@@ -37,7 +37,7 @@ pub fn restore(data: &Path, parts: impl Iterator<Item = anyhow::Result<Part>>) -
                 present = Some(feed.context("the backup is damaged")?);
                 store_catalog(&directory.disk(), backup.catalog)?;
             }
-            (Part::End, Some(feed)) => feed.finish().context("the backup is incomplete")?,
+            (ArchiveEntry::End, Some(feed)) => feed.finish().context("the backup is incomplete")?,
             (_, None) => bail!("it is an export, not a backup"),
         }
     }

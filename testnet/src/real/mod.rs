@@ -113,7 +113,7 @@ fn prompt(session: &mut Session) -> anyhow::Result<()> {
 }
 
 /// The name under which the log will hold a client's next batch.
-pub fn next_batch(producer: &dunlin_dispatcher::client::Producer) -> dunlin_cluster::log::Producer {
-    let next = producer.next_batch();
-    dunlin_cluster::log::Producer { name: next.name, sequence: next.sequence }
+pub fn next_batch(producer: &dunlin::client::Producer) -> dunlin_cluster::log::Producer {
+    let (name, sequence) = producer.next_name();
+    dunlin_cluster::log::Producer { name: name.into(), sequence }
 }

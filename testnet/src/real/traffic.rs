@@ -151,7 +151,7 @@ impl Shared {
 
     /// Offers the same batch, under the same number, until some peer answers.
     fn deliver(&self, home: usize, producer: &mut Producer, events: Events) -> anyhow::Result<()> {
-        let name = super::next_batch(&producer);
+        let name = super::next_batch(producer);
         while !self.is_abandoned.load(Ordering::Relaxed) {
             if let Some((node, client)) = self.peer_for(home) {
                 producer.redirect(client);

@@ -163,6 +163,7 @@ error: `prize` is no attribute of `Trades`
   |
 2 | from Trades[prize > 1] insert into Out;
   |             ^^^^^
+  |
   = help: did you mean `price`?
 ";
     assert_eq!(compile(&text, &Options::default()).unwrap_err().render("app.siddhi", &text), expected);
@@ -177,6 +178,16 @@ fn rendering_clips_long_lines_and_escapes_control_characters() {
         rendered.len() < 500 && rendered.contains("\\u{1b}[2J") && !rendered.contains('\u{1b}'),
         "{rendered}"
     );
+}
+
+#[test]
+fn rendering_points_at_wide_characters_and_at_the_end_of_the_text() {
+    let render = |text: &str| compile(text, &Options::default()).unwrap_err().render("app.siddhi", text);
+    let wide = render(&format!("{TRADES}from Trades[symbol == '東京' and x] insert into Out;"));
+    assert!(wide.contains(":2:32\n") && wide.contains(&format!("| {}^\n", " ".repeat(33))), "{wide}");
+    for text in ["define stream", "define stream\n", "define stream S (a int\r\n\r\n", "\u{feff}'"] {
+        assert!(render(text).contains('^'), "{}", render(text));
+    }
 }
 
 #[test]

@@ -22,10 +22,21 @@ const FILES: [(&str, &str, &str); 8] = [
 const POLICY: &str =
     "default-src 'self'; img-src data:; base-uri 'none'; form-action 'none'; frame-ancestors 'none'";
 
+/// The console
+#[utoipa::path(
+    get, path = "/", operation_id = "console", security(()),
+    responses((status = 200, description = "Its page", body = String, content_type = "text/html")),
+)]
 pub(super) async fn page() -> Response {
     respond("text/html; charset=utf-8", include_str!("index.html"))
 }
 
+/// A script or style of the console
+#[utoipa::path(
+    get, path = "/console/{file}", operation_id = "consoleFile", security(()),
+    params(("file" = String, Path, description = "Its name")),
+    responses((status = 200, description = "The file")),
+)]
 pub(super) async fn file(Named(name): Named<String>) -> Answer {
     let found = FILES
         .iter()

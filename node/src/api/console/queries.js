@@ -36,10 +36,10 @@ async function explain({ app, name }) {
 
 export async function refresh() {
   if (chosen) await explain(chosen);
-  const turn = ++asked;
+  const requestNumber = ++asked;
   const response = await request(url`v1/queries?search=${byId("search").value}&skip=${skip}&limit=${PAGE}`);
   const queries = await response.json();
-  if (turn !== asked) return;
+  if (requestNumber !== asked) return;
   const total = Number(response.headers.get("dunlin-total"));
   byId("range").textContent = total ? `${grouped(skip + 1)}–${grouped(skip + queries.length)} of ${grouped(total)}` : "";
   byId("previous").disabled = skip === 0;

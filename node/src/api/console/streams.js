@@ -48,10 +48,11 @@ async function follow(own) {
     const [feed] = (await json("v1/cluster")).feeds;
     const from = Math.max(own.next ?? feed.end - LOOK_BACK_OFFSETS, feed.start);
     const path = url`v1/streams/${own.name}/events?app=${own.app}&from=${from}&follow=true`;
-    for await (const [events, count] of latestEvents(await request(path, { signal: own.stop.signal }), SHOWN_EVENTS)) {
+    const response = await request(path, { signal: own.stop.signal, headers: { "dunlin-progress": "true" } });
+    for await (const [events, count, next] of latestEvents(response, SHOWN_EVENTS)) {
       own.events = [...own.events, ...events].slice(-SHOWN_EVENTS);
       own.count += count;
-      if (count > 0) own.next = Number(events.at(-1).offset) + 1;
+      own.next = next;
     }
   } catch (error) {
     if (error.status) fill("tail", empty(error.message));

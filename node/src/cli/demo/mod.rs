@@ -18,7 +18,7 @@ use crate::supervise::{PeerProcess, wait_until};
 use market::Market;
 
 const NODES: [&str; 3] = ["n1", "n2", "n3"];
-/// For each engine, so that one host can show a real overload.
+/// The CPU cap of each node's engine, so that one host can show a real overload.
 const CORES: f64 = 0.15;
 const VARIATIONS: usize = 20;
 const CALM_RATE: f64 = 1_000.0;
@@ -26,7 +26,7 @@ const MAX_RATE: f64 = 500_000.0;
 /// Between two lines of the display.
 const ROUND: Duration = Duration::from_millis(500);
 const BATCHES_PER_ROUND: u32 = 5;
-/// For each act, before the demo gives up on it.
+/// The most rounds that a stage of the demo may take.
 const MAX_ROUNDS: usize = 120;
 const PATIENCE: Duration = Duration::from_secs(60);
 

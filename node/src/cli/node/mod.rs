@@ -13,7 +13,7 @@ use dunlin_cluster::gossip::Role;
 pub use flags::Args;
 
 use crate::api;
-use crate::connect::{self, Board, Permits};
+use crate::connect::{self, ConnectorStats, Permits};
 use crate::net::{Cuts, NetConfig, Network, Ports};
 use crate::peer::config::PeerConfig;
 use crate::shell::Driver;
@@ -21,10 +21,10 @@ use crate::signals::Signals;
 use flags::Admission;
 
 const LOOKUP_PAUSE: Duration = Duration::from_secs(2);
-/// For answers that are on their way out when the peer has stopped.
-const LAST_WORDS: Duration = Duration::from_millis(50);
+/// How long the process waits, once the peer has stopped, for HTTP responses that are still being written.
+const RESPONSE_GRACE: Duration = Duration::from_millis(50);
 
-/// Runs until a signal comes or the peer fails. Only the testnet keeps a hold on `cuts`.
+/// Runs until a signal comes or the peer fails. `cuts` lets the testnet sever links.
 pub fn run(args: Args, role: Role, cuts: Cuts) -> anyhow::Result<()> {
     start_logging(&args);
     let listen = look_up(&args.listen, None).context("cannot use --listen")?;
@@ -72,16 +72,16 @@ async fn serve(
     .await?;
     let (peer, running) = driver.start(network, events)?;
     let listener = tokio::net::TcpListener::from_std(ports.http)?;
-    let board = Arc::new(Board::default());
-    connect::start(peer.clone(), permits.clone(), board.clone())?;
-    tokio::spawn(api::serve(listener, api::router(peer, admission.access, permits, board), admission.tls));
+    let stats = Arc::new(ConnectorStats::default());
+    connect::start(peer.clone(), permits.clone(), stats.clone())?;
+    tokio::spawn(api::serve(listener, api::router(peer, admission.access, permits, stats), admission.tls));
 
     tokio::select! {
         error = running.failed() => return Err(error),
         () = signals.next() => tracing::info!("handing over, and then stopping; a second signal stops at once"),
     }
     tokio::select! {
-        () = running.stop() => tokio::time::sleep(LAST_WORDS).await,
+        () = running.stop() => tokio::time::sleep(RESPONSE_GRACE).await,
         () = signals.next() => {}
     }
     tracing::info!("stopped");

@@ -10,7 +10,7 @@ use async_trait::async_trait;
 use dunlin_query::connector::File;
 
 use crate::connect::encode::{Message, lines};
-use crate::connect::sink::Outlet;
+use crate::connect::sink::SinkConnection;
 use crate::connect::{Context, Permits};
 
 #[derive(Clone)]
@@ -51,7 +51,7 @@ impl Appender {
 }
 
 #[async_trait]
-impl Outlet for Appender {
+impl SinkConnection for Appender {
     fn batch_size(&self) -> usize {
         usize::MAX
     }

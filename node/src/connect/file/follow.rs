@@ -1,8 +1,8 @@
 //! A source that reads a file, and follows it as it grows.
 //!
 //! The file may be packed, or in UTF-16, or one JSON array, so there is no byte to resume at. The position counts
-//! rows instead, good and bad alike, and a new owner reads past them. A checksum of all that had been read tells the
-//! file from its successor.
+//! rows instead, good and bad alike, and a new owner reads past them. A checksum of all that had been read shows whether
+//! the file has been replaced.
 
 use std::io::{self, Read};
 use std::os::unix::fs::{FileExt, MetadataExt};
@@ -16,9 +16,9 @@ use dunlin_query::connector::File;
 use tokio::sync::mpsc;
 
 use crate::connect::Context;
-use crate::connect::board::lock;
 use crate::connect::decode::{destination, in_terms_of_map, read_options};
-use crate::connect::source::{Inlet, Item};
+use crate::connect::source::{Item, SourceQueue};
+use crate::connect::stats::lock;
 use crate::format::Reader;
 
 const HEAD_BYTES: usize = 4_096;
@@ -83,10 +83,10 @@ type Piece = anyhow::Result<(Vec<Item>, Position)>;
 pub(in crate::connect) async fn read(
     context: &Arc<Context>,
     file: &File,
-    inlet: &mut Inlet,
+    queue: &mut SourceQueue,
 ) -> anyhow::Result<()> {
     let (sender, mut pieces) = mpsc::channel(1);
-    let (own, settings, known) = (context.clone(), file.clone(), Position::parse(&inlet.position));
+    let (own, settings, known) = (context.clone(), file.clone(), Position::parse(&queue.position));
     std::thread::Builder::new().name("file source".into()).spawn(move || {
         if let Err(error) = scan(&own, &settings, known, &sender) {
             _ = sender.blocking_send(Err(anyhow::anyhow!(in_terms_of_map(&format!("{error:#}")))));
@@ -94,7 +94,7 @@ pub(in crate::connect) async fn read(
     })?;
     while let Some(piece) = pieces.recv().await {
         let (items, position) = piece?;
-        inlet.deliver(items, position.spell(), None).await?;
+        queue.deliver(items, position.spell(), None).await?;
     }
     if file.is_tailing { Ok(()) } else { std::future::pending().await }
 }
@@ -117,12 +117,12 @@ fn scan(
     let unreadable = || format!("cannot read {}", path.display());
     let mut reader = reader.with_context(unreadable)?.keeping_bad_rows();
     let mut rows = reader.rows_above();
-    context.gauge.is_well();
+    context.monitor.succeeded();
     loop {
         let is_old = rows < done;
         let chunk = reader.next_rows(if is_old { done - rows } else { u64::MAX });
         let Some(chunk) = chunk.with_context(unreadable)? else { return Ok(()) };
-        chunk.warnings.iter().for_each(|warning| context.gauge.warn(&in_terms_of_map(warning)));
+        chunk.warnings.iter().for_each(|warning| context.monitor.warn(&in_terms_of_map(warning)));
         rows += (chunk.events.len() + chunk.bad_rows.len()) as u64;
         let faults = chunk.bad_rows.into_iter().zip(chunk.bad_bytes).map(|(row, bytes)| Item::Fault {
             place: format!("line {}", row.line),
@@ -156,7 +156,7 @@ impl Growing<'_> {
         Ok(self.file.metadata()?.len() < self.read || head(self.file, bytes as usize)? != (bytes, hash))
     }
 
-    /// A writer may keep to the old file until the new one has something in it.
+    /// After a rotation a logger may go on writing to the old file, so an empty new file does not count yet.
     fn was_replaced(&self) -> io::Result<bool> {
         let Ok(present) = self.context.permits.open(Path::new(&self.settings.path), false) else {
             return Ok(false);
@@ -183,7 +183,7 @@ impl Read for Growing<'_> {
             if length > 0 || buffer.is_empty() || !self.settings.is_tailing || self.was_replaced()? {
                 return Ok(length);
             }
-            self.context.gauge.is_well();
+            self.context.monitor.succeeded();
             std::thread::sleep(POLL_INTERVAL);
         }
         Err(io::Error::other("the source has stopped"))

@@ -1,6 +1,6 @@
 //! Kafka. A source reads all its partitions itself, in no consumer group, and its position is their offsets.
 
-mod gate;
+mod proxy;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -11,7 +11,7 @@ use async_trait::async_trait;
 use dunlin_query::connector::{Kafka, Mechanism};
 use futures::StreamExt;
 use futures::stream::FuturesUnordered;
-use gate::Gate;
+use proxy::Proxy;
 use rskafka::BackoffConfig;
 use rskafka::client::error::{Error, ProtocolError};
 use rskafka::client::partition::{Compression, OffsetAt, PartitionClient, UnknownTopicHandling};
@@ -20,8 +20,8 @@ use rskafka::record::{Record, RecordAndOffset};
 
 use super::encode::Message;
 use super::permits::Credential;
-use super::sink::Outlet;
-use super::source::{Inlet, Item};
+use super::sink::SinkConnection;
+use super::source::{Item, SourceQueue};
 use super::{Context, in_time};
 
 const FETCH_BYTES: i32 = 1 << 20;
@@ -31,7 +31,7 @@ const FETCH_WAIT_MS: i32 = 500;
 /// A fetch that finds only a transaction's marker returns at once, and with nothing.
 const LEAST_EMPTY_FETCH: Duration = Duration::from_millis(100);
 const LISTING_INTERVAL: Duration = Duration::from_secs(30);
-/// The client would retry for ever, and in silence.
+/// Limits the client's own retries, which would otherwise go on for ever without reporting an error.
 const CLIENT_RETRIES: Duration = Duration::from_secs(1);
 
 /// How a position begins once its partition has been found too short. A new topic would soon grow past it, and
@@ -40,7 +40,7 @@ const BEYOND_THE_END: &str = "the partition ends before";
 
 type Offsets = BTreeMap<(String, i32), i64>;
 
-fn builder(context: &Context, kafka: &Kafka, gate: &Gate) -> anyhow::Result<ClientBuilder> {
+fn builder(context: &Context, kafka: &Kafka, proxy: &Proxy) -> anyhow::Result<ClientBuilder> {
     let backoff = BackoffConfig { deadline: Some(CLIENT_RETRIES), ..BackoffConfig::default() };
     let servers = kafka.servers.iter().map(ToString::to_string).collect();
     let mut builder = ClientBuilder::new(servers).client_id("dunlin").backoff_config(backoff);
@@ -59,10 +59,10 @@ fn builder(context: &Context, kafka: &Kafka, gate: &Gate) -> anyhow::Result<Clie
         Some(Credential::Token(_)) => bail!("Kafka's --credential must be USER:PASSWORD"),
         None => {}
     }
-    Ok(builder.socks5_proxy(gate.address.to_string()))
+    Ok(builder.socks5_proxy(proxy.address.to_string()))
 }
 
-/// A topic that does not exist is reported, where asking for it by name might create it.
+/// Looks the topic up in the list of all topics, since asking for it by name might create it.
 async fn list_partitions(client: &Client, kafka: &Kafka) -> anyhow::Result<Vec<(String, i32)>> {
     let (known, mut partitions) = (in_time(client.list_topics()).await?, Vec::new());
     for name in &kafka.topics {
@@ -97,18 +97,23 @@ fn spell(offsets: &Offsets) -> String {
         .join(" ")
 }
 
-pub(super) async fn read(context: &Context, kafka: &Kafka, inlet: &mut Inlet) -> anyhow::Result<()> {
-    let position = &inlet.position;
+pub(super) async fn read(context: &Context, kafka: &Kafka, queue: &mut SourceQueue) -> anyhow::Result<()> {
+    let position = &queue.position;
     ensure!(!position.starts_with(BEYOND_THE_END), "{position}; to start over, give the source a new name");
-    let gate = Gate::open(context.permits.clone()).await?;
-    consume(context, kafka, &gate, inlet).await.map_err(|error| gate.explain(error))
+    let proxy = Proxy::open(context.permits.clone()).await?;
+    consume(context, kafka, &proxy, queue).await.map_err(|error| proxy.explain(error))
 }
 
 /// Returns when there are new partitions, or one is too short.
-async fn consume(context: &Context, kafka: &Kafka, gate: &Gate, inlet: &mut Inlet) -> anyhow::Result<()> {
-    let client = in_time(builder(context, kafka, gate)?.build()).await?;
+async fn consume(
+    context: &Context,
+    kafka: &Kafka,
+    proxy: &Proxy,
+    queue: &mut SourceQueue,
+) -> anyhow::Result<()> {
+    let client = in_time(builder(context, kafka, proxy)?.build()).await?;
     let partitions = list_partitions(&client, kafka).await?;
-    let before = parse(&inlet.position).context("its position cannot be read")?;
+    let before = parse(&queue.position).context("its position cannot be read")?;
     let (mut offsets, mut fetches) = (before.clone(), FuturesUnordered::new());
     for key @ (topic, number) in &partitions {
         let partition = in_time(client.partition_client(topic, *number, UnknownTopicHandling::Error)).await?;
@@ -121,7 +126,7 @@ async fn consume(context: &Context, kafka: &Kafka, gate: &Gate, inlet: &mut Inle
         fetches.push(fetch(partition, offsets[key], FETCH_BYTES));
     }
     if offsets != before {
-        inlet.deliver(Vec::new(), spell(&offsets), None).await?;
+        queue.deliver(Vec::new(), spell(&offsets), None).await?;
     }
     let mut listed_at = Instant::now();
     while let Some(fetched) = fetches.next().await {
@@ -130,19 +135,19 @@ async fn consume(context: &Context, kafka: &Kafka, gate: &Gate, inlet: &mut Inle
             Fetched::BeyondTheEnd { place } => {
                 let position = format!("{BEYOND_THE_END} {place}");
                 let reason = format!("{position}, so the topic is a new one or has lost messages");
-                return inlet
+                return queue
                     .deliver(vec![Item::Fault { place, reason, bytes: Vec::new() }], position, None)
                     .await;
             }
         };
-        context.gauge.is_well();
+        context.monitor.succeeded();
         let key = (partition.topic().to_owned(), partition.partition());
         if let Some(&(_, next)) = items.last() {
             offsets.insert(key.clone(), next);
             let (offsets, key) = (offsets.clone(), key.clone());
             let spell_with =
                 move |next| spell(&offsets.clone().into_iter().chain([(key.clone(), next)]).collect());
-            inlet.deliver_each(items, spell_with).await?;
+            queue.deliver_each(items, spell_with).await?;
         }
         fetches.push(fetch(partition, offsets[&key], bytes));
         if listed_at.elapsed() > LISTING_INTERVAL {
@@ -205,25 +210,25 @@ async fn fetch(partition: PartitionClient, offset: i64, bytes: i32) -> anyhow::R
 pub(super) struct Producer {
     partition: PartitionClient,
     key: Option<Vec<u8>>,
-    gate: Gate,
+    proxy: Proxy,
 }
 
 impl Producer {
     pub async fn connect(context: &Context, kafka: &Kafka) -> anyhow::Result<Self> {
-        let gate = Gate::open(context.permits.clone()).await?;
+        let proxy = Proxy::open(context.permits.clone()).await?;
         let partition = async {
-            let client = builder(context, kafka, &gate)?.build().await?;
+            let client = builder(context, kafka, &proxy)?.build().await?;
             let (topic, number) =
                 list_partitions(&client, kafka).await?.into_iter().next().context("it has no partition")?;
             anyhow::Ok(client.partition_client(topic, number, UnknownTopicHandling::Error).await?)
         };
-        let partition = partition.await.map_err(|error| gate.explain(error))?;
-        Ok(Self { partition, key: kafka.key.clone().map(Vec::from), gate })
+        let partition = partition.await.map_err(|error| proxy.explain(error))?;
+        Ok(Self { partition, key: kafka.key.clone().map(Vec::from), proxy })
     }
 }
 
 #[async_trait]
-impl Outlet for Producer {
+impl SinkConnection for Producer {
     fn batch_size(&self) -> usize {
         1_000
     }
@@ -238,6 +243,6 @@ impl Outlet for Producer {
         };
         let produced =
             self.partition.produce(messages.iter().map(record).collect(), Compression::NoCompression);
-        produced.await.map(drop).map_err(|error| self.gate.explain(error.into()))
+        produced.await.map(drop).map_err(|error| self.proxy.explain(error.into()))
     }
 }

@@ -1,4 +1,7 @@
 //! Reads a stream, and resumes after the last whole line when the connection breaks.
+//!
+//! While the stream is quiet the peer sends progress lines, which move the offset to resume from. Without them that
+//! offset would fall behind the start of the log, which other streams keep filling.
 
 use std::io::Read;
 
@@ -7,9 +10,9 @@ use serde::Deserialize;
 use ureq::BodyReader;
 use ureq::http::Method;
 
-use super::connection::Call;
-use super::shapes::FROM_HEADER;
-use super::{Client, ClientError, escape};
+use crate::connection::Call;
+use crate::shapes::{FROM_HEADER, PROGRESS_HEADER, PROGRESS_PREFIX};
+use crate::{Client, ClientError, escape};
 
 const READ_BYTES: usize = 256 << 10;
 
@@ -19,9 +22,12 @@ const READ_BYTES: usize = 256 << 10;
 pub struct Reading {
     /// The app that implies the stream, if several have one of this name.
     pub app: Option<String>,
+    /// The stream's name.
     pub stream: String,
+    /// Where to start.
     pub from: ReadFrom,
-    /// Otherwise it ends once the queries have caught up with the feed's present end.
+    /// Whether to wait for more rows for ever. Otherwise it ends once the queries have caught up with the feed's
+    /// present end.
     pub follow: bool,
     /// Also what a cut-off peer makes of its spool. Such results may repeat.
     pub tentative: bool,
@@ -46,12 +52,15 @@ impl Reading {
 #[derive(Clone, Debug, Deserialize)]
 #[non_exhaustive]
 pub struct Row {
+    /// Its time, in milliseconds since the Unix epoch.
     pub ts: Timestamp,
+    /// Its attributes by name.
     pub event: serde_json::Map<String, serde_json::Value>,
-    /// None for a tentative result.
+    /// Its position in the feed. `None` for a tentative result.
     pub offset: Option<Offset>,
-    /// Where a result comes from.
+    /// The app that produced it, if it is a result.
     pub app: Option<String>,
+    /// The query that produced it, if it is a result.
     pub query: Option<String>,
 }
 
@@ -74,7 +83,7 @@ impl Subscription {
         Ok(subscription)
     }
 
-    /// Ends with the reading, or after an error.
+    /// The rows one by one. The iterator ends with the reading, or after an error.
     pub fn rows(self) -> impl Iterator<Item = Result<Row, ClientError>> {
         let mut subscription = Some(self);
         let pieces = std::iter::from_fn(move || {
@@ -107,10 +116,13 @@ impl Subscription {
             let (whole, rest) = self.buffer[..length].split_at(last_break + 1);
             let mut lines = std::mem::replace(&mut self.partial, rest.to_vec());
             lines.extend_from_slice(whole);
-            if let Some(offset) = lines.rsplit(|&byte| byte == b'\n').find_map(offset_of) {
-                self.reading.from = ReadFrom::At(offset + 1);
+            if let Some(next) = lines.rsplit(|&byte| byte == b'\n').find_map(offset_after) {
+                self.reading.from = ReadFrom::At(next);
             }
-            return Ok(Some(lines));
+            remove_progress(&mut lines);
+            if !lines.is_empty() {
+                return Ok(Some(lines));
+            }
         }
     }
 
@@ -126,7 +138,8 @@ impl Subscription {
         let path = format!(
             "/v1/streams/{stream}/events?app={app}&from={from}&follow={follow}&tentative={tentative}{feed}"
         );
-        let response = self.client.open(&Call::slow(Method::GET, &path))?;
+        let call = Call { headers: &[(PROGRESS_HEADER, "true")], ..Call::slow(Method::GET, &path) };
+        let response = self.client.open(&call)?;
         let first = response.headers().get(FROM_HEADER).and_then(|value| value.to_str().ok()?.parse().ok());
         self.reading.from = first.map_or(self.reading.from, ReadFrom::At);
         self.partial.clear();
@@ -134,10 +147,48 @@ impl Subscription {
     }
 }
 
-fn offset_of(line: &[u8]) -> Option<Offset> {
+/// The offset to resume from after this line. A tentative result has none.
+fn offset_after(line: &[u8]) -> Option<Offset> {
     #[derive(Deserialize)]
     struct Line {
-        offset: Offset,
+        offset: Option<Offset>,
+        next: Option<Offset>,
     }
-    serde_json::from_slice(line).ok().map(|Line { offset }| offset)
+    let Line { offset, next } = serde_json::from_slice(line).ok()?;
+    next.or(offset.map(|offset| offset.saturating_add(1)))
+}
+
+/// Leaves only the rows among some whole lines.
+fn remove_progress(lines: &mut Vec<u8>) {
+    let (mut start, mut kept) = (0, 0);
+    while let Some(length) = memchr::memchr(b'\n', &lines[start..]) {
+        let line = start..start + length + 1;
+        start = line.end;
+        if !lines[line.clone()].starts_with(PROGRESS_PREFIX.as_bytes()) {
+            if kept < line.start {
+                lines.copy_within(line.clone(), kept);
+            }
+            kept += line.len();
+        }
+    }
+    lines.truncate(kept);
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn progress_moves_the_offset_and_is_not_taken_for_a_row() {
+        let (row, progress) = (r#"{"stream":"S","event":{"next":1},"offset":4}"#, r#"{"next":9}"#);
+        let tentative = r#"{"stream":"S","event":{"offset":1},"tentative":true}"#;
+        assert_eq!(
+            [row, progress, tentative].map(|line| offset_after(line.as_bytes())),
+            [Some(5), Some(9), None]
+        );
+
+        let mut lines = format!("{progress}\n{row}\n{progress}\n{tentative}\n{progress}\n").into_bytes();
+        remove_progress(&mut lines);
+        assert_eq!(String::from_utf8(lines).unwrap(), format!("{row}\n{tentative}\n"));
+    }
 }

@@ -1,13 +1,13 @@
 //! Sends events so that a retry never repeats them.
 
-use dunlin_protocol::{Events, log};
+use dunlin_protocol::Events;
 use ureq::http::Method;
 
-use super::connection::Call;
-use super::shapes::{
+use crate::connection::Call;
+use crate::shapes::{
     BINARY_MEDIA_TYPE, BINARY_VERSION, PRODUCER_HEADER, SEQUENCE_HEADER, SendReceipt, SendState,
 };
-use super::{Client, ClientError};
+use crate::{Client, ClientError};
 
 /// Numbers its requests under a random name. The cluster takes each number once, whichever peer gets it.
 pub struct Producer {
@@ -29,10 +29,18 @@ impl Producer {
         Ok(Self { client, name: random_name()?, sent: 0, may_spool, has_spooled: false })
     }
 
-    /// What the log will call the next batch.
+    /// The producer's name and the sequence number that the next batch will have in the log.
     #[doc(hidden)]
-    pub fn next_batch(&self) -> log::Producer {
-        log::Producer { name: self.name.as_str().into(), sequence: self.sent + 1 }
+    pub fn next_name(&self) -> (&str, u64) {
+        (&self.name, self.sent + 1)
+    }
+
+    #[doc(hidden)]
+    #[deprecated(note = "it returns an internal type of Dunlin's first release")]
+    #[allow(deprecated)]
+    pub fn next_batch(&self) -> dunlin_protocol::log::Producer {
+        let (name, sequence) = self.next_name();
+        dunlin_protocol::log::Producer { name: name.into(), sequence }
     }
 
     /// Talks to other peers from now on, under the same name.
@@ -41,14 +49,15 @@ impl Producer {
         self.client = client;
     }
 
-    /// An error leaves the number unspent, since the events may have arrived: send the same ones next, or none.
+    /// Sends the events as one batch. After an error they may have arrived all the same, so the next call reuses the
+    /// sequence number: pass it the same events, or stop using this producer.
     pub fn send(&mut self, events: &Events) -> Result<SendReceipt, ClientError> {
         let body = postcard::to_extend(events, vec![BINARY_VERSION])
             .map_err(|error| ClientError::Unusable(error.to_string()))?;
         self.post(BINARY_MEDIA_TYPE, &body)
     }
 
-    /// The same for JSON Lines.
+    /// Like [`Producer::send`], for events as JSON Lines.
     pub fn send_lines(&mut self, lines: &[u8]) -> Result<SendReceipt, ClientError> {
         self.post("application/x-ndjson", lines)
     }
@@ -61,7 +70,8 @@ impl Producer {
         let receipt: SendReceipt =
             self.client.json(&Call { headers: &headers, body, ..Call::new(Method::POST, path) })?;
         self.sent += 1;
-        // A spooled batch may be in the log already, and later numbers could push it out of what the log remembers.
+        // Once batches commit again, take a new name. A spooled batch may be in the log already, and more numbers
+        // under the old name could make the log forget that, and take the batch twice when the spool drains.
         let is_spooled = receipt.state == SendState::Spooled;
         if std::mem::replace(&mut self.has_spooled, is_spooled)
             && !is_spooled

@@ -1,4 +1,4 @@
-//! Holds the Kafka client to the allowed hosts.
+//! A SOCKS5 proxy on loopback that restricts the Kafka client to the allowed hosts.
 //!
 //! Brokers name the addresses to use for them, and the client neither shows nor filters those. It does speak
 //! SOCKS5, so its connections are made here.
@@ -22,14 +22,14 @@ const IPV4: u8 = 1;
 const NAME: u8 = 3;
 const BUFFER_BYTES: usize = 64 << 10;
 
-pub(super) struct Gate {
+pub(super) struct Proxy {
     pub address: SocketAddr,
     /// Why the last connection was not made, if it was not.
     refusal: watch::Receiver<Option<String>>,
     _task: Task,
 }
 
-impl Gate {
+impl Proxy {
     pub async fn open(permits: Arc<Permits>) -> anyhow::Result<Self> {
         let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await?;
         let (address, (refusals, refusal)) = (listener.local_addr()?, watch::channel(None));
@@ -45,7 +45,7 @@ impl Gate {
         Ok(Self { address, refusal, _task: Task::spawn(accept) })
     }
 
-    /// The client knows only that the gate has hung up.
+    /// Replaces the client's error, which only says that the proxy hung up, by the proxy's reason.
     pub fn explain(&self, error: anyhow::Error) -> anyhow::Error {
         let refusal = self.refusal.borrow().clone().filter(|_| format!("{error:#}").contains("SOCKS5"));
         refusal.map_or(error, anyhow::Error::msg)
@@ -53,7 +53,7 @@ impl Gate {
 }
 
 async fn relay(mut client: TcpStream, permits: Arc<Permits>, refusals: watch::Sender<Option<String>>) {
-    match in_time(put_through(&mut client, &permits)).await {
+    match in_time(handshake(&mut client, &permits)).await {
         Ok(mut broker) => {
             _ = tokio::io::copy_bidirectional_with_sizes(
                 &mut client,
@@ -67,7 +67,7 @@ async fn relay(mut client: TcpStream, permits: Arc<Permits>, refusals: watch::Se
     }
 }
 
-async fn put_through(client: &mut TcpStream, permits: &Permits) -> anyhow::Result<TcpStream> {
+async fn handshake(client: &mut TcpStream, permits: &Permits) -> anyhow::Result<TcpStream> {
     client.set_nodelay(true)?;
     let (_version, _methods) = (client.read_u8().await?, read_counted(client).await?);
     client.write_all(&[VERSION, 0]).await?;

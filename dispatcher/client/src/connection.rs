@@ -1,4 +1,4 @@
-//! Reaches a peer, and tries again.
+//! Sends requests to peers, and retries those that fail.
 
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
@@ -12,7 +12,7 @@ use ureq::http::{Method, Request, Response, StatusCode, Uri};
 use ureq::tls::{PemItem, RootCerts, TlsConfig};
 use ureq::{Agent, Body};
 
-use super::ProblemDetails;
+use crate::ProblemDetails;
 
 const CONNECT_LIMIT: Duration = Duration::from_secs(3);
 /// A peer that has not answered an ordinary request by then is taken for frozen.
@@ -37,6 +37,7 @@ pub struct ClientOptions {
 }
 
 impl ClientOptions {
+    /// Options without a token, and with the public certificate authorities.
     pub fn new(peers: impl IntoIterator<Item = impl ToString>, patience: Duration) -> Self {
         Self {
             peers: peers.into_iter().map(|peer| peer.to_string()).collect(),
@@ -47,14 +48,21 @@ impl ClientOptions {
     }
 }
 
+/// Why a request failed.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum ClientError {
+    /// A peer answered with an error.
     #[error("{}", .0.detail)]
     Refused(Box<ProblemDetails>),
     /// The request may or may not have been carried out.
     #[error("no answer from {peer}: {cause}; is a peer running there?")]
-    Unanswered { peer: String, cause: String },
+    Unanswered {
+        /// The address that was tried last.
+        peer: String,
+        /// How the connection failed.
+        cause: String,
+    },
     /// The options, the events or the answer make no sense.
     #[error("{0}")]
     Unusable(String),
@@ -71,15 +79,18 @@ impl ClientError {
     }
 }
 
+/// One HTTP request.
+#[doc(hidden)]
 pub struct Call<'a> {
     pub method: Method,
     pub path: &'a str,
     pub headers: &'a [(&'a str, &'a str)],
     pub body: &'a [u8],
-    /// The answer may rightly take as long as the client's patience.
+    /// The peer may take long to answer, so the timeout is the client's whole patience.
     pub is_slow: bool,
 }
 
+#[doc(hidden)]
 impl<'a> Call<'a> {
     pub fn new(method: Method, path: &'a str) -> Self {
         Self { method, path, headers: &[], body: &[], is_slow: false }
@@ -90,7 +101,8 @@ impl<'a> Call<'a> {
     }
 }
 
-/// Clones share their connections, and their choice of peer.
+/// Sends requests to one of a cluster's peers, and moves on to the next when that fails. Clones share their
+/// connections, and their choice of peer.
 #[derive(Clone)]
 pub struct Client {
     agent: Agent,
@@ -102,6 +114,7 @@ pub struct Client {
 }
 
 impl Client {
+    /// Checks the options. It connects only when the first request is made.
     pub fn new(options: &ClientOptions) -> Result<Self, ClientError> {
         if options.peers.is_empty() {
             return Err(ClientError::Unusable("no peer is named".into()));
@@ -261,6 +274,7 @@ fn read_roots(path: &Path) -> Result<RootCerts, ClientError> {
 }
 
 #[allow(deprecated, reason = "links use ring already; the other provider adds minutes of C to every build")]
+#[doc(hidden)]
 pub fn tls_provider() -> Arc<CryptoProvider> {
     Arc::new(rustls::crypto::ring::default_provider())
 }

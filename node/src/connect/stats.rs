@@ -1,4 +1,5 @@
-//! What this peer's connectors and its API have seen, for its connector report and its metrics.
+//! Counts what this peer's connectors do, and the rows that it rejects. The counts go to `/metrics`, and to the other
+//! peers in a [`ConnectorReport`].
 
 use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -17,16 +18,16 @@ const RATE_INTERVAL: Duration = Duration::from_secs(1);
 const FIRST_PAUSE: Duration = Duration::from_millis(100);
 const LONGEST_PAUSE: Duration = Duration::from_secs(10);
 /// After so long without a failure, the next one counts as the first.
-const CALM: Duration = Duration::from_secs(60);
+const BACKOFF_RESET: Duration = Duration::from_secs(60);
 
 #[derive(Default)]
-pub struct Board {
-    gauges: Mutex<BTreeMap<UnitId, Arc<Gauge>>>,
+pub struct ConnectorStats {
+    monitors: Mutex<BTreeMap<UnitId, Arc<Monitor>>>,
     rejections: Mutex<BTreeMap<Arc<str>, Rejections>>,
     pub totals: Arc<Totals>,
 }
 
-/// Of all connectors that this process has served.
+/// Sums over all connectors that this process has served.
 #[derive(Default)]
 pub struct Totals {
     pub taken: AtomicU64,
@@ -43,7 +44,7 @@ fn brief(text: &str) -> String {
     printable(text).chars().take(MAX_CAUSE_CHARS).collect()
 }
 
-impl Board {
+impl ConnectorStats {
     /// Counts rows that were meant for the stream, and could not be read.
     pub fn reject(&self, stream: &Arc<str>, rows: u64, cause: &str) {
         let mut rejections = lock(&self.rejections);
@@ -53,47 +54,53 @@ impl Board {
         }
     }
 
-    /// How many connectors this node serves, and how many of them are held up.
-    pub fn census(&self) -> (usize, usize) {
-        let gauges = lock(&self.gauges);
-        (gauges.len(), gauges.values().filter(|gauge| lock(&gauge.reading).traffic.trouble.is_some()).count())
+    /// How many connectors this node serves, and how many of them are retrying.
+    pub fn connector_counts(&self) -> (usize, usize) {
+        let monitors = lock(&self.monitors);
+        (
+            monitors.len(),
+            monitors.values().filter(|monitor| lock(&monitor.counts).traffic.trouble.is_some()).count(),
+        )
     }
 
-    pub(super) fn gauge(self: &Arc<Self>, assignment: &Assignment) -> Arc<Gauge> {
+    pub(super) fn monitor(self: &Arc<Self>, assignment: &Assignment) -> Arc<Monitor> {
         let name = format!("{}/{}", assignment.start.app, assignment.spec.queries.concat());
-        let reading = Reading { traffic: Traffic::default(), sampled: (Instant::now(), 0) };
-        let new = || Arc::new(Gauge { name, board: self.clone(), reading: Mutex::new(reading) });
-        lock(&self.gauges).entry(assignment.id).or_insert_with(new).clone()
+        let counts = Counts { traffic: Traffic::default(), sampled: (Instant::now(), 0) };
+        let new = || Arc::new(Monitor { name, stats: self.clone(), counts: Mutex::new(counts) });
+        lock(&self.monitors).entry(assignment.id).or_insert_with(new).clone()
     }
 
-    pub(super) fn keep_gauges(&self, is_kept: impl Fn(UnitId) -> bool) {
-        lock(&self.gauges).retain(|&unit, _| is_kept(unit));
+    pub(super) fn keep_monitors(&self, is_kept: impl Fn(UnitId) -> bool) {
+        lock(&self.monitors).retain(|&unit, _| is_kept(unit));
     }
 
     pub(super) fn connector_report(&self) -> ConnectorReport {
         ConnectorReport {
-            connectors: lock(&self.gauges).iter().map(|(&unit, gauge)| (unit, gauge.sample())).collect(),
+            connectors: lock(&self.monitors)
+                .iter()
+                .map(|(&unit, monitor)| (unit, monitor.sample()))
+                .collect(),
             rejections: lock(&self.rejections).clone().into_iter().collect(),
         }
     }
 }
 
-/// One connector's figures.
-pub(super) struct Gauge {
+/// Records one connector's traffic and errors.
+pub(super) struct Monitor {
     name: String,
-    pub board: Arc<Board>,
-    reading: Mutex<Reading>,
+    pub stats: Arc<ConnectorStats>,
+    counts: Mutex<Counts>,
 }
 
-struct Reading {
+struct Counts {
     traffic: Traffic,
     /// When the rate was worked out last, and from how many events.
     sampled: (Instant, u64),
 }
 
-impl Gauge {
+impl Monitor {
     fn sample(&self) -> Traffic {
-        let Reading { traffic, sampled } = &mut *lock(&self.reading);
+        let Counts { traffic, sampled } = &mut *lock(&self.counts);
         if sampled.0.elapsed() >= RATE_INTERVAL {
             let (then, events) = std::mem::replace(sampled, (Instant::now(), traffic.events));
             traffic.events_per_second =
@@ -103,27 +110,27 @@ impl Gauge {
     }
 
     pub fn describe(&self, description: String) {
-        lock(&self.reading).traffic.description = brief(&description);
+        lock(&self.counts).traffic.description = brief(&description);
     }
 
     pub fn set_lag(&self, offsets: u64) {
-        lock(&self.reading).traffic.lag = offsets;
+        lock(&self.counts).traffic.lag = offsets;
     }
 
     pub fn took(&self, events: u64, faults: u64) {
-        let traffic = &mut lock(&self.reading).traffic;
+        let traffic = &mut lock(&self.counts).traffic;
         (traffic.events, traffic.faults) = (traffic.events + events, traffic.faults + faults);
-        self.board.totals.taken.fetch_add(events, Ordering::Relaxed);
-        self.board.totals.faults.fetch_add(faults, Ordering::Relaxed);
+        self.stats.totals.taken.fetch_add(events, Ordering::Relaxed);
+        self.stats.totals.faults.fetch_add(faults, Ordering::Relaxed);
     }
 
     pub fn delivered(&self, events: u64) {
-        lock(&self.reading).traffic.events += events;
-        self.board.totals.delivered.fetch_add(events, Ordering::Relaxed);
+        lock(&self.counts).traffic.events += events;
+        self.stats.totals.delivered.fetch_add(events, Ordering::Relaxed);
     }
 
-    pub fn is_well(&self) {
-        let traffic = &mut lock(&self.reading).traffic;
+    pub fn succeeded(&self) {
+        let traffic = &mut lock(&self.counts).traffic;
         traffic.has_connected = true;
         if traffic.trouble.take().is_some() {
             tracing::info!("connector {} works again", printable(&self.name));
@@ -134,8 +141,8 @@ impl Gauge {
         tracing::warn!("connector {}: {}", printable(&self.name), brief(warning));
     }
 
-    fn is_in_trouble(&self, error: &anyhow::Error) {
-        self.board.totals.failures.fetch_add(1, Ordering::Relaxed);
+    fn failed(&self, error: &anyhow::Error) {
+        self.stats.totals.failures.fetch_add(1, Ordering::Relaxed);
         // Many libraries repeat an error's cause in its own message.
         let mut cause = error.to_string();
         for deeper in error.chain().map(ToString::to_string) {
@@ -144,7 +151,7 @@ impl Gauge {
             }
         }
         let cause = brief(&cause);
-        if lock(&self.reading).traffic.trouble.replace(cause.clone()).as_ref() != Some(&cause) {
+        if lock(&self.counts).traffic.trouble.replace(cause.clone()).as_ref() != Some(&cause) {
             self.warn(&format!("{cause}; it will try again"));
         }
     }
@@ -164,14 +171,14 @@ impl Backoff {
         self.0 = None;
     }
 
-    /// Shows the error, and returns how long to wait.
-    pub fn after(&mut self, error: &anyhow::Error, gauge: &Gauge) -> Duration {
-        gauge.is_in_trouble(error);
+    /// Records the error, and returns how long to wait before the next attempt.
+    pub fn after(&mut self, error: &anyhow::Error, monitor: &Monitor) -> Duration {
+        monitor.failed(error);
         self.next_pause(error)
     }
 
     fn next_pause(&mut self, error: &anyhow::Error) -> Duration {
-        let last = self.0.filter(|(_, at)| at.elapsed() < CALM);
+        let last = self.0.filter(|(_, at)| at.elapsed() < BACKOFF_RESET);
         let pause = last.map_or(FIRST_PAUSE, |(pause, _)| (2 * pause).min(LONGEST_PAUSE));
         self.0 = Some((pause, Instant::now()));
         let jitter = 0.5 + f64::from(getrandom::u32().unwrap_or(0)) / f64::from(u32::MAX) / 2.0;

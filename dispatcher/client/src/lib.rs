@@ -6,6 +6,7 @@
 //! ```
 #![doc = include_str!("example.rs")]
 //! ```
+#![warn(missing_docs, unreachable_pub)]
 
 mod connection;
 mod producer;
@@ -45,7 +46,7 @@ impl Client {
         Ok(streams.into_iter().filter(|stream| stream.app.is_none()).filter_map(schema).collect())
     }
 
-    /// The one of them that has this name.
+    /// The stream with this name that takes events.
     pub fn stream(&self, name: &str) -> Result<Arc<Schema>, ClientError> {
         let found = self.streams()?.into_iter().find(|schema| *schema.stream.name == *name);
         found.ok_or_else(|| ClientError::Unusable(format!("no stream {name:?} is defined")))
@@ -56,7 +57,7 @@ impl Client {
         self.put(&format!("/v1/apps/{}", escape(app)), text)
     }
 
-    /// The same, but the queries that start read all that the log retains.
+    /// Like [`Client::submit`], but the queries that it starts first read all that the log retains.
     pub fn submit_from_start(&self, app: &str, text: &str) -> Result<EditReceipt, ClientError> {
         self.put(&format!("/v1/apps/{}?from=start", escape(app)), text)
     }

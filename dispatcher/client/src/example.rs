@@ -1,7 +1,7 @@
 use std::error::Error;
 use std::time::Duration;
 
-use dunlin_dispatcher::client::{Client, Producer, Reading, Subscription};
+use dunlin_client::{Client, Producer, Reading, Subscription};
 use dunlin_protocol::{Cell, EventsBuilder, NO_TIME, Value};
 
 /// `peers` are addresses such as `127.0.0.1:7700`.

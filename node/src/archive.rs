@@ -1,5 +1,5 @@
-//! The file that `dunlin export` and `dunlin backup` write: an opening line with the version, and then parts,
-//! each after its length and its checksum. The last part says that it is the last.
+//! The file that `dunlin export` and `dunlin backup` write: an opening line with the version, and then entries,
+//! each after its length and its checksum. The last entry says that it is the last.
 
 use std::io::{ErrorKind, Read};
 use std::sync::Arc;
@@ -14,17 +14,17 @@ pub const MEDIA_TYPE: &str = "application/vnd.dunlin.archive";
 pub const OPENING: &[u8] = b"dunlin archive 1\n";
 
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
-pub enum Part {
-    /// Only in a backup, before the records of each feed. That of `main` is first.
+pub enum ArchiveEntry {
+    /// In a backup, this comes before the records of each feed. The first feed is `main`.
     Backup(Box<Backup>),
     Record(Arc<Record>),
     End,
 }
 
-impl Part {
+impl ArchiveEntry {
     pub fn append_to(&self, out: &mut Vec<u8>) -> anyhow::Result<()> {
         let bytes = postcard::to_stdvec(self)?;
-        out.extend(u32::try_from(bytes.len()).context("a part is larger than 4 GiB")?.to_le_bytes());
+        out.extend(u32::try_from(bytes.len()).context("an entry is larger than 4 GiB")?.to_le_bytes());
         out.extend(crc32fast::hash(&bytes).to_le_bytes());
         out.extend_from_slice(&bytes);
         Ok(())
@@ -48,21 +48,21 @@ impl<R: Read> ArchiveReader<R> {
         Ok(Self { input, has_ended: false })
     }
 
-    /// Those of the first feed. So a backup is an export of `main` besides.
+    /// The records of the first feed, so that a backup can also be replayed as an export of `main`.
     pub fn records(self) -> impl Iterator<Item = anyhow::Result<Arc<Record>>> {
         let mut heads = 0;
-        let first_feed = self.take_while(move |part| {
-            heads += usize::from(matches!(part, Ok(Part::Backup(_))));
+        let first_feed = self.take_while(move |entry| {
+            heads += usize::from(matches!(entry, Ok(ArchiveEntry::Backup(_))));
             heads < 2
         });
-        first_feed.filter_map(|part| match part {
-            Ok(Part::Record(record)) => Some(Ok(record)),
+        first_feed.filter_map(|entry| match entry {
+            Ok(ArchiveEntry::Record(record)) => Some(Ok(record)),
             Ok(_) => None,
             Err(error) => Some(Err(error)),
         })
     }
 
-    fn part(&mut self) -> anyhow::Result<Part> {
+    fn entry(&mut self) -> anyhow::Result<ArchiveEntry> {
         let mut head = [[0; 4]; 2];
         match self.input.read_exact(head.as_flattened_mut()) {
             Err(error) if error.kind() == ErrorKind::UnexpectedEof => bail!("it is cut off"),
@@ -78,14 +78,14 @@ impl<R: Read> ArchiveReader<R> {
     }
 }
 
-/// Ends after [`Part::End`], or after an error.
+/// Ends after [`ArchiveEntry::End`], or after an error.
 impl<R: Read> Iterator for ArchiveReader<R> {
-    type Item = anyhow::Result<Part>;
+    type Item = anyhow::Result<ArchiveEntry>;
 
     fn next(&mut self) -> Option<Self::Item> {
-        let part = (!self.has_ended).then(|| self.part())?;
-        self.has_ended = matches!(part, Ok(Part::End) | Err(_));
-        Some(part)
+        let entry = (!self.has_ended).then(|| self.entry())?;
+        self.has_ended = matches!(entry, Ok(ArchiveEntry::End) | Err(_));
+        Some(entry)
     }
 }
 
@@ -98,17 +98,20 @@ mod tests {
     const GOLDEN: &[u8] =
         b"dunlin archive 1\n\x04\0\0\0\x2f\xde\x43\xe4\x01\x07\x12\0\x01\0\0\0\xa1\x8e\x0c\x3c\x02";
 
-    fn read(bytes: &[u8]) -> anyhow::Result<Vec<Part>> {
+    fn read(bytes: &[u8]) -> anyhow::Result<Vec<ArchiveEntry>> {
         ArchiveReader::open(bytes)?.collect()
     }
 
     #[test]
     fn the_bytes_stay_as_they_are_and_any_harm_to_them_is_noticed() {
-        let parts = [Part::Record(Arc::new(Record { offset: 7, stamp: 9, body: Body::Tick })), Part::End];
+        let entries = [
+            ArchiveEntry::Record(Arc::new(Record { offset: 7, stamp: 9, body: Body::Tick })),
+            ArchiveEntry::End,
+        ];
         let mut written = OPENING.to_vec();
-        parts.iter().for_each(|part| part.append_to(&mut written).unwrap());
+        entries.iter().for_each(|entry| entry.append_to(&mut written).unwrap());
         assert_eq!(written, GOLDEN);
-        assert_eq!(read(GOLDEN).unwrap(), parts);
+        assert_eq!(read(GOLDEN).unwrap(), entries);
         for at in 0..GOLDEN.len() {
             written[at] ^= 1;
             assert!(read(&written).is_err() && read(&GOLDEN[..at]).is_err(), "{at}");

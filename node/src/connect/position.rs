@@ -1,9 +1,9 @@
 //! Keeps a connector's position in the log.
 //!
-//! Each record that a connector appends begins with a *note*, a row with the position that the record leads to.
-//! The records are numbered as one producer's batches, each one above the last note, and the log takes a number
-//! once. So of two nodes that go on from the same note only one gets its record in, however each has cut its
-//! batch, and the other must read the position again. The unit's checkpoint keeps the last note from being trimmed.
+//! Each record that a connector appends begins with a row that holds the position after that record. The records are
+//! numbered as one producer's batches, each one above the last saved position, and the log takes a number only once.
+//! So if two nodes go on from the same position, only one gets its record in, however each has cut its batch, and
+//! the other must read the position again. The unit's checkpoint keeps the last position from being trimmed.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -17,30 +17,31 @@ use super::Context;
 use crate::peer::request::{Reply, Request};
 
 pub(super) const UPKEEP_INTERVAL: Duration = Duration::from_secs(2);
-/// An idle connector makes a new note when the log has moved on by so much, or by a little for a long time. That
-/// frees the log, and keeps the producer among those that the log remembers.
+/// An idle connector saves its position again when the log has grown by this much, or by `OLD.0` offsets in the time
+/// `OLD.1`. That lets the log be trimmed, and keeps the producer among those that the log remembers.
 const STALE_OFFSETS: u64 = 256;
 const OLD: (u64, Duration) = (16, Duration::from_secs(30));
 const FIRST_SEARCH_OFFSETS: u64 = 1 << 14;
 const MAX_OPENINGS: u32 = 64;
 
 #[derive(Clone)]
-struct Note {
+struct SavedPosition {
     position: String,
     producer: Arc<str>,
     sequence: u64,
-    /// Random for each opening, so that a node knows a record for its own.
+    /// Drawn at random by [`PositionLog::open`], so that a node can recognise its own records.
     session: i64,
     offset: Offset,
 }
 
-pub(super) struct Journal {
+pub(super) struct PositionLog {
     context: Arc<Context>,
-    /// What the positions are positions in.
+    /// Names the endpoint that the positions refer to. Positions of another origin are ignored.
     origin: String,
-    last: Note,
-    noted_at: Instant,
-    held: (Offset, Instant),
+    last: SavedPosition,
+    saved_at: Instant,
+    /// The offset before which the log may be trimmed, and when the writer was last told so.
+    released: (Offset, Instant),
 }
 
 impl Context {
@@ -69,22 +70,22 @@ pub(super) fn unexpected(answer: Result<Answer, Denial>) -> anyhow::Error {
     }
 }
 
-impl Journal {
-    /// Goes on from the last note that the log has, or else from `first`. It makes a note at once, so that whoever
-    /// served the connector before can add nothing more.
+impl PositionLog {
+    /// Goes on from the last position in the log, or else from `first`. It saves that position at once, which fences
+    /// off the node that served the connector before.
     pub async fn open(context: &Arc<Context>, origin: String, first: String) -> anyhow::Result<Self> {
         let name = hash::bytes(format!("{} {origin}", context.name()).as_bytes());
         let session = getrandom::u64()? as i64;
-        let blank = Note { position: first, producer: "".into(), sequence: 0, session, offset: 0 };
+        let blank = SavedPosition { position: first, producer: "".into(), sequence: 0, session, offset: 0 };
         let now = Instant::now();
-        let mut journal =
-            Self { context: context.clone(), origin, last: blank.clone(), noted_at: now, held: (0, now) };
-        // The log may remember a producer whose notes it has trimmed. Then the next name is tried.
+        let mut positions =
+            Self { context: context.clone(), origin, last: blank.clone(), saved_at: now, released: (0, now) };
+        // The log may remember a producer whose records it has trimmed. Then the next name is tried.
         for opening in 0..MAX_OPENINGS {
-            let fresh = || Note { producer: format!(" {name:x}.{opening}").into(), ..blank.clone() };
-            journal.last = Note { session, ..journal.find_last().await?.unwrap_or_else(fresh) };
-            if journal.try_note(journal.last.position.clone()).await? {
-                return Ok(journal);
+            let fresh = || SavedPosition { producer: format!(" {name:x}.{opening}").into(), ..blank.clone() };
+            positions.last = SavedPosition { session, ..positions.find_last().await?.unwrap_or_else(fresh) };
+            if positions.try_save(positions.last.position.clone()).await? {
+                return Ok(positions);
             }
         }
         bail!("another node keeps serving this connector")
@@ -94,23 +95,23 @@ impl Journal {
         &self.last.position
     }
 
-    /// Where the record with the last note begins.
+    /// The offset of the record that holds the last position.
     pub fn offset(&self) -> Offset {
         self.last.offset
     }
 
     pub fn age(&self) -> Duration {
-        self.noted_at.elapsed()
+        self.saved_at.elapsed()
     }
 
-    /// Whether a note is due only because the log has moved on by so many offsets.
+    /// Whether to save the position again, although it is unchanged, now that the log has grown by `passed` offsets.
     pub fn is_stale(&self, passed: u64) -> bool {
         self.age() >= UPKEEP_INTERVAL && (passed >= STALE_OFFSETS || passed >= OLD.0 && self.age() >= OLD.1)
     }
 
-    /// Begins the next record. The caller adds its events, and passes them to [`Journal::commit`].
+    /// Begins the next record. The caller adds its events, and passes them to [`PositionLog::commit`].
     pub fn begin(&self, position: &str) -> anyhow::Result<EventsBuilder> {
-        let Note { producer, sequence, session, .. } = &self.last;
+        let SavedPosition { producer, sequence, session, .. } = &self.last;
         let texts = [&*self.origin, position, producer].map(Cell::Text);
         let numbers = [*sequence as i64 + 1, *session].map(|number| Value::Long(number).into());
         let mut builder = EventsBuilder::default();
@@ -122,7 +123,7 @@ impl Journal {
         Ok(builder)
     }
 
-    /// After an error the record may or may not be in the log, and the journal must be opened again.
+    /// After an error the record may or may not be in the log, so the positions must be opened again.
     pub async fn commit(&mut self, position: String, events: Events) -> anyhow::Result<()> {
         self.try_commit(position, events)
             .await?
@@ -130,12 +131,12 @@ impl Journal {
             .context("another node has served this connector")
     }
 
-    pub async fn note(&mut self, position: String) -> anyhow::Result<()> {
+    pub async fn save(&mut self, position: String) -> anyhow::Result<()> {
         let events = self.begin(&position)?.finish();
         self.commit(position, events).await
     }
 
-    async fn try_note(&mut self, position: String) -> anyhow::Result<bool> {
+    async fn try_save(&mut self, position: String) -> anyhow::Result<bool> {
         let events = self.begin(&position)?.finish();
         self.try_commit(position, events).await
     }
@@ -147,34 +148,37 @@ impl Journal {
             Ok(Answer::Appended(Some(offset))) => offset,
             // The number was taken, by another node or by an earlier try of this very call.
             Ok(Answer::Appended(None)) => match self.find_last().await? {
-                Some(note) if (note.session, note.sequence) == (self.last.session, sequence) => note.offset,
+                Some(saved) if (saved.session, saved.sequence) == (self.last.session, sequence) => {
+                    saved.offset
+                }
                 _ => return Ok(false),
             },
             Err(Denial::OutsideWindow) => return Ok(false),
             other => return Err(unexpected(other)),
         };
-        (self.last, self.noted_at) =
-            (Note { position, sequence, offset, ..self.last.clone() }, Instant::now());
+        (self.last, self.saved_at) =
+            (SavedPosition { position, sequence, offset, ..self.last.clone() }, Instant::now());
         Ok(true)
     }
 
-    /// Lets the log before `offset` be trimmed, where a record begins. Calls in quick succession do nothing.
+    /// Lets the log be trimmed up to `offset`, which must be the start of a record. Calls in quick succession do
+    /// nothing.
     pub async fn release_before(&mut self, offset: Offset) -> anyhow::Result<()> {
         let through = offset.min(self.last.offset);
-        if through > self.held.0 && self.held.1.elapsed() >= UPKEEP_INTERVAL {
+        if through > self.released.0 && self.released.1.elapsed() >= UPKEEP_INTERVAL {
             let idle = vec![(0, [self.context.assignment.id.0].into_iter().collect())];
             let checkpoint = Report::Checkpoint(Arc::new(Checkpoint { through, changed: Vec::new(), idle }));
             self.context
                 .call(Call::Report(vec![checkpoint]))
                 .await?
                 .map_err(|denial| unexpected(Err(denial)))?;
-            self.held = (through, Instant::now());
+            self.released = (through, Instant::now());
         }
         Ok(())
     }
 
-    /// Searches backwards, in ever longer stretches.
-    async fn find_last(&self) -> anyhow::Result<Option<Note>> {
+    /// Finds the last saved position, by reading ever longer ranges back from the log's end.
+    async fn find_last(&self) -> anyhow::Result<Option<SavedPosition>> {
         let FeedInfo { mut start, commit: mut end, .. } = self.context.inspect().await?;
         let (mut length, mut found) = (FIRST_SEARCH_OFFSETS, None);
         while found.is_none() && end > start {
@@ -191,7 +195,7 @@ impl Journal {
                                 .enumerate()
                                 .map(|(row, &offset)| (slice.batch.row(row), offset))
                         });
-                        found = rows.rev().find_map(|(row, offset)| self.note_in(&row, offset)).or(found);
+                        found = rows.rev().find_map(|(row, offset)| self.parse_row(&row, offset)).or(found);
                         next = page.next;
                     }
                     Err(Denial::Trimmed { start: oldest }) => (start, next) = (oldest, oldest),
@@ -203,12 +207,12 @@ impl Journal {
         Ok(found)
     }
 
-    fn note_in(&self, row: &[Value], offset: Offset) -> Option<Note> {
+    fn parse_row(&self, row: &[Value], offset: Offset) -> Option<SavedPosition> {
         use Value::{Long, String};
         let [String(origin), String(position), String(producer), Long(sequence), Long(session)] = row else {
             return None;
         };
-        (**origin == *self.origin).then(|| Note {
+        (**origin == *self.origin).then(|| SavedPosition {
             position: position.to_string(),
             producer: (**producer).into(),
             sequence: *sequence as u64,
