@@ -5,7 +5,6 @@ mod conformance;
 mod distribution;
 mod harness;
 mod index;
-mod layers;
 mod lifecycle;
 mod manual;
 mod nested;

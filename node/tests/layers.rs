@@ -1,23 +1,22 @@
-//! The engine's modules form the layers that its `lib.rs` lists.
+//! The modules of this crate, and those of the engine, form the layers that each crate's `lib.rs` lists.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
-fn root() -> PathBuf {
-    Path::new(env!("CARGO_MANIFEST_DIR")).join("src")
-}
+const NODE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/src");
+const ENGINE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/engine/src");
 
-/// Each file below `directory` by its path from `src`, with its text up to its tests, and without comments.
-fn sources(directory: &Path) -> Vec<(PathBuf, String)> {
-    let mut all = Vec::new();
-    for path in std::fs::read_dir(directory).unwrap().map(|entry| entry.unwrap().path()) {
+/// Each file below `root` by its path from there, with its text up to its tests, and without comments.
+fn sources(root: &Path) -> Vec<(PathBuf, String)> {
+    let (mut all, mut waiting) = (Vec::new(), vec![root.to_owned()]);
+    while let Some(path) = waiting.pop() {
         if path.is_dir() {
-            all.extend(sources(&path));
-        } else if !path.ends_with("tests.rs") {
+            waiting.extend(std::fs::read_dir(path).unwrap().map(|entry| entry.unwrap().path()));
+        } else if path.extension().is_some_and(|it| it == "rs") && !path.ends_with("tests.rs") {
             let text = std::fs::read_to_string(&path).unwrap();
             let lines = text.split("#[cfg(test)]\nmod tests {").next().unwrap().lines();
             let code = lines.filter(|line| !line.trim_start().starts_with("//")).collect::<Vec<_>>();
-            all.push((path.strip_prefix(root()).unwrap().to_owned(), code.join("\n")));
+            all.push((path.strip_prefix(root).unwrap().to_owned(), code.join("\n")));
         }
     }
     all
@@ -47,31 +46,46 @@ fn names_after<'a>(prefix: &str, code: &'a str) -> Vec<&'a str> {
 }
 
 /// Each module's layer, from the numbered list in the crate's documentation.
-fn layers() -> BTreeMap<&'static str, u32> {
-    let items = include_str!("../../src/lib.rs").lines().filter_map(|line| {
+fn layers(lib: &str) -> BTreeMap<&str, u32> {
+    let items = lib.lines().filter_map(|line| {
         let (number, item) = line.strip_prefix("//! ")?.split_once(". ")?;
         Some((number.parse::<u32>().ok()?, item.split(':').next()?))
     });
     items.flat_map(|(layer, names)| names.split('`').skip(1).step_by(2).map(move |it| (it, layer))).collect()
 }
 
-#[test]
-fn a_module_uses_only_the_layers_below_its_own() {
-    let (layers, mut modules, mut faults) = (layers(), BTreeSet::new(), BTreeSet::new());
-    for (path, code) in sources(&root()).iter().filter(|(path, _)| path != Path::new("lib.rs")) {
+/// Each use of a module that is in no lower layer, as `USER -> USED`, with the files that have it.
+fn upward_uses(root: &Path) -> BTreeMap<String, BTreeSet<PathBuf>> {
+    let lib = std::fs::read_to_string(root.join("lib.rs")).unwrap();
+    let (layers, mut modules, mut uses) = (layers(&lib), BTreeSet::new(), BTreeMap::<_, BTreeSet<_>>::new());
+    for (path, code) in sources(root) {
         let module = path.iter().next().unwrap().to_str().unwrap().trim_end_matches(".rs");
+        if ["lib", "main"].contains(&module) {
+            continue;
+        }
         modules.insert(module.to_owned());
         let depth = path.iter().count() - usize::from(path.ends_with("mod.rs"));
         // A `super` that reaches the crate's root names a module just as `crate` does.
-        let used = [names_after("crate::", code), names_after(&"super::".repeat(depth), code)].concat();
+        let used = [names_after("crate::", &code), names_after(&"super::".repeat(depth), &code)].concat();
         for other in used.into_iter().filter(|&other| other != module) {
             if layers.get(other).is_none_or(|layer| Some(layer) >= layers.get(module)) {
-                faults.insert(format!("{} uses `{other}`, which is in no lower layer", path.display()));
+                uses.entry(format!("{module} -> {other}")).or_default().insert(path.clone());
             }
         }
     }
     assert_eq!(Vec::from_iter(modules), Vec::from_iter(layers.into_keys()), "the modules that lib.rs lists");
-    assert!(faults.is_empty(), "{faults:#?}");
+    uses
+}
+
+#[test]
+fn a_module_of_the_engine_uses_only_the_layers_below_its_own() {
+    assert_eq!(upward_uses(Path::new(ENGINE)), BTreeMap::new());
+}
+
+#[test]
+fn a_module_of_the_node_uses_only_the_layers_below_its_own() {
+    let (uses, exceptions) = (upward_uses(Path::new(NODE)), ["balance -> peer", "runner -> peer"]);
+    assert_eq!(Vec::from_iter(uses.keys()), exceptions, "{uses:#?}");
 }
 
 #[test]
@@ -81,7 +95,7 @@ fn paths_are_found_in_braces_too() {
 }
 
 #[test]
-fn only_the_snapshot_module_names_format_1() {
-    let naming = sources(&root()).into_iter().filter(|(_, code)| code.contains("format1"));
+fn only_the_engines_snapshot_module_names_format_1() {
+    let naming = sources(Path::new(ENGINE)).into_iter().filter(|(_, code)| code.contains("format1"));
     assert_eq!(Vec::from_iter(naming.map(|(path, _)| path)), [Path::new("snapshot/mod.rs")]);
 }
