@@ -1,13 +1,14 @@
 //! Dunlin's feeds: storing, replicating, sealing, spooling, and routing by the placement table.
 //!
-//! A [`Feed`] is a state machine. It reaches its files through a [`Disk`], is told the time, and leaves what
-//! it has to say in an outbox, so the same code runs in production and in the simulator.
+//! A [`Feed`] is a state machine. It reaches its files through a [`Disk`], is told the time, and returns
+//! the messages that it wants sent, so the same code runs in production and in the simulator.
 //!
 //! Only the `client` module, behind the feature of that name, is for users. All else is for
 //! Dunlin's own crates, and is not a stable API.
 
 mod disk;
 mod feed;
+mod invariant;
 mod ledger;
 mod route;
 mod router;

@@ -14,7 +14,7 @@ use dunlin_protocol::{PeerId, UnitId, UnitSpec};
 /// A node that finds its route stale names its interest itself meanwhile.
 const UPDATE_INTERVAL_MS: u64 = 500;
 
-/// What some units of one node read. Those that read alike share one.
+/// A node, and what one of its units reads. Units of a node that read the same share one allocation.
 type Want = Arc<(PeerId, Interest)>;
 
 #[derive(Default)]

@@ -4,9 +4,9 @@
 pub enum Safeguard {
     /// The writer drops batches and results that the log already has.
     Deduplication,
-    /// A keeper that has promised a vote no longer backs the writer.
+    /// A keeper that has promised a vote acknowledges nothing more.
     Fencing,
-    /// A keeper acknowledges only for what it has synced.
+    /// A keeper acknowledges only what it has synced.
     Syncing,
 }
 

@@ -31,7 +31,7 @@ pub trait Disk: Send + Sync {
     }
 }
 
-/// Turns a full disk into `None`. That passes, whereas after any other error nothing on disk can be trusted.
+/// Turns a full disk into `None`. A peer outlasts that, whereas after any other error nothing on disk can be trusted.
 pub fn unless_full<T>(result: io::Result<T>) -> io::Result<Option<T>> {
     match result {
         Err(error) if matches!(error.kind(), io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded) => {

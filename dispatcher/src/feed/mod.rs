@@ -1,46 +1,98 @@
-//! One peer's part in a feed: as its writer, as a keeper, or only as one who knows where to ask.
+//! One peer's share in a feed: a replicated log with one writer at a time.
 //!
-//! Replication is pulled. A keeper [fetches](follow) from the writer, and each fetch acknowledges for all that the
-//! keeper has synced; the [writer](write) commits what a majority has acknowledged for. When the writer falls
-//! silent or the keepers should change, a [vote](vote) ends the segment. Two peers exchange records only
-//! while they know the same segments, so of any two such logs one is a prefix of the other.
+//! # How it works
+//!
+//! A feed is a chain of *segments*. A segment names up to three *keepers*, who store the log, and among them the
+//! *writer*, who orders the records. Nothing about a segment ever changes: to replace the writer or a keeper, the
+//! keepers [vote](crate::seal) on the offset at which it ends, and on the segment that follows.
+//!
+//! Every peer has a [`Feed`], if only to know who the writer is. It is in one of two roles:
+//!
+//! - A [`Writer`] checks each call against the ledger, stamps it, and appends it. A record is *committed* once a
+//!   majority of the keepers have synced it, and the answer to the call is [held](held) until then.
+//! - A [`Follower`] that is a keeper, or is invited to become one, fetches records from the writer. Asking for the
+//!   records from some offset on acknowledges all before it, so there is no other acknowledgement. The fetch waits
+//!   at the writer until there is more, or a heartbeat is due.
+//!
+//! These parts work in both roles. Each owns its state, and is lent the [`Context`] for one step:
+//!
+//! | part | job |
+//! |---|---|
+//! | [`Replica`] | what is on disk: the segments, this keeper's vote, the log, and the ledger of committed records |
+//! | [`Election`] | notices that the writer is gone, and runs the vote |
+//! | [`Readers`] | serves committed records to nodes and subscribers |
+//! | [`Retention`] | measures the room on the disk, and trims the log |
+//! | [`Repair`] | finds damage, and mends it from other keepers |
+//!
+//! A driver calls [`Feed::set_time`], passes on what has arrived, and then calls [`Feed::flush`] and [`Feed::sync`].
+//! It sends the messages after each of the two, so the followers' disks work while the writer's does.
+//!
+//! # Why it is safe
+//!
+//! 1. **A segment has one history.** Only its writer appends, and only in the process that saw the segment begin. A
+//!    writer that restarts may have lost records that it had already sent, so it calls a vote instead of going on.
+//! 2. **Of two logs that meet, one is a prefix of the other.** Each message says how many segments its sender knows,
+//!    and records pass only between peers that know the same. A peer that learns of a further segment first cuts its
+//!    log to where that begins, and only then stores the segment.
+//! 3. **A committed record is in every later segment.** A keeper that takes part in a vote is *fenced*: it never
+//!    acknowledges again in that segment. The vote ends the segment at the longest log of a fenced majority, and that
+//!    majority shares a keeper with each one that has committed anything, or still could.
+//! 4. **Nobody sees a record that may yet be cut.** The ledger applies only committed records, and readers and
+//!    answers go by the ledger. The writer's own view of uncommitted records ends with its role.
+//! 5. **A new writer knows all that the old one did.** The ledger follows from the records alone, and a peer starts
+//!    to write only when its log and its ledger have reached the start of its segment.
+//! 6. **Trimming loses nothing that is needed.** It stops at the oldest record that the ledger *on disk* refers to.
+//!
+//! None of this rests on clocks or on gossip, which only decide when a vote is called. The exception to it all is
+//! [`Feed::recover`], by which an operator gives up a lost majority. [`invariant!`](crate::invariant::invariant) checks
+//! these rules where they hold.
 
-mod append;
-mod follow;
-mod relay;
+mod chain;
+mod context;
+mod election;
+mod follower;
+mod held;
+mod readers;
+mod repair;
 mod replica;
 mod restore;
-mod serve;
-mod settle;
-mod staffing;
-mod stamps;
-mod upkeep;
-mod vote;
-mod write;
+mod retention;
+mod space;
+mod states;
+mod steps;
+#[cfg(test)]
+mod testing;
+#[cfg(test)]
+mod tests;
+mod writer;
 
-use std::collections::VecDeque;
 use std::io;
+use std::ops::Range;
 use std::sync::Arc;
 
-use dunlin_cluster::crdt::Placement;
-use dunlin_cluster::gossip::Members;
-use dunlin_cluster::log::{Control, Record, Registry, Segment};
-use dunlin_cluster::wire::{Answer, Call, Denial, Keeper, Message};
-use dunlin_protocol::{FeedId, Offset, PeerId};
+use context::Context;
+use dunlin_cluster::crdt::{Edit, Placement};
+use dunlin_cluster::gossip::{Members, PeerRecord};
+use dunlin_cluster::log::{Body, Record, Registry, Relayed, Segment};
+use dunlin_cluster::wire::{Keeper, Message};
+use dunlin_protocol::{FeedId, Offset, PeerId, Timestamp};
+use election::{Contact, Election};
+use follower::Follower;
+use held::HeldAnswers;
+use readers::{Authority, Readers};
+use repair::Repair;
 use replica::Replica;
 pub use restore::Restore;
+use retention::Retention;
+use writer::Writer;
 
-use crate::router::Router;
 use crate::{Disk, Now, unless_full};
-
-/// A longer wait between two steps means that this peer stalled, and not that the others fell silent.
-const STALL_MS: u64 = 700;
 
 #[derive(Clone, Copy, Debug)]
 pub struct FeedConfig {
-    /// How much of the log is kept beyond what running units need.
+    /// How much of the log is kept beyond what running units need, as long as there is room for it.
     pub retain_bytes: u64,
-    /// At this size the log refuses inputs. A quarter more is left for results and control records.
+    /// At this size the log refuses inputs. Results and control records go on.
     pub max_bytes: u64,
     /// With less free space on the disk, inputs are refused too.
     pub reserve_bytes: u64,
@@ -55,39 +107,48 @@ pub struct View<'a> {
     pub main: &'a Registry,
 }
 
-impl View<'_> {
-    fn is_alive(&self, peer: PeerId) -> bool {
-        self.members.get(&peer).is_some_and(|member| member.alive)
+impl<'a> View<'a> {
+    /// The record of a peer, if gossip has it alive.
+    fn alive(&self, peer: PeerId) -> Option<&'a PeerRecord> {
+        self.members.get(&peer).filter(|member| member.alive).map(|member| &member.record)
     }
 }
 
-/// Names a call, and so where its answer goes.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-struct Caller {
-    peer: PeerId,
-    id: u64,
+enum Role {
+    Follower(Follower),
+    Writer(Box<Writer>),
+}
+
+impl Role {
+    fn writer(&self) -> Option<&Writer> {
+        if let Role::Writer(writer) = self { Some(writer) } else { None }
+    }
+
+    fn writer_mut(&mut self) -> Option<&mut Writer> {
+        if let Role::Writer(writer) = self { Some(writer) } else { None }
+    }
+
+    fn authority(&self, cx: &Context) -> Authority {
+        self.writer().map_or(Authority::Follower, |writer| writer.authority(cx))
+    }
+
+    fn contact(&self, cx: &Context) -> Contact {
+        match self {
+            Role::Follower(follower) => follower.contact(cx),
+            Role::Writer(_) => Contact::IsWriter,
+        }
+    }
 }
 
 pub struct Feed {
-    id: FeedId,
-    me: PeerId,
-    config: FeedConfig,
-    now: Now,
-    rng: fastrand::Rng,
-    replica: Replica,
-    era: u64,
-    follower: follow::Follower,
-    election: vote::Election,
-    unrest: vote::Unrest,
-    /// The present segment began during this process's life, so no earlier one has written in it.
-    segment_is_new: bool,
-    writer: Option<write::Writer>,
-    /// Answers that wait for a commit, in the order of the log.
-    held: VecDeque<append::Held>,
-    parked: serve::Parked,
-    router: Router,
-    upkeep: upkeep::Upkeep,
-    outbox: Vec<(PeerId, Message)>,
+    cx: Context,
+    role: Role,
+    /// They outlive the writer's role, since the vote that ends it decides whether their records are kept.
+    held: HeldAnswers,
+    election: Election,
+    readers: Readers,
+    retention: Retention,
+    repair: Repair,
 }
 
 impl Feed {
@@ -99,32 +160,21 @@ impl Feed {
         now: Now,
         seed: u64,
     ) -> io::Result<Self> {
-        let config = FeedConfig { retain_bytes: config.retain_bytes.min(config.max_bytes / 2), ..config };
-        let replica = Replica::open(disk, &config)?;
+        let replica = Replica::open(disk, config.largest_file_bytes())?;
         Ok(Self {
-            id,
-            me,
-            config,
-            now,
-            rng: fastrand::Rng::with_seed(seed),
-            upkeep: upkeep::Upkeep::new(&replica),
-            era: replica.era(),
-            replica,
-            follower: follow::Follower::new(now.ms),
-            election: vote::Election::default(),
-            unrest: vote::Unrest::default(),
-            segment_is_new: false,
-            writer: None,
-            held: VecDeque::new(),
-            parked: serve::Parked::default(),
-            router: Router::default(),
-            outbox: Vec::new(),
+            role: Role::Follower(Follower::new(now.ms)),
+            held: HeldAnswers::default(),
+            election: Election::default(),
+            readers: Readers::default(),
+            retention: Retention::new(config, &replica),
+            repair: Repair::default(),
+            cx: Context::new(id, me, replica, now, seed),
         })
     }
 
     /// Begins the chain of segments, with this peer as writer and only keeper.
     pub fn found(&mut self) -> io::Result<()> {
-        self.learn(vec![Segment::new(self.replica.log.end(), self.me, vec![self.me])])
+        self.learn(vec![Segment::new(self.cx.replica.log.end(), self.cx.me, vec![self.cx.me])])
     }
 
     /// Takes the first segment of a further feed from the record that opened it.
@@ -134,199 +184,117 @@ impl Feed {
 
     /// Oldest first. The last is the present one.
     pub fn segments(&self) -> &[Segment] {
-        self.replica.segments()
+        self.cx.replica.chain().segments()
     }
 
     /// What runs, as far as this peer's own log has it.
     pub fn registry(&self) -> &Registry {
-        self.replica.ledger.registry()
+        self.cx.replica.ledger().registry()
     }
 
     /// What this peer can read from its own log.
-    pub fn readable(&self) -> std::ops::Range<Offset> {
-        self.start()..self.replica.readable().end
+    pub fn readable(&self) -> Range<Offset> {
+        self.cx.replica.readable()
+    }
+
+    /// The time of the last record that this peer knows to be committed.
+    pub fn last_stamp(&self) -> Timestamp {
+        self.cx.replica.ledger().stamp()
     }
 
     pub fn is_keeper(&self) -> bool {
-        self.segments().last().is_some_and(|segment| segment.keepers.contains(&self.me))
+        self.cx.is_keeper()
     }
 
     pub fn is_writer(&self) -> bool {
-        self.writer.is_some()
+        self.role.writer().is_some()
+    }
+
+    /// Whether this peer is the writer, and has heard from a majority within the last second.
+    pub fn is_fresh(&self) -> bool {
+        self.role.authority(&self.cx) == Authority::Confirmed
     }
 
     /// Whether this peer is a keeper that holds all that is needed of the feed, and has room for more.
     pub fn is_filled(&self) -> bool {
-        self.is_keeper() && self.replica.is_whole(self.upkeep.pin) && self.has_room()
+        self.is_keeper() && self.cx.replica.is_whole(self.retention.pins().oldest) && self.has_room()
+    }
+
+    /// Whether this peer's log and disk had room for more inputs when they were last measured.
+    pub fn has_room(&self) -> bool {
+        self.retention.measured().has_room()
     }
 
     /// Whether an operator has given this peer up, after which nothing that it says may be believed.
     pub fn has_lost(&self, peer: PeerId) -> bool {
-        self.replica.has_lost(peer)
+        self.cx.replica.chain().has_lost(peer)
     }
 
     /// How often an operator has given up keepers. What a peer learnt of the log in an earlier era is void.
     pub fn era(&self) -> u64 {
-        self.era
-    }
-
-    /// Call this before any other step, whenever time has passed.
-    pub fn set_time(&mut self, now: Now) {
-        if now.ms > self.now.ms + STALL_MS {
-            self.follower.excuse_silence(now.ms);
-        }
-        self.now = now;
-    }
-
-    /// `segments` is how many the sender knows.
-    pub fn hear(&mut self, from: PeerId, segments: u64, message: Keeper) -> io::Result<()> {
-        let known = self.segments().len() as u64;
-        let step = match message {
-            Keeper::Segments(last) => match segments.checked_sub(last.len() as u64) {
-                Some(first) if first <= known => {
-                    self.learn(last.into_iter().skip((known - first) as usize).collect())
-                }
-                _ => return self.tell(from, Keeper::WantSegments),
-            },
-            _ if segments < known => {
-                self.tell(from, Keeper::Segments(self.segments()[segments as usize..].to_vec()))
-            }
-            _ if segments > known => self.tell(from, Keeper::WantSegments),
-            Keeper::WantSegments => Ok(()),
-            Keeper::Fetch { from: offset, acknowledge } => self.on_fetch(from, offset, acknowledge),
-            Keeper::Fetched(fetched) => self.on_fetched(from, fetched),
-            Keeper::Reset { start, ledger } => self.on_reset(from, start, &ledger),
-            Keeper::Invite => self.on_invite(from),
-            Keeper::Poll { insists } => self.on_poll(from, insists),
-            Keeper::Willing => self.on_willing(from),
-            Keeper::Seal(seal) => self.on_seal(from, seal),
-        };
-        unless_full(step).map(drop)
-    }
-
-    /// The answer goes to the outbox, now or later. A call that is repeated is answered at least once.
-    pub fn call(&mut self, peer: PeerId, id: u64, call: Call, view: View<'_>) -> io::Result<()> {
-        let caller = Caller { peer, id };
-        let outcome = match call {
-            // A repeat would only add its checkpoints a second time.
-            Call::Report(_) if self.held.iter().any(|held| held.caller == caller) => Ok(()),
-            Call::Append { input, spooled } => self.append_input(caller, input, spooled),
-            Call::Report(reports) => self.append_reports(caller, reports),
-            Call::Forget(peer) => self.append_control(caller, Control::Forgot(peer)),
-            Call::Pause { units, paused, revision } => self.append_pause(caller, units, paused, revision),
-            Call::Open(opening) => self.append_opening(caller, opening),
-            Call::Relay(records) => self.append_relayed(caller, records),
-            Call::Settle => self.await_settling(caller),
-            reading => self.serve(caller, reading, view),
-        };
-        match outcome {
-            Ok(()) => {}
-            Err(Halt::Denied(denial)) => self.answer(caller, Err(denial)),
-            Err(Halt::Disk(error)) => {
-                unless_full::<()>(Err(error))?;
-                self.answer(caller, Err(Denial::Full));
-            }
-        }
-        Ok(())
-    }
-
-    /// Timeouts and chores. Call it every few tens of milliseconds.
-    pub fn tick(&mut self, view: View<'_>) -> io::Result<()> {
-        if self.segments().is_empty() {
-            return Ok(());
-        }
-        unless_full(self.campaign(view))?;
-        unless_full(self.lead(view))?;
-        unless_full(self.keep_up(view))?;
-        self.fetch_repair(view)?;
-        self.wake_parked()
-    }
-
-    /// Sends new records to the keepers, so that they sync while this peer does.
-    pub fn flush(&mut self) -> io::Result<()> {
-        self.feed_followers()
-    }
-
-    /// Makes the log durable, and says all that had to wait for that.
-    pub fn sync(&mut self, view: View<'_>) -> io::Result<()> {
-        if crate::Safeguard::Syncing.is_on() {
-            self.replica.log.sync()?;
-        }
-        self.count_acknowledgements();
-        let applied = self.replica.ledger.end();
-        self.replica.apply_committed()?;
-        self.take_office();
-        if self.replica.ledger.end() > applied {
-            self.wake_parked()?;
-        }
-        self.release_held(self.replica.ledger.end());
-        unless_full(self.settle())?;
-        self.fetch(view)
+        self.cx.replica.chain().era()
     }
 
     /// Whether another round of [`Feed::flush`] and [`Feed::sync`] has something to do at once.
     pub fn is_unsynced(&self) -> bool {
-        self.replica.durable_end() < self.replica.log.end()
+        self.cx.replica.durable_end() < self.cx.replica.log.end()
     }
 
     pub fn take_messages(&mut self) -> Vec<(PeerId, Message)> {
-        std::mem::take(&mut self.outbox)
+        self.cx.take_messages()
     }
 
     /// The control records committed since the last call, each with the revision that it follows.
     pub fn take_controls(&mut self) -> Vec<(u64, Arc<Record>)> {
-        std::mem::take(&mut self.replica.controls)
+        self.cx.replica.take_controls()
     }
 
     /// For a peer whose gossip shows that it knows more segments.
     pub fn ask_for_segments(&mut self, peer: PeerId) -> io::Result<()> {
-        self.tell(peer, Keeper::WantSegments)
+        self.cx.tell(peer, Keeper::WantSegments);
+        Ok(())
     }
 
-    /// Takes the segments that follow those known.
-    fn learn(&mut self, segments: Vec<Segment>) -> io::Result<()> {
-        let Some(next) = segments.first() else { return Ok(()) };
-        let kept_end = if next.lost.is_none() { next.start } else { 0 };
-        self.note_unrest();
-        self.leave_office();
-        self.replica.extend_chain(self.me, segments)?;
-        self.era = self.replica.era();
-        self.release_held(kept_end);
-        for held in std::mem::take(&mut self.held) {
-            self.answer(held.caller, Err(Denial::Retry));
+    /// If this peer is the writer, brings the log in line with the edit of an app that should be in force.
+    pub fn reconcile(&mut self, app: &Arc<str>, edit: &Edit) -> io::Result<()> {
+        let Ok((writer, cx)) = self.open_writer() else { return Ok(()) };
+        unless_full(writer.reconcile(cx, app, edit)).map(drop)
+    }
+
+    /// The feeds that this peer, as the writer, has committed results for.
+    pub fn relay_targets(&self) -> Vec<FeedId> {
+        self.role.writer().map_or_else(Vec::new, |writer| writer.relay_targets(&self.cx))
+    }
+
+    /// The next results to relay to a feed, and the offset that they go up to.
+    pub fn pending_for(&mut self, to: FeedId) -> io::Result<Option<(Vec<Arc<Relayed>>, Offset)>> {
+        self.role.writer().map_or(Ok(None), |writer| writer.pending_for(&mut self.cx, to))
+    }
+
+    /// Notes that a feed has taken the results before `through`. If the note is lost, they are offered once more.
+    pub fn note_delivered(&mut self, to: FeedId, through: Offset) -> io::Result<()> {
+        let Some(writer) = self.role.writer_mut() else { return Ok(()) };
+        unless_full(writer.append(&mut self.cx, Body::Delivered { to, through })).map(drop)
+    }
+
+    /// Where [`Feed::recover`] would end the log, or why it cannot be done at this peer.
+    pub fn recoverable_end(&self) -> Result<Offset, &'static str> {
+        let (log, needed_from) = (&self.cx.replica.log, self.retention.pins().oldest);
+        let end = log.gaps().find(|gap| gap.end > needed_from).map_or(log.end(), |gap| gap.start);
+        if !self.is_keeper() {
+            Err("this peer is not a keeper of the feed")
+        } else if end < self.cx.replica.ledger().end() {
+            Err("this keeper's own copy of the log is incomplete")
+        } else {
+            Ok(end)
         }
-        self.follower = follow::Follower::new(self.now.ms);
-        self.election = vote::Election::default();
-        self.segment_is_new = true;
-        Ok(())
     }
 
-    /// Returns a result only so that it can end a step.
-    fn tell(&mut self, to: PeerId, message: Keeper) -> io::Result<()> {
-        self.outbox
-            .push((to, Message::Keeper { feed: self.id, segments: self.segments().len() as u64, message }));
-        Ok(())
-    }
-
-    fn answer(&mut self, caller: Caller, answer: Result<Answer, Denial>) {
-        self.outbox.push((caller.peer, Message::Answer { id: caller.id, answer }));
-    }
-}
-
-/// Why a call ends early.
-enum Halt {
-    Denied(Denial),
-    Disk(io::Error),
-}
-
-impl From<Denial> for Halt {
-    fn from(denial: Denial) -> Self {
-        Halt::Denied(denial)
-    }
-}
-
-impl From<io::Error> for Halt {
-    fn from(error: io::Error) -> Self {
-        Halt::Disk(error)
+    /// Goes on alone from this keeper's own log, without a vote, and gives the other keepers up for good.
+    pub fn recover(&mut self) -> io::Result<()> {
+        let Ok(end) = self.recoverable_end() else { return Ok(()) };
+        let (me, lost) = (self.cx.me, Some(self.cx.other_keepers().collect()));
+        self.cx.replica.log.sync()?;
+        self.learn(vec![Segment { lost, ..Segment::new(end, me, vec![me]) }])
     }
 }

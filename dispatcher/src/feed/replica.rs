@@ -1,111 +1,151 @@
-//! What one peer holds of a feed: the segments and its vote, the log, and the ledger of what is committed.
+//! What one peer holds of a feed: the chain of segments, the log, and the ledger of what is committed.
+//!
+//! This is where the order of writes among those files is kept, so that a crash between any two leaves a state that
+//! [`Replica::open`] can go on from.
 
-use std::collections::BTreeSet;
+use std::collections::BTreeMap;
 use std::io;
 use std::ops::Range;
 use std::sync::Arc;
 
 use dunlin_cluster::log::{Body, Record, Segment};
-use dunlin_cluster::wire::Seal;
+use dunlin_cluster::wire::{Fetched, Keeper, Seal};
 use dunlin_protocol::{Offset, PeerId};
-use serde::{Deserialize, Serialize};
 
-use super::FeedConfig;
+use super::chain::Chain;
+use super::space::MAX_FILE_BYTES;
+use crate::invariant::invariant;
 use crate::ledger::Ledger;
-use crate::seal::Acceptor;
 use crate::store::{Log, value};
-use crate::{Disk, Safeguard};
+use crate::{Disk, Safeguard, unless_full};
 
-const CHAIN_FILE: &str = "segments";
 const LEDGER_FILE: &str = "ledger";
-const MAX_FILE_BYTES: u64 = 16 << 20;
 const APPLY_BYTES: usize = 4 << 20;
-
-#[derive(Clone, Default, Serialize, Deserialize)]
-struct Chain {
-    segments: Vec<Segment>,
-    /// On the segment that follows the last.
-    acceptor: Acceptor,
-}
+const FETCH_BYTES: usize = 4 << 20;
+/// The log grows by this many times the ledger's size between two saves of the ledger.
+const LOG_BYTES_PER_LEDGER_BYTE: u64 = 8;
 
 pub(super) struct Replica {
-    pub disk: Arc<dyn Disk>,
+    disk: Arc<dyn Disk>,
     chain: Chain,
-    lost: BTreeSet<PeerId>,
     pub log: Log,
     /// It is ahead of the log while a new keeper fills that.
-    pub ledger: Ledger,
+    ledger: Ledger,
     /// All before this is known to be committed, here or elsewhere.
-    pub commit: Offset,
-    pub controls: Vec<(u64, Arc<Record>)>,
-    saved_ledger_end: Offset,
-    saved_ledger_bytes: u64,
-    /// What a restart would have to replay.
+    commit: Offset,
+    controls: Vec<(u64, Arc<Record>)>,
+    saved: SavedLedger,
+    /// Since this replica was opened.
+    appended_bytes: u64,
+    /// The log that a restart would have to replay.
     unsaved_bytes: u64,
+    /// Where the logs of other peers start, as far as they have said so in this segment.
+    other_starts: BTreeMap<PeerId, Offset>,
+    /// No other keeper holds the records before this.
+    trimmed_by_all: Offset,
+}
+
+/// What is known of the ledger on disk.
+struct SavedLedger {
+    end: Offset,
+    /// The oldest record that a restart from it would refer to.
+    pin: Offset,
+    size_bytes: u64,
+}
+
+impl SavedLedger {
+    fn of(ledger: &Ledger, size_bytes: u64) -> Self {
+        let pins = [ledger.pin().map(|(_, pin)| pin), ledger.relays.pin()];
+        Self {
+            end: ledger.end(),
+            pin: pins.into_iter().flatten().fold(ledger.end(), Offset::min),
+            size_bytes,
+        }
+    }
 }
 
 impl Replica {
-    pub fn open(disk: Arc<dyn Disk>, config: &FeedConfig) -> io::Result<Self> {
-        let chain: Chain = value::load(&*disk, CHAIN_FILE)?.unwrap_or_default();
+    pub fn open(disk: Arc<dyn Disk>, file_bytes: u64) -> io::Result<Self> {
+        let chain = Chain::open(disk.clone())?;
         let ledger: Ledger = value::load(&*disk, LEDGER_FILE)?.unwrap_or_default();
-        let log = Log::open(disk.clone(), "log", MAX_FILE_BYTES.min(config.retain_bytes / 4))?;
+        let log = Log::open(disk.clone(), "log", file_bytes)?;
         let mut replica = Self {
-            commit: ledger.end().max(chain.segments.last().map_or(0, |segment| segment.start)),
-            lost: chain.segments.iter().flat_map(|segment| segment.lost.iter().flatten()).copied().collect(),
-            saved_ledger_end: ledger.end(),
-            saved_ledger_bytes: disk.size(LEDGER_FILE)?.unwrap_or(0),
+            commit: ledger.end().max(chain.segments().last().map_or(0, |segment| segment.start)),
+            saved: SavedLedger::of(&ledger, disk.size(LEDGER_FILE)?.unwrap_or(0)),
+            appended_bytes: 0,
             unsaved_bytes: log.size_bytes(),
             controls: Vec::new(),
+            other_starts: BTreeMap::new(),
+            trimmed_by_all: 0,
             disk,
             chain,
             log,
             ledger,
         };
         if replica.log.start() > replica.ledger.end() {
-            if replica.saved_ledger_bytes == 0 {
+            if replica.saved.size_bytes == 0 {
                 return Err(io::Error::other(format!(
                     "file '{LEDGER_FILE}' is missing, and the log needs it"
                 )));
             }
-            // A crash came in the middle of discarding them.
+            // A crash came in the middle of `discard`.
             replica.discard()?;
         }
         replica.apply_committed()?;
         Ok(replica)
     }
 
-    pub fn segments(&self) -> &[Segment] {
-        &self.chain.segments
+    pub fn chain(&self) -> &Chain {
+        &self.chain
     }
 
-    pub fn acceptor(&self) -> &Acceptor {
-        &self.chain.acceptor
+    pub fn ledger(&self) -> &Ledger {
+        &self.ledger
     }
 
-    pub fn is_fenced(&self) -> bool {
-        self.chain.acceptor.is_fenced() && Safeguard::Fencing.is_on()
+    pub fn commit(&self) -> Offset {
+        self.commit
     }
 
-    pub fn has_lost(&self, peer: PeerId) -> bool {
-        self.lost.contains(&peer)
+    pub fn appended_bytes(&self) -> u64 {
+        self.appended_bytes
     }
 
-    pub fn era(&self) -> u64 {
-        self.segments().iter().filter(|segment| segment.lost.is_some()).count() as u64
+    pub fn free_bytes(&self) -> u64 {
+        self.disk.free_bytes()
     }
 
+    pub fn take_controls(&mut self) -> Vec<(u64, Arc<Record>)> {
+        std::mem::take(&mut self.controls)
+    }
+
+    /// The oldest offset of use. Damage where all other keepers have trimmed is beyond repair, and counts as
+    /// trimmed here too, or else a reader would wait at it for ever.
+    pub fn start(&self) -> Offset {
+        if self.trimmed_by_all == 0 {
+            return self.log.start();
+        }
+        let lost = self.log.gaps().filter(|gap| gap.start < self.trimmed_by_all);
+        lost.last().map_or(self.log.start(), |gap| gap.end.min(self.trimmed_by_all))
+    }
+
+    /// The committed records that this peer holds.
     pub fn readable(&self) -> Range<Offset> {
-        self.log.start()..self.log.end().min(self.ledger.end())
+        self.start()..self.readable_end()
     }
 
-    /// What this keeper may acknowledge for.
+    pub fn readable_end(&self) -> Offset {
+        self.log.end().min(self.ledger.end())
+    }
+
+    /// How far this keeper may acknowledge.
     pub fn durable_end(&self) -> Offset {
         if Safeguard::Syncing.is_on() { self.log.synced_end() } else { self.log.end() }
     }
 
     /// How far the log must reach to hold all earlier segments, and all that the ledger refers to.
     pub fn least_end(&self) -> Offset {
-        self.ledger.end().max(self.segments().last().map_or(0, |segment| segment.start))
+        self.ledger.end().max(self.chain.segments().last().map_or(0, |segment| segment.start))
     }
 
     /// Whether no record from `from` on is known to be missing.
@@ -118,10 +158,28 @@ impl Replica {
         self.log.gaps().all(|gap| gap.end <= self.ledger.end())
     }
 
-    pub fn append(&mut self, record: Arc<Record>) -> io::Result<usize> {
-        let bytes = self.log.append(record)?;
-        self.unsaved_bytes += bytes as u64;
+    pub fn note_trimmed_by(&mut self, peer: PeerId, start: Offset, me: PeerId) {
+        self.other_starts.insert(peer, start);
+        let keepers = self.chain.segments().last().into_iter().flat_map(|segment| &segment.keepers);
+        let starts = keepers.filter(|&&keeper| keeper != me).map(|&keeper| self.start_at(keeper));
+        self.trimmed_by_all = starts.min().unwrap_or(0);
+    }
+
+    /// Where another peer's log starts at the earliest.
+    pub fn start_at(&self, peer: PeerId) -> Offset {
+        self.other_starts.get(&peer).copied().unwrap_or(0)
+    }
+
+    /// Returns the record's size on disk.
+    pub fn append(&mut self, record: Arc<Record>) -> io::Result<u64> {
+        let bytes = self.log.append(record)? as u64;
+        self.appended_bytes += bytes;
+        self.unsaved_bytes += bytes;
         Ok(bytes)
+    }
+
+    pub fn advance_commit(&mut self, commit: Offset) {
+        self.commit = self.commit.max(commit);
     }
 
     pub fn apply_committed(&mut self) -> io::Result<()> {
@@ -131,6 +189,13 @@ impl Replica {
                 return Ok(());
             }
             for record in records {
+                let (offset, end, commit) = (record.offset, self.ledger.end(), self.commit);
+                invariant!(offset == end, "the record at {offset} is applied to a ledger that ends at {end}");
+                invariant!(record.end() <= commit, "the commit at {commit} splits the record at {offset}");
+                invariant!(
+                    end == 0 || record.stamp >= self.ledger.stamp(),
+                    "time runs backwards at {offset}"
+                );
                 let revision = self.ledger.registry().revision();
                 self.ledger.apply(&record);
                 if matches!(record.body, Body::Control(_)) {
@@ -140,39 +205,56 @@ impl Replica {
         }
     }
 
+    /// The answer to another peer's fetch and about its size, if this peer has anything for it.
+    pub fn answer_fetch(&mut self, from: Offset) -> io::Result<Option<(Keeper, usize)>> {
+        let start = self.start();
+        if from < start {
+            let ledger = postcard::to_stdvec(&self.ledger).map_err(io::Error::other)?;
+            let bytes = ledger.len();
+            return Ok(Some((Keeper::Reset { start, ledger: ledger.into() }, bytes)));
+        }
+        let (records, bytes) = self.log.read_sized(from..Offset::MAX, FETCH_BYTES)?;
+        Ok((!records.is_empty())
+            .then_some((Keeper::Fetched(Fetched { from, records, commit: self.commit }), bytes)))
+    }
+
     /// The acceptor's answer, once the log that it speaks of and the vote itself are durable.
     pub fn vote(&mut self, request: &Seal) -> io::Result<Option<Seal>> {
         self.log.sync()?;
-        let mut chain = self.chain.clone();
-        let answer = chain.acceptor.answer(request, self.log.end());
-        if chain.acceptor != self.chain.acceptor {
-            value::save(&*self.disk, CHAIN_FILE, &chain)?;
-            self.chain = chain;
-        }
-        Ok(answer)
+        self.chain.vote(request, self.log.synced_end())
     }
 
     /// Cuts off what the vote left out, and only then notes the outcome, so that a crash between the two
     /// leaves no record under a segment that it does not belong to.
     pub fn extend_chain(&mut self, me: PeerId, segments: Vec<Segment>) -> io::Result<()> {
         let (Some(next), Some(last)) = (segments.first(), segments.last()) else { return Ok(()) };
-        if segments.iter().any(|segment| segment.lost.is_some() && segment.writer != me) {
+        self.chain.check(&segments)?;
+        let recoveries = || segments.iter().filter(|segment| segment.lost.is_some());
+        let (end, commit, is_recovery) = (next.start, self.commit, recoveries().next().is_some());
+        invariant!(
+            end >= commit || is_recovery,
+            "a vote ends the log at {end}, before the commit at {commit}"
+        );
+        if recoveries().any(|segment| segment.writer != me) {
             // What this peer took for committed may have been given up.
             self.discard()?;
         }
-        self.log.truncate(next.start)?;
-        let commit = self.commit.max(last.start);
-        let chain = Chain { segments: [self.segments(), &segments].concat(), acceptor: Acceptor::default() };
-        value::save(&*self.disk, CHAIN_FILE, &chain)?;
-        self.lost.extend(segments.iter().flat_map(|segment| segment.lost.iter().flatten()));
-        (self.chain, self.commit) = (chain, commit);
+        self.log.truncate(end)?;
+        self.chain.extend(&segments)?;
+        self.commit = last.start;
+        self.other_starts.clear();
+        self.trimmed_by_all = 0;
         Ok(())
+    }
+
+    pub fn keep_ballast(&mut self) -> io::Result<()> {
+        self.chain.keep_ballast()
     }
 
     /// Takes another keeper's ledger in place of the records before `start`, which it has trimmed.
     pub fn skip_to(&mut self, start: Offset, ledger: Ledger) -> io::Result<()> {
         if ledger.end() > self.ledger.end() {
-            self.commit = self.commit.max(ledger.end());
+            self.advance_commit(ledger.end());
             self.ledger = ledger;
         }
         self.save_ledger()?;
@@ -181,32 +263,92 @@ impl Replica {
 
     /// Drops the log and the ledger, which others hold.
     pub fn discard(&mut self) -> io::Result<()> {
-        value::save(&*self.disk, LEDGER_FILE, &Ledger::default())?;
-        (self.ledger, self.commit, self.saved_ledger_end) = (Ledger::default(), 0, 0);
+        let empty = Ledger::default();
+        self.saved = SavedLedger::of(&empty, value::save(&*self.disk, LEDGER_FILE, &empty)?);
+        (self.ledger, self.commit) = (empty, 0);
         self.controls.clear();
         self.log.reset(0)
     }
 
-    pub fn save_ledger(&mut self) -> io::Result<()> {
-        self.saved_ledger_bytes = value::save(&*self.disk, LEDGER_FILE, &self.ledger)?;
-        (self.saved_ledger_end, self.unsaved_bytes) = (self.ledger.end(), 0);
+    fn save_ledger(&mut self) -> io::Result<()> {
+        self.saved = SavedLedger::of(&self.ledger, value::save(&*self.disk, LEDGER_FILE, &self.ledger)?);
+        self.unsaved_bytes = 0;
         Ok(())
     }
 
     /// Keeps a restart short, at a cost that stays a fraction of what the log itself writes.
     pub fn save_ledger_if_due(&mut self) -> io::Result<()> {
-        let is_due = self.unsaved_bytes > (2 * MAX_FILE_BYTES).max(8 * self.saved_ledger_bytes);
-        if is_due && self.ledger.end() > self.saved_ledger_end { self.save_ledger() } else { Ok(()) }
+        let due_bytes = (2 * MAX_FILE_BYTES).max(LOG_BYTES_PER_LEDGER_BYTE * self.saved.size_bytes);
+        let is_due = self.unsaved_bytes > due_bytes && self.ledger.end() > self.saved.end;
+        if is_due { self.save_ledger() } else { Ok(()) }
     }
 
-    /// Removes whole files before `offset`, which the ledger must have passed. A large ledger is not saved for
+    /// Removes whole files before `offset`, which the ledger must not refer to. A large ledger is not saved for
     /// every file: up to `slack_bytes` may gather first.
     pub fn trim(&mut self, offset: Offset, slack_bytes: u64) -> io::Result<()> {
-        if self.log.bytes_before(offset) > slack_bytes.min(8 * self.saved_ledger_bytes) {
-            // The saved ledger also holds the checkpoints that make the trim safe.
-            self.save_ledger()?;
-            self.log.trim(offset)?;
+        if self.log.bytes_before(offset) <= slack_bytes.min(LOG_BYTES_PER_LEDGER_BYTE * self.saved.size_bytes)
+        {
+            return Ok(());
         }
-        Ok(())
+        if unless_full(self.save_ledger())?.is_none() {
+            // Even the older ledger on disk may have no use for some files, and their room takes the new one.
+            self.log.trim(offset.min(self.saved.pin))?;
+            self.save_ledger()?;
+        }
+        let pin = self.saved.pin;
+        invariant!(offset <= pin, "the log is trimmed to {offset}, and the ledger needs it from {pin}");
+        self.log.trim(offset)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::MemoryDisk;
+    use crate::feed::testing::{FILE_BYTES, commit_all, context_on, fill, segment};
+
+    #[test]
+    fn a_new_segment_cuts_what_the_vote_left_out_and_never_a_committed_record() {
+        let disk = Arc::new(MemoryDisk::default());
+        let mut cx = context_on(2, &disk);
+        fill(&mut cx, 8);
+        cx.replica.advance_commit(5);
+        let error = cx.replica.extend_chain(cx.me, vec![segment(4, 3)]).unwrap_err();
+        assert!(error.to_string().contains("before the commit at 5"), "{error}");
+        assert_eq!(cx.replica.log.end(), 8);
+
+        cx.replica.extend_chain(cx.me, vec![segment(6, 3)]).unwrap();
+        assert_eq!(Replica::open(disk, FILE_BYTES).unwrap().readable(), 0..6);
+    }
+
+    #[test]
+    fn only_committed_records_can_be_read() {
+        let mut cx = context_on(2, &Arc::default());
+        fill(&mut cx, 8);
+        cx.replica.advance_commit(5);
+        cx.replica.apply_committed().unwrap();
+        assert_eq!(cx.replica.readable(), 0..5);
+    }
+
+    #[test]
+    fn records_that_are_not_applied_cannot_be_trimmed() {
+        let mut cx = context_on(2, &Arc::default());
+        fill(&mut cx, 50);
+        assert!(cx.replica.trim(40, 0).is_err());
+        assert_eq!(cx.replica.log.start(), 0);
+    }
+
+    #[test]
+    fn a_disk_without_a_free_byte_is_trimmed_as_far_as_the_saved_ledger_allows() {
+        let disk = Arc::new(MemoryDisk::default());
+        let mut cx = context_on(2, &disk);
+        fill(&mut cx, 30);
+        commit_all(&mut cx);
+        cx.replica.save_ledger().unwrap();
+        fill(&mut cx, 30);
+        commit_all(&mut cx);
+        disk.leave_free(Some(0));
+        cx.replica.trim(60, 0).unwrap();
+        assert!(Replica::open(disk, FILE_BYTES).unwrap().readable().start > 40);
     }
 }

@@ -6,8 +6,8 @@ use std::sync::Arc;
 use dunlin_cluster::log::Record;
 use dunlin_protocol::Offset;
 
-use super::FeedConfig;
 use super::replica::Replica;
+use super::space::MAX_FILE_BYTES;
 use crate::Disk;
 
 pub struct Restore(Replica);
@@ -15,8 +15,7 @@ pub struct Restore(Replica);
 impl Restore {
     /// `ledger` is that of [`Answer::Ledger`](dunlin_cluster::wire::Answer), and the records begin at `start`.
     pub fn begin(disk: Arc<dyn Disk>, start: Offset, ledger: &[u8]) -> io::Result<Self> {
-        let config = FeedConfig { retain_bytes: u64::MAX, max_bytes: u64::MAX, reserve_bytes: 0 };
-        let mut replica = Replica::open(disk, &config)?;
+        let mut replica = Replica::open(disk, MAX_FILE_BYTES)?;
         replica.skip_to(start, postcard::from_bytes(ledger).map_err(io::Error::other)?)?;
         Ok(Self(replica))
     }
@@ -29,7 +28,7 @@ impl Restore {
     }
 
     pub fn finish(mut self) -> io::Result<()> {
-        let (end, wanted) = (self.0.log.end(), self.0.ledger.end());
+        let (end, wanted) = (self.0.log.end(), self.0.ledger().end());
         if end != wanted {
             return Err(io::Error::other(format!(
                 "its records end at offset {end}, and should end at {wanted}"

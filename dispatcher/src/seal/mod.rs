@@ -1,9 +1,36 @@
-//! The one vote: single-decree Paxos among a segment's keepers, on the segment that follows it.
+//! The vote that ends a segment: single-decree Paxos among its keepers, on the segment that follows it.
 //!
-//! It differs from the textbook in two ways. A promise also fences the keeper, which from then on acknowledges
-//! for none of the writer's records; so the longest log of any promising majority holds all that is or ever
-//! will be committed. And a keeper accepts an end only once it holds the log up to there; so a majority holds
-//! whatever the outcome includes.
+//! # How it works
+//!
+//! The value that is chosen is a [`Segment`]: the offset at which it starts, and so the present one ends, its writer
+//! and its keepers. Each segment has a vote of its own. Every keeper is an [`Acceptor`], and any may be a [`Proposer`].
+//!
+//! 1. The proposer takes a ballot higher than any that it has seen, and sends `Prepare`.
+//! 2. An acceptor that has promised no higher ballot answers with a `Promise`, which says how far its log is synced and
+//!    what it last accepted. Otherwise it answers `Outbid`.
+//! 3. With promises from a majority, the proposer sends `Accept`. If any of them had accepted a segment, it must send
+//!    the one with the highest ballot. Otherwise it sends its own, starting at the end of the longest of their logs.
+//! 4. An acceptor that has promised no higher ballot answers `Accepted`, once it holds the log up to that start. Until
+//!    then it is silent, and fetches the missing records.
+//! 5. When a majority has accepted, the segment is decided, and the proposer tells the others.
+//!
+//! Any message may be lost, repeated or late. Nothing here has a clock or a disk: the feed's election decides when to
+//! propose, repeats the requests, and stores the acceptor before its answer leaves.
+//!
+//! # Why it is safe
+//!
+//! - **There is one outcome.** This is Paxos's own argument. If a majority has accepted a segment, every later ballot
+//!   hears of it from at least one promise, and proposes the same.
+//! - **The outcome keeps every committed record.** Here a promise also *fences* the keeper, which acknowledges no
+//!   further record of this segment. A commit takes the acknowledgements of a majority, and one of those keepers is
+//!   among the promising majority. It acknowledged before it promised, so the log that it reported holds the record.
+//!   That also covers a writer that knows nothing of the vote, and counts its acknowledgements later.
+//! - **The outcome survives the loss of a keeper.** The longest log may hold records that only one keeper has. They
+//!   become committed by the vote, so step 4 has a majority copy them first. If that keeper dies before anyone has,
+//!   nobody else can accept, and a new ballot chooses a shorter log.
+//!
+//! The test `model` checks these three over every interleaving of three keepers with rival proposers and crashes, and
+//! shows that the second fails without fencing.
 
 #[cfg(test)]
 mod model;
@@ -15,7 +42,7 @@ use dunlin_cluster::wire::{Ballot, Seal};
 use dunlin_protocol::{Offset, PeerId};
 use serde::{Deserialize, Serialize};
 
-/// A keeper's part. It must be on disk before the answer that changed it is sent.
+/// A keeper's vote. It must be on disk before the answer that changed it is sent.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Acceptor {
     promised: Option<Ballot>,
@@ -57,11 +84,12 @@ pub struct Proposer {
     phase: Phase,
 }
 
+/// The end of an acceptor's log, and what it last accepted.
 type Promise = (Offset, Option<(Ballot, Segment)>);
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 enum Phase {
-    Preparing { wish: Segment, promises: BTreeMap<PeerId, Promise> },
+    Preparing { preferred: Segment, promises: BTreeMap<PeerId, Promise> },
     Accepting { next: Segment, accepted_by: BTreeSet<PeerId> },
 }
 
@@ -77,8 +105,8 @@ pub enum Progress {
 impl Proposer {
     /// Proposes `writer` and `keepers`, unless an earlier ballot may have chosen others.
     pub fn new(ballot: Ballot, present: Segment, writer: PeerId, keepers: Vec<PeerId>) -> Self {
-        let wish = Segment::new(present.start, writer, keepers);
-        Self { ballot, present, phase: Phase::Preparing { wish, promises: BTreeMap::new() } }
+        let preferred = Segment::new(present.start, writer, keepers);
+        Self { ballot, present, phase: Phase::Preparing { preferred, promises: BTreeMap::new() } }
     }
 
     /// What to send to all keepers, as often as needed.
@@ -95,17 +123,18 @@ impl Proposer {
         }
         match (&mut self.phase, answer) {
             (_, Seal::Outbid(higher)) if higher > self.ballot => Progress::Outbid(higher),
-            (Phase::Preparing { wish, promises }, Seal::Promise { ballot, log_end, accepted })
+            (Phase::Preparing { preferred, promises }, Seal::Promise { ballot, log_end, accepted })
                 if ballot == self.ballot =>
             {
                 promises.insert(from, (log_end, accepted));
                 if promises.len() < self.present.majority() {
                     return Progress::Waiting;
                 }
-                let longest = promises.values().map(|&(log_end, _)| log_end).fold(wish.start, Offset::max);
+                let longest =
+                    promises.values().map(|&(log_end, _)| log_end).fold(preferred.start, Offset::max);
                 let next = match promises.values().filter_map(|(_, accepted)| accepted.as_ref()).max() {
                     Some((_, forced)) => forced.clone(),
-                    None => Segment { start: longest, ..wish.clone() },
+                    None => Segment { start: longest, ..preferred.clone() },
                 };
                 self.phase = Phase::Accepting { next, accepted_by: BTreeSet::new() };
                 Progress::NextPhase

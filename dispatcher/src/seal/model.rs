@@ -52,7 +52,7 @@ impl State {
         offsets[KEEPERS / 2]
     }
 
-    fn canvass(&mut self, keeper: usize) {
+    fn send_request(&mut self, keeper: usize) {
         self.requests.insert((keeper, self.keepers[keeper].proposer.as_ref().unwrap().request()));
     }
 }
@@ -99,7 +99,7 @@ impl Model for Vote {
                 keeper.proposer =
                     Some(Proposer::new(ballot, Segment::new(0, id(0), all.clone()), id(me), all));
                 next.proposals += 1;
-                next.canvass(me);
+                next.send_request(me);
             }
             Action::Deliver { from, to, request, is_heard } => {
                 let keeper = &mut next.keepers[to];
@@ -110,7 +110,7 @@ impl Model for Vote {
                     .zip(answer)
                     .map(|(proposer, answer)| proposer.hear(id(to), answer))
                 {
-                    Some(Progress::NextPhase) => next.canvass(from),
+                    Some(Progress::NextPhase) => next.send_request(from),
                     Some(Progress::Decided(segment)) => {
                         next.outcomes.insert(segment);
                         next.keepers[from].proposer = None;

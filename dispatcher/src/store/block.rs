@@ -20,7 +20,7 @@ pub fn file_header() -> Vec<u8> {
     [&MAGIC[..], &FORMAT_VERSION.to_le_bytes(), &(!FORMAT_VERSION).to_le_bytes()].concat()
 }
 
-/// Refuses a file of another version. A damaged header passes, and leaves the verdict to the blocks.
+/// Refuses a file of another version. A damaged header passes, since each block has its own checksum.
 pub fn check_version(name: &str, file: &[u8]) -> io::Result<()> {
     match file.first_chunk() {
         Some(&[_, _, _, _, low, high, not_low, not_high]) if (low, high) == (!not_low, !not_high) => {
@@ -38,13 +38,13 @@ pub fn check_version(name: &str, file: &[u8]) -> io::Result<()> {
 
 pub struct Block<'a> {
     pub offset: Offset,
-    /// How many offsets it takes. A block with none is a mark: all before it had been synced.
+    /// How many offsets it takes. A block with none is a sync marker: all before it had been synced.
     pub span: u32,
     pub payload: &'a [u8],
 }
 
 impl<'a> Block<'a> {
-    pub fn mark(offset: Offset) -> Self {
+    pub fn sync_marker(offset: Offset) -> Self {
         Self { offset, span: 0, payload: &[] }
     }
 

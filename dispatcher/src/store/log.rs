@@ -1,7 +1,7 @@
 //! An append-only log of records, in files named after their first offset.
 //!
-//! After each sync a mark is written, unsynced. Recovery tells by it what was promised and is damaged, and
-//! must be repaired, from what was never promised and may be cut.
+//! Each sync is followed by a *sync marker*, which is not synced itself. Damage before a marker has hit records that
+//! may have been acknowledged, so it is a gap, to be repaired. Damage after the last marker is a torn write, and is cut.
 
 use std::collections::VecDeque;
 use std::io;
@@ -22,6 +22,7 @@ pub struct Log {
     disk: Arc<dyn Disk>,
     prefix: &'static str,
     file_bytes: u64,
+    cache_bytes: u64,
     closed: VecDeque<LogFile>,
     last: LogFile,
     synced_end: Offset,
@@ -53,7 +54,13 @@ impl Log {
             None => LogFile::create(&*disk, file_name(prefix, 0), 0)?,
         };
         let synced_end = last.offsets.end;
-        Ok(Self { disk, prefix, file_bytes, closed, last, synced_end, tail: VecDeque::new(), tail_bytes: 0 })
+        let (cache_bytes, tail) = (2 * file_bytes, VecDeque::new());
+        Ok(Self { disk, prefix, file_bytes, cache_bytes, closed, last, synced_end, tail, tail_bytes: 0 })
+    }
+
+    /// Changes the size at which a file is closed.
+    pub(crate) fn set_file_bytes(&mut self, file_bytes: u64) {
+        self.file_bytes = file_bytes;
     }
 
     fn files(&self) -> impl DoubleEndedIterator<Item = &LogFile> {
@@ -96,6 +103,11 @@ impl Log {
         self.closed.iter().take_while(|file| file.offsets.end <= offset).map(|file| file.size_bytes).sum()
     }
 
+    /// The size of the files that hold nothing before `offset`.
+    pub(crate) fn bytes_after(&self, offset: Offset) -> u64 {
+        self.files().rev().take_while(|file| file.offsets.start >= offset).map(|file| file.size_bytes).sum()
+    }
+
     /// The end of the file that would be trimmed next.
     pub fn first_file_end(&self) -> Option<Offset> {
         self.closed.front().map(|file| file.offsets.end)
@@ -106,27 +118,33 @@ impl Log {
         if record.offset != self.end() {
             return Err(io::Error::other(format!("record {} does not follow {}", record.offset, self.end())));
         }
-        if self.last.size_bytes >= self.file_bytes && !self.last.offsets.is_empty() {
-            self.disk.sync(&self.last.name)?;
-            let next = LogFile::create(&*self.disk, file_name(self.prefix, record.offset), record.offset)?;
-            self.closed.push_back(std::mem::replace(&mut self.last, next));
-        }
+        self.close_file_if_full()?;
         let payload = super::encode(&record)?;
         let block = block_of(&record, &payload)?;
         self.last.append(&*self.disk, &block)?;
         self.tail_bytes += block.size_bytes() + RECORD_OVERHEAD_BYTES;
         self.tail.push_back((record, block.size_bytes()));
-        while self.tail.len() > 1 && self.tail_bytes as u64 > 2 * self.file_bytes {
+        while self.tail.len() > 1 && self.tail_bytes as u64 > self.cache_bytes {
             self.tail_bytes -= self.tail.pop_front().map_or(0, |(_, bytes)| bytes + RECORD_OVERHEAD_BYTES);
         }
         Ok(block.size_bytes())
+    }
+
+    /// Only a closed file can be trimmed.
+    pub(crate) fn close_file_if_full(&mut self) -> io::Result<()> {
+        if self.last.size_bytes >= self.file_bytes && !self.last.offsets.is_empty() {
+            self.last.close(&*self.disk)?;
+            let next = LogFile::create(&*self.disk, file_name(self.prefix, self.end()), self.end())?;
+            self.closed.push_back(std::mem::replace(&mut self.last, next));
+        }
+        Ok(())
     }
 
     pub fn sync(&mut self) -> io::Result<()> {
         if self.synced_end < self.end() {
             self.last.sync(&*self.disk, self.file_bytes)?;
             self.synced_end = self.end();
-            unless_full(self.last.append(&*self.disk, &Block::mark(self.synced_end)))?;
+            unless_full(self.last.append(&*self.disk, &Block::sync_marker(self.synced_end)))?;
         }
         Ok(())
     }
@@ -136,7 +154,7 @@ impl Log {
         self.read_sized(offsets, max_bytes).map(|(records, _)| records)
     }
 
-    /// The same, and about how many bytes they take.
+    /// As [`Log::read`], with about how many bytes the records take.
     pub fn read_sized(
         &mut self,
         offsets: Range<Offset>,

@@ -12,9 +12,9 @@ use crate::{Disk, unless_full};
 const INDEX_STRIDE_BYTES: u64 = 64 << 10;
 /// Where a sync has less than this to write, the file's new length would be most of its cost.
 const SMALL_SYNC_BYTES: u64 = 64 << 10;
-const RESERVED_BYTES: u64 = 1 << 20;
+const PREALLOCATED_BYTES: u64 = 1 << 20;
 /// A log that is seldom written stays small.
-const SYNCS_BEFORE_RESERVING: u32 = 256;
+const SYNCS_BEFORE_PREALLOCATING: u32 = 256;
 
 #[derive(Clone, Debug)]
 pub struct Gap {
@@ -29,22 +29,22 @@ pub struct LogFile {
     pub gaps: Vec<Gap>,
     /// Where some blocks start, the first after each gap among them. Empty until the file is scanned.
     index: Vec<(Offset, u64)>,
-    room: Room,
+    preallocation: Preallocation,
 }
 
-/// Zeros ahead of the last block. Recovery cuts them, as it does a torn write.
+/// Zeros ahead of the last block, so that a sync need not write a new length. Recovery cuts them, as it does a torn write.
 #[derive(Default)]
-struct Room {
+struct Preallocation {
     end: u64,
     synced_bytes: u64,
     small_syncs: u32,
 }
 
-/// What a scan found: the last whole block's end, and the position of the last mark.
+/// What a scan found: the last whole block's end, and the position of the last sync marker.
 struct Extent {
     offset: Offset,
     position: u64,
-    last_mark: u64,
+    last_marker: u64,
 }
 
 impl LogFile {
@@ -57,21 +57,28 @@ impl LogFile {
             size_bytes,
             gaps: Vec::new(),
             index: vec![(start, size_bytes)],
-            room: Room::default(),
+            preallocation: Preallocation::default(),
         })
     }
 
     /// A file that was synced before its successor was made. It is not read until it is needed.
     pub fn open_closed(disk: &dyn Disk, name: String, offsets: Range<Offset>) -> io::Result<Self> {
         let size_bytes = disk.size(&name)?.unwrap_or(0);
-        Ok(Self { name, offsets, size_bytes, gaps: Vec::new(), index: Vec::new(), room: Room::default() })
+        Ok(Self {
+            name,
+            offsets,
+            size_bytes,
+            gaps: Vec::new(),
+            index: Vec::new(),
+            preallocation: Preallocation::default(),
+        })
     }
 
-    /// The newest file. Damage before a mark is a gap, but after the last mark it is a torn write, and cut.
+    /// The newest file. Damage before a sync marker is a gap, but after the last one it is a torn write, and cut.
     pub fn open_last(disk: &dyn Disk, name: String, start: Offset) -> io::Result<Self> {
         let mut file = Self::open_closed(disk, name, start..start)?;
         let extent = file.scan(disk)?;
-        let torn = file.gaps.iter().find(|gap| gap.positions.end > extent.last_mark);
+        let torn = file.gaps.iter().find(|gap| gap.positions.end > extent.last_marker);
         let (end, position) =
             torn.map_or((extent.offset, extent.position), |gap| (gap.offsets.start, gap.positions.start));
         file.cut(disk, end, position)?;
@@ -81,7 +88,8 @@ impl LogFile {
     fn scan(&mut self, disk: &dyn Disk) -> io::Result<Extent> {
         let bytes = disk.read(&self.name, 0, self.size_bytes as usize)?;
         block::check_version(&self.name, &bytes)?;
-        let mut at = Extent { offset: self.offsets.start, position: FILE_HEADER_BYTES as u64, last_mark: 0 };
+        let mut at =
+            Extent { offset: self.offsets.start, position: FILE_HEADER_BYTES as u64, last_marker: 0 };
         self.gaps.clear();
         self.index = vec![(at.offset, at.position)];
         for (position, block) in block::scan(&bytes) {
@@ -95,8 +103,8 @@ impl LogFile {
                 self.index.push((block.offset, position));
             }
             self.note(block.offset, position);
-            let last_mark = if block.span == 0 { position } else { at.last_mark };
-            at = Extent { offset: block.end(), position: position + block.size_bytes() as u64, last_mark };
+            let last_marker = if block.span == 0 { position } else { at.last_marker };
+            at = Extent { offset: block.end(), position: position + block.size_bytes() as u64, last_marker };
         }
         Ok(at)
     }
@@ -132,15 +140,24 @@ impl LogFile {
         Ok(())
     }
 
-    /// No room is reserved beyond `full_bytes`, so a closed file ends with its last block.
+    /// Makes the file durable, and ends it with its last block.
+    pub fn close(&mut self, disk: &dyn Disk) -> io::Result<()> {
+        if std::mem::take(&mut self.preallocation.end) > self.size_bytes {
+            disk.truncate(&self.name, self.size_bytes)?;
+        }
+        disk.sync(&self.name)
+    }
+
+    /// Nothing is preallocated beyond `full_bytes`, where the file will be closed.
     pub fn sync(&mut self, disk: &dyn Disk, full_bytes: u64) -> io::Result<()> {
-        let (room, size) = (&mut self.room, self.size_bytes);
+        let (ahead, size) = (&mut self.preallocation, self.size_bytes);
         let is_small =
-            size.saturating_sub(std::mem::replace(&mut room.synced_bytes, size)) < SMALL_SYNC_BYTES;
-        room.small_syncs = if is_small { room.small_syncs.saturating_add(1) } else { room.small_syncs / 2 };
-        if room.small_syncs >= SYNCS_BEFORE_RESERVING && room.end < size && size < full_bytes {
-            room.end = full_bytes.min(size + RESERVED_BYTES);
-            unless_full(disk.write(&self.name, size, &vec![0; (room.end - size) as usize]))?;
+            size.saturating_sub(std::mem::replace(&mut ahead.synced_bytes, size)) < SMALL_SYNC_BYTES;
+        ahead.small_syncs =
+            if is_small { ahead.small_syncs.saturating_add(1) } else { ahead.small_syncs / 2 };
+        if ahead.small_syncs >= SYNCS_BEFORE_PREALLOCATING && ahead.end < size && size < full_bytes {
+            ahead.end = full_bytes.min(size + PREALLOCATED_BYTES);
+            unless_full(disk.write(&self.name, size, &vec![0; (ahead.end - size) as usize]))?;
         }
         disk.sync(&self.name)
     }

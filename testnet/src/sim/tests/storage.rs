@@ -59,6 +59,82 @@ fn keepers_whose_disks_are_full_make_the_writer_refuse_too() {
 }
 
 #[test]
+fn a_writer_that_is_short_of_disk_hands_over_and_its_queries_go_on() {
+    for free_bytes in [10_000, 0] {
+        let mut world = cluster_of(3, small_log);
+        world.submit_text(0, "a", COUNT).unwrap();
+        world.send(0, 1).unwrap();
+        assert_eq!(world.results("a"), [1]);
+        world.hosts[0].disk.leave_free(Some(free_bytes));
+        world.until(|world| world.status(0).feeds[0].writer != "n1");
+        (0..3).for_each(|host| assert!(matches!(world.send(host, 1), Ok(Sent::Committed { .. }))));
+        assert_eq!(world.results("a"), [1, 2, 3, 4]);
+    }
+}
+
+#[test]
+fn a_keeper_that_stays_short_of_disk_is_replaced_by_a_spare_peer() {
+    let mut world = cluster_of(3, small_log);
+    world.steps(&["join"]);
+    world.hosts[1].disk.leave_free(Some(10_000));
+    world.until(|world| world.status(0).feeds[0].keepers == ["n1", "n3", "n4"] && world.is_protected());
+}
+
+#[test]
+fn history_yields_to_a_disk_that_is_smaller_than_the_retention() {
+    let mut world =
+        cluster_of(3, |config| (config.reserve_bytes, config.checkpoint_interval_ms) = (100_000, 200));
+    world.hosts.iter().for_each(|host| host.disk.leave_free(Some(1_100_000)));
+    let rare = "define stream In (n int); from In[n == 0] select count() as seen insert into Out;";
+    world.submit_text(0, "a", rare).unwrap();
+    for _ in 0..1_000 {
+        world.send(0, 1_000).unwrap();
+        world.steps(&["wait 20ms"]);
+    }
+    assert!(world.status(0).feeds[0].start > Some(500_000) && world.is_protected());
+    assert_eq!(world.results("a").last(), Some(&1_000));
+}
+
+#[test]
+fn a_disk_that_something_else_fills_fails_no_query() {
+    let mut world = cluster_of(1, |config| config.reserve_bytes = 1 << 20);
+    world.submit_text(0, "a", COUNT).unwrap();
+    (0..50).for_each(|_| _ = world.send(0, 1_000).unwrap());
+    world.hosts[0].disk.leave_free(Some(1_000));
+    world.steps(&["wait 90s"]);
+    world.hosts[0].disk.leave_free(None);
+    world.until(|world| world.send(0, 1).is_ok());
+    assert_eq!(world.results("a").last(), Some(&50_001));
+}
+
+/// Sends until the feed refuses, before any of so many queries has read a thing, and then lets them catch up.
+fn outlast_a_burst(world: &mut World, queries: usize) {
+    let query = |n| format!("from In select n, count() as seen insert into Out{n};");
+    let app = COUNT.to_string() + &(1..queries).map(query).collect::<String>();
+    world.submit_text(0, "a", &app).unwrap();
+    world.steps(&["await running"]);
+    world.hosts[0].process.as_mut().unwrap().runner_hangs_until_ms = u64::MAX;
+    let batches = (0..10_000).take_while(|_| world.send(0, 1_000).is_ok()).count() as i64;
+    assert_eq!(world.send(0, 1_000).unwrap_err().kind, RefusalKind::Full);
+    world.hosts[0].process.as_mut().unwrap().runner_hangs_until_ms = 0;
+    world.until(|world| world.send(0, 1).is_ok());
+    assert_eq!(world.results("a").last(), Some(&(batches * 1_000 + 1)));
+    assert!(world.queries(0).iter().all(|query| query.state == "running"));
+}
+
+#[test]
+fn a_burst_is_refused_while_its_results_still_fit_on_the_disk() {
+    let mut world = cluster_of(1, |config| config.reserve_bytes = 100_000);
+    world.hosts[0].disk.leave_free(Some(2_100_000));
+    outlast_a_burst(&mut world, 2);
+}
+
+#[test]
+fn queries_that_catch_up_outlast_results_far_beyond_the_limit_of_the_log() {
+    outlast_a_burst(&mut cluster_of(1, small_log), 40);
+}
+
+#[test]
 fn a_unit_that_pins_the_log_stops_inputs_first_and_fails_at_the_hard_limit() {
     let mut world = cluster_of(1, small_log);
     world.submit_text(0, "a", COUNT).unwrap();

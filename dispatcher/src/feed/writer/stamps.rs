@@ -8,7 +8,7 @@ use crate::Now;
 const SLEW_PERIOD_MS: u64 = 20;
 
 pub(super) struct Stamps {
-    /// A stamp, less the monotonic time at which it is given.
+    /// What is added to the monotonic time to make a stamp.
     lead_ms: i64,
     slewed_at_ms: u64,
 }

@@ -1,0 +1,77 @@
+//! Finds units' checkpoints in the log, for the nodes that are to run them.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use dunlin_cluster::log::{Body, Record, ResultMark, State};
+use dunlin_cluster::wire::{Answer, Denial, Saved};
+use dunlin_protocol::{Offset, UnitId};
+
+use super::context::CallError;
+use super::replica::Replica;
+
+/// An answer ends after the checkpoint record that takes it past this.
+const ANSWER_BYTES: usize = 8 << 20;
+
+/// Where the units resume. The answer may cover only some, and the caller then asks again for the rest.
+pub(super) fn latest(replica: &mut Replica, units: &[UnitId]) -> Result<Answer, CallError> {
+    let (mut saved, mut ended) = (Vec::new(), Vec::new());
+    let mut by_record = BTreeMap::<_, BTreeMap<_, _>>::new();
+    for &unit in units {
+        match replica.ledger().standing(unit).map(|standing| (standing.through, standing.state)) {
+            Some((through, None)) => {
+                saved.push(Saved { unit, through, mark: ResultMark::default(), state: None })
+            }
+            Some((through, Some(state))) => {
+                _ = by_record.entry(state.checkpoint).or_default().insert(unit, through)
+            }
+            None if replica.ledger().registry().has_ended(unit) => ended.push(unit),
+            None => {}
+        }
+    }
+    let mut total_bytes = 0;
+    for (offset, throughs) in by_record {
+        let record = record_at(replica, offset)?;
+        let Body::Checkpoint(checkpoint) = &record.body else { continue };
+        for stored in &checkpoint.changed {
+            // The whole record had to be read, wanted or not.
+            total_bytes +=
+                size_of::<Saved>() + if let State::Whole(bytes) = &stored.state { bytes.len() } else { 0 };
+            let Some(&through) = throughs.get(&stored.unit) else { continue };
+            saved.push(Saved {
+                unit: stored.unit,
+                through,
+                mark: stored.mark,
+                state: Some(stored.state.clone()),
+            });
+        }
+        if total_bytes > ANSWER_BYTES {
+            break;
+        }
+    }
+    if saved.is_empty() && ended.is_empty() {
+        return Err(Denial::Retry.into());
+    }
+    Ok(Answer::States { saved, ended })
+}
+
+pub(super) fn part(replica: &mut Replica, offset: Offset) -> Result<Answer, CallError> {
+    match &record_at(replica, offset)?.body {
+        Body::StatePart(part) => Ok(Answer::StatePart(part.clone())),
+        _ => Err(Denial::Malformed.into()),
+    }
+}
+
+pub(super) fn sizes(replica: &Replica) -> Answer {
+    let standings = replica.ledger().standings();
+    Answer::Sizes(standings.filter_map(|(unit, it)| Some((unit, it.state?.memory_bytes))).collect())
+}
+
+fn record_at(replica: &mut Replica, offset: Offset) -> Result<Arc<Record>, CallError> {
+    let readable = replica.readable();
+    match replica.log.read(offset..readable.end.min(offset.saturating_add(1)), 1)?.pop() {
+        Some(record) => Ok(record),
+        None if offset < readable.start => Err(Denial::Trimmed { start: readable.start }.into()),
+        None => Err(Denial::Retry.into()),
+    }
+}

@@ -1,0 +1,153 @@
+//! Checks the calls that add to the log against the writer's ledger, and turns them into records.
+
+use std::io;
+use std::sync::Arc;
+
+use dunlin_cluster::crdt::Edit;
+use dunlin_cluster::log::{Body, Control, Input, Opening, Producer};
+use dunlin_cluster::wire::{Answer, Call, Denial, Receipt, Report};
+use dunlin_protocol::{FeedId, MAX_FEEDS, Offset};
+
+use super::Writer;
+use crate::Safeguard;
+use crate::feed::View;
+use crate::feed::context::{CallError, Context};
+use crate::feed::space::Space;
+use crate::ledger::Seen;
+
+/// A connector must be able to note its position in a full log, since only that lets the log be trimmed.
+fn is_position(input: &Input) -> bool {
+    matches!(input.events.batches(), [batch] if batch.schema().stream.app.is_some())
+}
+
+/// A keeper that gossip has dead is not held to be full.
+fn majority_has_room(cx: &Context, view: View<'_>) -> bool {
+    cx.is_majority(|keeper| {
+        keeper == cx.me || !view.alive(keeper).is_some_and(|peer| peer.replica_status(cx.feed).full)
+    })
+}
+
+impl Writer {
+    /// Returns the answer, which must be held until the log has committed up to its present end.
+    pub fn write(
+        &mut self,
+        cx: &mut Context,
+        call: Call,
+        space: Space,
+        view: View<'_>,
+    ) -> Result<Answer, CallError> {
+        match call {
+            Call::Append { input, spooled } => {
+                return self.append_input(cx, input, spooled, space, view).map(Answer::Appended);
+            }
+            Call::Report(reports) => return self.append_reports(cx, reports, space).map(Answer::Reported),
+            Call::Relay(records) => self.append_relayed(cx, records, space)?,
+            Call::Open(opening) => self.append_opening(cx, opening)?,
+            // These two do no harm if they are in the log twice.
+            Call::Forget(peer) => _ = self.append_control(cx, Control::Forgot(peer))?,
+            Call::Pause { mut units, paused, revision } => {
+                let registry = self.tip.registry();
+                units.retain(|&id| registry.unit(id).is_some_and(|unit| unit.pause_revision <= revision));
+                self.append_control(cx, Control::Pause { units, paused })?;
+            }
+            _ => return Err(Denial::Malformed.into()),
+        }
+        Ok(Answer::Done)
+    }
+
+    /// Returns none for a batch that the log already has.
+    fn append_input(
+        &mut self,
+        cx: &mut Context,
+        mut input: Input,
+        spooled: bool,
+        space: Space,
+        view: View<'_>,
+    ) -> Result<Option<Offset>, CallError> {
+        if spooled && self.tip.seen(&input.producer) == Seen::Unknown {
+            // Its client was told that it will join the log, so it cannot be refused. Under a name of its own, at
+            // least its repeats from here on are recognised.
+            let Producer { name, sequence } = &input.producer;
+            input.producer = Producer { name: format!(" {sequence} of {name}").into(), sequence: 1 };
+        }
+        match self.tip.seen(&input.producer) {
+            Seen::Yes if Safeguard::Deduplication.is_on() => return Ok(None),
+            Seen::Unknown => return Err(Denial::OutsideWindow.into()),
+            Seen::Yes | Seen::No => {}
+        }
+        let is_welcome = is_position(&input)
+            || (space.has_room() && majority_has_room(cx, view) && self.has_room_for_backlog(cx, space)?);
+        if !is_welcome {
+            return Err(Denial::Full.into());
+        }
+        let streams = self.tip.registry().streams();
+        let mut schemas = input.events.batches().iter().map(|batch| batch.schema());
+        if let Some(outdated) =
+            schemas.find(|&schema| !spooled && streams.get(&schema.stream) != Some(schema))
+        {
+            return Err(Denial::Schema(outdated.stream.clone()).into());
+        }
+        Ok(Some(self.append(cx, Body::Input(input))?))
+    }
+
+    /// Whether the results of the inputs that the queries have yet to read will fit, so that they may be given more.
+    pub(super) fn has_room_for_backlog(&mut self, cx: &mut Context, space: Space) -> io::Result<bool> {
+        let has_room = self.backlog.fits(space.headroom_bytes(), &self.tip);
+        if self.backlog.wants_barrier(space.capacity_bytes()) {
+            let barrier = self.append(cx, Body::Barrier)?;
+            self.backlog.note_barrier(barrier);
+        }
+        Ok(has_room)
+    }
+
+    fn append_reports(
+        &mut self,
+        cx: &mut Context,
+        reports: Vec<Report>,
+        space: Space,
+    ) -> Result<Receipt, CallError> {
+        let is_bulky = |report: &Report| matches!(report, Report::Results(_) | Report::StatePart(_));
+        if !space.has_room_for_results() && reports.iter().any(is_bulky) {
+            return Err(Denial::Full.into());
+        }
+        let horizon = cx.replica.log.horizon(space.state_age_bytes());
+        let mut receipt = Receipt::default();
+        for report in reports {
+            let admission = self.tip.admit(report, horizon)?;
+            receipt.stale.extend(admission.stale);
+            receipt.out_of_step.extend(admission.out_of_step);
+            for body in admission.bodies {
+                let is_part = matches!(body, Body::StatePart(_));
+                let offset = self.append(cx, body)?;
+                receipt.parts.extend(is_part.then_some(offset));
+            }
+        }
+        Ok(receipt)
+    }
+
+    fn append_opening(&mut self, cx: &mut Context, opening: Opening) -> Result<(), CallError> {
+        let (feeds, id) = (self.tip.registry().feeds(), FeedId::of(&opening.name));
+        if !feeds.contains_key(&id) {
+            if id == FeedId::MAIN || !FeedId::is_name(&opening.name) || feeds.len() >= MAX_FEEDS {
+                return Err(Denial::Malformed.into());
+            }
+            self.append_control(cx, Control::Opened(opening))?;
+        }
+        Ok(())
+    }
+
+    /// Appends the record that brings the log in line with an app's edit, unless it is.
+    pub fn reconcile(&mut self, cx: &mut Context, app: &Arc<str>, edit: &Edit) -> io::Result<()> {
+        let Some(mut control) = self.tip.registry().reconcile(app, edit, cx.feed) else { return Ok(()) };
+        if let (Control::Change(change), true) = (&mut control, edit.from_start) {
+            let start = cx.replica.start();
+            let oldest = cx.replica.log.read(start..start + 1, 1)?.pop();
+            if oldest.is_none() && start < cx.replica.log.end() {
+                // The oldest record is damaged. The edit is offered again, by when it will have been repaired.
+                return Ok(());
+            }
+            change.backdated = oldest.map(|record| (record.offset, record.stamp));
+        }
+        self.append_control(cx, control).map(drop)
+    }
+}
