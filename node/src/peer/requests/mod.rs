@@ -78,7 +78,8 @@ pub(super) fn refusal_for(denial: Option<Denial>) -> Refusal {
             .because(format!("the log no longer goes back before offset {start}"), "read from there, or from the start"),
         Some(Denial::Full) => RefusalKind::Full.because(
             "the feed's log has no room for more events",
-            "free disk space on its keepers, raise its limit, or remove the query that `dunlin status` says pins it",
+            "send them again when the queries have caught up; if this lasts, free disk space on its keepers, raise its \
+             limit, or remove the query that `dunlin status` says pins it",
         ),
         Some(Denial::Schema(stream)) => RefusalKind::Conflict
             .because(format!("stream {stream} was defined anew while the events were on their way"), "send them again"),
