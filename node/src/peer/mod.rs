@@ -57,6 +57,8 @@ pub enum Input {
     Tick,
     /// All other peers that gossip knows of, of any cluster or none.
     Members(Vec<Member>),
+    /// Where the advertised name now leads.
+    Address(std::net::SocketAddr),
     Frame {
         from: PeerId,
         frame: Vec<u8>,
@@ -210,6 +212,7 @@ impl Peer {
             }
             Input::Request(ticket, request) => self.on_request(ticket, request)?,
             Input::Runner(event) => self.on_runner(event)?,
+            Input::Address(address) => self.record.address = address,
             Input::Load(load) => self.record.load = load,
             Input::Stop => {
                 self.record.stopping = true;
