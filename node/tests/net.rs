@@ -1,13 +1,16 @@
 //! Gossip and links between networks in this process, over loopback.
 
-use std::net::SocketAddr;
+use std::net::{SocketAddr, TcpListener};
 use std::time::Duration;
 
 use dunlin::net::{ClusterKey, NetConfig, NetEvent, Network, Ports};
+use dunlin::supervise::{free_address, wait_until};
 use dunlin_cluster::gossip::{Member, PeerRecord};
 use dunlin_protocol::PeerId;
 use tokio::sync::mpsc::Receiver;
 use tokio::time::timeout;
+
+use crate::peer::Peer as RealPeer;
 
 const PATIENCE: Duration = Duration::from_secs(60);
 
@@ -28,6 +31,7 @@ fn config(id: u64, key: &ClusterKey, seeds: &[SocketAddr]) -> NetConfig {
         socket: ports.gossip,
         transport_port: 0,
         seeds: seeds.iter().map(SocketAddr::to_string).collect(),
+        advertise: None,
         known: Vec::new(),
         key: Some(key.clone()),
         cuts: Default::default(),
@@ -46,6 +50,10 @@ impl Peer {
         match timeout(PATIENCE, self.events.recv()).await.unwrap().unwrap() {
             NetEvent::Frame { from, frame } => return Some((from, frame)),
             NetEvent::Members(members) => self.members = members,
+            NetEvent::Address(address) => {
+                self.record.address = address;
+                self.network.publish(self.record.clone());
+            }
         }
         None
     }
@@ -140,6 +148,71 @@ async fn a_seed_that_starts_late_is_found_and_only_key_holders_are_admitted() {
     drop(two);
     one.sees(2, |member| !member.alive).await;
     assert_eq!(one.members.len(), 1);
+}
+
+/// Sockets at another loopback address that take what is sent to a peer's ports there, and never answer.
+struct OldAddress {
+    gossip: Ports,
+    links: TcpListener,
+}
+
+impl OldAddress {
+    /// `None` if a port is taken at one of the two addresses.
+    fn of(peer: SocketAddr) -> Option<Self> {
+        let gossip = Ports::bind(SocketAddr::from(([127, 0, 0, 2], peer.port()))).ok()?;
+        let links = TcpListener::bind(("127.0.0.2", free_address().ok()?.port())).ok()?;
+        Some(Self { gossip, links })
+    }
+
+    fn link_port(&self) -> u16 {
+        self.links.local_addr().unwrap().port()
+    }
+}
+
+#[tokio::test]
+async fn a_peer_whose_name_led_to_its_old_address_is_reached_once_the_name_has_moved() {
+    let key = ClusterKey::generate().unwrap();
+    let mut one = Peer::start(config(1, &key, &[])).await;
+    let attempt = |_| {
+        let config = config(2, &key, &[one.record.address]);
+        OldAddress::of(config.record.address).map(|old| (config, old))
+    };
+    let (mut moved, old) = (0..20).find_map(attempt).unwrap();
+    let address = std::mem::replace(&mut moved.record.address, old.gossip.address);
+    (moved.advertise, moved.transport_port) =
+        (Some(format!("localhost:{}", address.port())), old.link_port());
+    let mut two = Peer::start(moved).await;
+    while two.record.address != address {
+        two.next_event().await;
+    }
+    one.sees(2, |member| member.alive && member.record.address == address).await;
+    one.network.send(PeerId(2), b"found".to_vec());
+    assert_eq!(two.next_frame().await.1, b"found");
+}
+
+#[test]
+fn a_peer_that_nobody_can_reach_is_not_ready_and_protects_nothing() {
+    let first = RealPeer::node("n1", "");
+    let _second = RealPeer::node("n2", &first.as_seed());
+    let attempt = |_| {
+        let peer = RealPeer::new("node", "n3", &first.as_seed());
+        OldAddress::of(peer.process.address).map(|old| (peer, old))
+    };
+    let (third, old) = (0..20).find_map(attempt).unwrap();
+    let mut third = third.started();
+    let is_protected = |peer: &RealPeer| peer.get("/v1/cluster").json(200)["feeds"][0]["protected"] == true;
+    let until = |what, holds: &dyn Fn() -> bool| wait_until(what, PATIENCE, || Ok(holds())).unwrap();
+    until("the feed is protected", &|| is_protected(&first));
+
+    third.process.stop().unwrap();
+    third.process.arguments.push(format!("--advertise={}", old.gossip.address));
+    third.process.arguments.push(format!("--transport-port={}", old.link_port()));
+    third.process.start().unwrap();
+    until("n3 knows", &|| third.process.log().contains("no other peer can open a link"));
+    until("n3 says so", &|| third.get("/readyz").body.contains("no other peer can reach this one"));
+    assert_eq!(third.get("/readyz").status, 503);
+    until("the feed is not protected", &|| !is_protected(&first) && !is_protected(&third));
+    assert_eq!(first.get("/readyz").status, 200);
 }
 
 #[tokio::test]

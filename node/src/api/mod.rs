@@ -171,6 +171,14 @@ async fn health() -> &'static str {
     responses((status = 200, description = "It does", body = String)),
 )]
 async fn ready(State(api): Shared) -> Answer {
+    if api.peer.is_unreachable() {
+        let remedy = "check its --advertise, and that its --transport-port is open to them";
+        return Err(Problem::new(
+            StatusCode::SERVICE_UNAVAILABLE,
+            "no other peer can reach this one",
+            remedy,
+        ));
+    }
     if !api.peer.is_ready() {
         let remedy = "wait, and see its log if this lasts";
         return Err(Problem::new(

@@ -1,5 +1,5 @@
-//! The testnet's switch for cutting links. The `dunlin` binary keeps no hold on it, so no flag, variable
-//! or route can throw it.
+//! The testnet's switch for cutting links. The `dunlin` binary keeps no handle to it, so no flag, variable
+//! or route can cut one.
 
 use std::collections::HashSet;
 use std::net::SocketAddr;

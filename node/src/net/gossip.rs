@@ -1,7 +1,7 @@
 //! Runs chitchat: publishes this peer's card, and reports the others'.
 
 use std::net::SocketAddr;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use chitchat::{ChitchatConfig, ChitchatHandle, ChitchatId, FailureDetectorConfig};
 use dunlin_cluster::gossip::{Member, PeerRecord};
@@ -10,8 +10,9 @@ use tokio::sync::{mpsc, watch};
 use tokio::time::MissedTickBehavior;
 
 use super::card::{Card, LinkAddress};
+use super::reachability::{Detector, LinkHealth, LinkReport};
 use super::rejoin::Rejoin;
-use super::roster::{CARD_KEY, Roster, Routes};
+use super::roster::{CARD_KEY, LINKS_KEY, Roster, Routes};
 use super::socket::{BoundTransport, Heard};
 use super::{Cuts, NetConfig, NetEvent};
 
@@ -20,19 +21,22 @@ const REPORT_INTERVAL: Duration = Duration::from_millis(100);
 /// A peer is dead after this many of its usual gaps between heartbeats, which comes to about a second.
 const PHI_THRESHOLD: f64 = 20.0;
 const FORGET_DEAD_AFTER: Duration = Duration::from_secs(60 * 60);
+/// As many as chitchat itself gossips with in a round.
+const MOVED_PEERS_PER_ROUND: usize = 3;
 
 pub(super) struct Gossip {
     chitchat: ChitchatHandle,
     own: PeerId,
     link: LinkAddress,
     heard: Heard,
+    health: LinkHealth,
     cuts: Cuts,
     seeds: Vec<String>,
     known: Vec<SocketAddr>,
 }
 
 impl Gossip {
-    pub async fn start(config: NetConfig, link: LinkAddress) -> anyhow::Result<Self> {
+    pub async fn start(config: NetConfig, link: LinkAddress, health: LinkHealth) -> anyhow::Result<Self> {
         let NetConfig { socket, seeds, known, record, key, cuts, .. } = config;
         let own = record.id;
         let chitchat_config = ChitchatConfig {
@@ -57,7 +61,7 @@ impl Gossip {
         let heard = Heard::default();
         let transport = BoundTransport { socket, key, heard: heard.clone(), cuts: cuts.clone() };
         let chitchat = chitchat::spawn_chitchat(chitchat_config, values, &transport).await?;
-        Ok(Self { chitchat, own, link, heard, cuts, seeds, known })
+        Ok(Self { chitchat, own, link, heard, health, cuts, seeds, known })
     }
 
     pub async fn run(
@@ -67,8 +71,12 @@ impl Gossip {
         events: mpsc::Sender<NetEvent>,
     ) {
         let (members, latest_members) = watch::channel(Vec::new());
-        let rejoin =
-            Rejoin { chitchat: &self.chitchat, heard: self.heard.clone(), members: latest_members.clone() };
+        let rejoin = Rejoin {
+            chitchat: &self.chitchat,
+            heard: self.heard.clone(),
+            own: records.clone(),
+            members: latest_members.clone(),
+        };
         tokio::select! {
             () = self.exchange(records, routes, members) => {}
             () = report(latest_members, events) => {}
@@ -86,7 +94,9 @@ impl Gossip {
     ) {
         let shared = self.chitchat.chitchat();
         let mut roster = Roster::new(self.own);
-        let mut unreachable = self.cuts.snapshot();
+        let (mut detector, mut links, mut cut_off) =
+            (Detector::default(), LinkReport::default(), self.cuts.snapshot());
+        let mut rng = fastrand::Rng::with_seed(self.own.0);
         let mut ticks = tokio::time::interval(REPORT_INTERVAL);
         ticks.set_missed_tick_behavior(MissedTickBehavior::Skip);
         loop {
@@ -99,10 +109,23 @@ impl Gossip {
                     Err(error) => tracing::error!("{error}"),
                 }
             }
-            let before = std::mem::replace(&mut unreachable, self.cuts.snapshot());
-            if roster.update(&chitchat) || before != unreachable {
-                replace_if_new(&routes, roster.routes(&unreachable));
-                replace_if_new(&members, roster.members());
+            let mut has_changed = roster.update(&chitchat);
+            has_changed |= std::mem::replace(&mut cut_off, self.cuts.snapshot()) != cut_off;
+            let report = LinkReport {
+                failed_dials: self.health.failed_dials(|peer| roster.is_heard(peer)),
+                is_unreachable: detector.update(&self.health, roster.is_undialable(), Instant::now()),
+            };
+            if report != links {
+                chitchat.self_node_state().set(LINKS_KEY, serde_json::to_string(&report).unwrap_or_default());
+                (links, has_changed) = (report, true);
+            }
+            if has_changed {
+                replace_if_new(&routes, roster.routes(&cut_off));
+                replace_if_new(&members, roster.members(!links.is_unreachable));
+            }
+            for address in rng.choose_multiple(roster.moved(), MOVED_PEERS_PER_ROUND) {
+                // This fails only once gossip has ended, which `run` reports.
+                self.chitchat.gossip(address).ok();
             }
         }
     }

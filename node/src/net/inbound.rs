@@ -15,12 +15,15 @@ use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 
 use super::ports::cannot_listen;
-use super::wire::{self, BEAT, BEAT_INTERVAL, Connection, Endpoint, GREETING, MAX_FRAME_BYTES, read_array};
+use super::reachability::LinkHealth;
+use super::wire::{
+    self, Connection, Endpoint, GREETING, HEARTBEAT, HEARTBEAT_INTERVAL, MAX_FRAME_BYTES, read_array,
+};
 use super::{NetEvent, QUEUED_EVENTS};
 
 const MAX_LINKS: usize = 1_024;
 const READ_STEP_BYTES: usize = 256 << 10;
-/// A frame is queued only behind so few others that as many of its size would fit in this.
+/// Bounds the bytes that wait for the peer: a frame waits behind at most as many others as would fit in this at its size.
 const QUEUED_BYTES: usize = 32 << 20;
 
 pub(super) struct Listener {
@@ -30,7 +33,7 @@ pub(super) struct Listener {
 
 impl Listener {
     pub async fn bind(endpoint: &Endpoint, address: SocketAddr) -> anyhow::Result<Self> {
-        // libp2p would share a port that is in use without a word, so a plain socket asks first.
+        // libp2p would silently share a port that is in use, so a plain socket tries it first.
         drop(TcpListener::bind(address).map_err(|error| cannot_listen(address, &error, "--transport-port"))?);
         let mut transport = endpoint.transport();
         transport
@@ -49,15 +52,15 @@ impl Listener {
         self.port
     }
 
-    pub async fn run(mut self, events: mpsc::Sender<NetEvent>) {
+    pub async fn run(mut self, events: mpsc::Sender<NetEvent>, health: LinkHealth) {
         let mut links = JoinSet::new();
         while let Some(event) = self.transport.next().await {
             while links.try_join_next().is_some() {}
             match event {
                 TransportEvent::Incoming { upgrade, send_back_addr, .. } if links.len() < MAX_LINKS => {
-                    let events = events.clone();
+                    let (events, health) = (events.clone(), health.clone());
                     links.spawn(async move {
-                        if let Err(error) = serve(upgrade, &events).await {
+                        if let Err(error) = serve(upgrade, &events, &health).await {
                             tracing::debug!(%error, "the link from {send_back_addr} has ended");
                         }
                     });
@@ -74,22 +77,24 @@ impl Listener {
 async fn serve(
     handshake: impl Future<Output = io::Result<Connection>>,
     events: &mpsc::Sender<NetEvent>,
+    health: &LinkHealth,
 ) -> io::Result<()> {
     let (_, mut muxer) = handshake.await?;
     let stream = wire::unless_silent(std::future::poll_fn(|cx| muxer.poll_inbound_unpin(cx))).await?;
+    let _counted = health.count_inbound_link();
     let (reader, writer) = stream.split();
     tokio::select! {
         error = wire::drive(&mut muxer) => Err(error),
         outcome = receive(BufReader::new(reader), events) => outcome,
-        outcome = beat(writer) => outcome,
+        outcome = send_heartbeats(writer) => outcome,
     }
 }
 
 /// Runs apart from [`receive`], so that a slow consumer does not look like a dead link.
-async fn beat(mut writer: impl AsyncWrite + Unpin) -> io::Result<()> {
+async fn send_heartbeats(mut writer: impl AsyncWrite + Unpin) -> io::Result<()> {
     loop {
-        tokio::time::sleep(BEAT_INTERVAL).await;
-        writer.write_all(&BEAT).await?;
+        tokio::time::sleep(HEARTBEAT_INTERVAL).await;
+        writer.write_all(&HEARTBEAT).await?;
         writer.flush().await?;
     }
 }
@@ -102,7 +107,7 @@ async fn receive(mut reader: impl AsyncRead + Unpin, events: &mpsc::Sender<NetEv
     let from = PeerId(u64::from_le_bytes(read_array(&mut reader).await?));
     loop {
         let header = read_array(&mut reader).await?;
-        if header == BEAT {
+        if header == HEARTBEAT {
             continue;
         }
         let frame = read_frame(&mut reader, u32::from_le_bytes(header) as usize).await?;
@@ -114,7 +119,7 @@ async fn receive(mut reader: impl AsyncRead + Unpin, events: &mpsc::Sender<NetEv
     }
 }
 
-/// Memory is taken as the bytes arrive, and not on the word of the length.
+/// Memory is taken as the bytes arrive, so that a false length cannot claim it.
 async fn read_frame(reader: &mut (impl AsyncRead + Unpin), length: usize) -> io::Result<Vec<u8>> {
     if length > MAX_FRAME_BYTES {
         return Err(io::Error::other(format!("a frame of {length} bytes is too large")));

@@ -5,6 +5,7 @@
 //! a port that gossip announces) carry frames of any size. Nothing here looks inside a frame, and nothing
 //! here is reliable: a frame may be lost, and the protocols above retry.
 
+mod advertise;
 mod card;
 mod cuts;
 mod gossip;
@@ -12,6 +13,7 @@ mod inbound;
 mod key;
 mod outbound;
 mod ports;
+mod reachability;
 mod rejoin;
 mod roster;
 mod socket;
@@ -41,6 +43,8 @@ pub struct NetConfig {
     pub transport_port: u16,
     /// `host:port` as the user typed them. Names are looked up again and again.
     pub seeds: Vec<String>,
+    /// The `host:port` that the address in `record` was looked up from. See [`NetEvent::Address`].
+    pub advertise: Option<String>,
     /// Addresses of peers that earlier runs met.
     pub known: Vec<SocketAddr>,
     /// What is published until the first [`Network::publish`].
@@ -54,8 +58,11 @@ pub struct NetConfig {
 pub enum NetEvent {
     /// All other peers, of any cluster or none, each in its highest generation, whenever that changes.
     ///
-    /// A peer is listed once it has been seen alive, or has been silent for long enough to count as dead.
+    /// A peer is listed once it has been seen alive, or has been silent for long enough to count as dead. One that
+    /// nobody can open a link to counts as dead too, and so do all others while that is true of this peer.
     Members(Vec<Member>),
+    /// The advertised name now leads to this address, which belongs in the next record that is published.
+    Address(SocketAddr),
     Frame {
         from: PeerId,
         frame: Vec<u8>,
@@ -68,7 +75,8 @@ pub struct Network(Arc<Shared>);
 
 struct Shared {
     record: watch::Sender<PeerRecord>,
-    outboxes: outbound::Outboxes,
+    queues: outbound::SendQueues,
+    health: reachability::LinkHealth,
     _tasks: JoinSet<()>,
 }
 
@@ -83,19 +91,22 @@ impl Network {
         let link_address = SocketAddr::new(config.socket.local_addr()?.ip(), config.transport_port);
         let listener = inbound::Listener::bind(&endpoint, link_address).await?;
         let link = card::LinkAddress { port: listener.port(), identity: endpoint.identity() };
-        let cuts = config.cuts.clone();
-        let gossip = gossip::Gossip::start(config, link).await?;
+        let (cuts, health) = (config.cuts.clone(), reachability::LinkHealth::default());
+        let addresses = advertise::follow(config.advertise.clone(), config.record.address, events.clone());
+        let links = listener.run(events.clone(), health.clone());
+        let gossip = gossip::Gossip::start(config, link, health.clone()).await?;
 
         let mut tasks = JoinSet::new();
         tasks.spawn(async move {
             // A peer with only one of its channels would mislead the others, so both end together.
             tokio::select! {
-                () = listener.run(events.clone()) => {}
+                () = links => {}
+                () = addresses => {}
                 () = gossip.run(records, routes, events) => {}
             }
         });
-        let outboxes = outbound::Outboxes::new(endpoint, routes_receiver, cuts);
-        Ok((Self(Arc::new(Shared { record, outboxes, _tasks: tasks })), receiver))
+        let queues = outbound::SendQueues::new(endpoint, routes_receiver, cuts, health.clone());
+        Ok((Self(Arc::new(Shared { record, queues, health, _tasks: tasks })), receiver))
     }
 
     /// Replaces what gossip says about this peer.
@@ -103,9 +114,14 @@ impl Network {
         self.0.record.send_replace(record);
     }
 
+    /// Whether other peers have tried to open links to this one, and none has succeeded.
+    pub fn is_unreachable(&self) -> bool {
+        self.0.health.is_unreachable()
+    }
+
     /// Queues a frame, or drops it if too much is waiting for that peer. Frames to one peer arrive in order
     /// for as long as the link lasts.
     pub fn send(&self, to: PeerId, frame: Vec<u8>) {
-        self.0.outboxes.send(to, frame);
+        self.0.queues.send(to, frame);
     }
 }

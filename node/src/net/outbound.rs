@@ -13,19 +13,20 @@ use dunlin_protocol::PeerId;
 use futures::io::BufWriter;
 use futures::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use libp2p::Transport;
-use libp2p::core::muxing::StreamMuxerExt;
+use libp2p::core::muxing::{StreamMuxerBox, StreamMuxerExt};
 use libp2p::core::transport::{DialOpts, PortUse};
 use tokio::runtime::Handle;
 use tokio::sync::{mpsc, watch};
 use tokio::time::timeout;
 
 use super::Cuts;
+use super::reachability::LinkHealth;
 use super::roster::{Route, Routes};
-use super::wire::{self, BEAT, BEAT_INTERVAL, Endpoint, GREETING, MAX_FRAME_BYTES};
+use super::wire::{self, Endpoint, GREETING, HEARTBEAT, HEARTBEAT_INTERVAL, MAX_FRAME_BYTES};
 
 /// For each peer. A frame is admitted while less than this is waiting, however large it is itself.
 const QUEUED_BYTES: usize = 64 << 20;
-/// Votes and acknowledgements are no larger, and are admitted even behind the largest frame.
+/// Frames up to this size, such as votes and acknowledgements, are admitted even to a queue that is full.
 const SMALL_FRAME_BYTES: usize = 256;
 /// Counted for each frame, so that tiny ones are bounded too.
 const FRAME_OVERHEAD_BYTES: usize = 64;
@@ -35,22 +36,29 @@ const REDIAL_PAUSE: Duration = Duration::from_millis(100);
 /// The task of a peer that has no link and is sent nothing ends after this.
 const IDLE_LIMIT: Duration = Duration::from_secs(60);
 
-pub(super) struct Outboxes {
-    by_peer: Mutex<HashMap<PeerId, Outbox>>,
+pub(super) struct SendQueues {
+    by_peer: Mutex<HashMap<PeerId, QueueHandle>>,
     endpoint: Arc<Endpoint>,
     routes: watch::Receiver<Routes>,
     cuts: Cuts,
+    health: LinkHealth,
     runtime: Handle,
 }
 
-struct Outbox {
+/// The sending end of one peer's [`Queue`].
+struct QueueHandle {
     frames: mpsc::UnboundedSender<Vec<u8>>,
     queued_bytes: Arc<AtomicUsize>,
 }
 
-impl Outboxes {
-    pub fn new(endpoint: Arc<Endpoint>, routes: watch::Receiver<Routes>, cuts: Cuts) -> Self {
-        Self { by_peer: Mutex::default(), endpoint, routes, cuts, runtime: Handle::current() }
+impl SendQueues {
+    pub fn new(
+        endpoint: Arc<Endpoint>,
+        routes: watch::Receiver<Routes>,
+        cuts: Cuts,
+        health: LinkHealth,
+    ) -> Self {
+        Self { by_peer: Mutex::default(), endpoint, routes, cuts, health, runtime: Handle::current() }
     }
 
     pub fn send(&self, to: PeerId, frame: Vec<u8>) {
@@ -62,26 +70,32 @@ impl Outboxes {
             return;
         }
         let mut by_peer = self.by_peer.lock().unwrap_or_else(PoisonError::into_inner);
-        if by_peer.get(&to).is_none_or(|outbox| outbox.frames.is_closed()) {
-            by_peer.retain(|_, outbox| !outbox.frames.is_closed());
+        if by_peer.get(&to).is_none_or(|queue| queue.frames.is_closed()) {
+            by_peer.retain(|_, queue| !queue.frames.is_closed());
         }
-        let outbox = by_peer.entry(to).or_insert_with(|| self.open(to));
+        let queue = by_peer.entry(to).or_insert_with(|| self.open(to));
         let room =
             if frame.len() <= SMALL_FRAME_BYTES { QUEUED_BYTES + MAX_FRAME_BYTES } else { QUEUED_BYTES };
-        if outbox.queued_bytes.load(Ordering::Relaxed) < room {
-            outbox.queued_bytes.fetch_add(frame.len() + FRAME_OVERHEAD_BYTES, Ordering::Relaxed);
-            outbox.frames.send(frame).ok();
+        if queue.queued_bytes.load(Ordering::Relaxed) < room {
+            queue.queued_bytes.fetch_add(frame.len() + FRAME_OVERHEAD_BYTES, Ordering::Relaxed);
+            queue.frames.send(frame).ok();
         } else {
             tracing::debug!("dropping a frame for {to:?}, whose queue is full");
         }
     }
 
-    fn open(&self, to: PeerId) -> Outbox {
+    fn open(&self, to: PeerId) -> QueueHandle {
         let (sender, frames) = mpsc::unbounded_channel();
         let queued_bytes = Arc::new(AtomicUsize::new(0));
         let queue = Queue { frames, queued_bytes: queued_bytes.clone(), first: None };
-        self.runtime.spawn(deliver(to, queue, self.endpoint.clone(), self.routes.clone()));
-        Outbox { frames: sender, queued_bytes }
+        self.runtime.spawn(deliver(
+            to,
+            queue,
+            self.endpoint.clone(),
+            self.routes.clone(),
+            self.health.clone(),
+        ));
+        QueueHandle { frames: sender, queued_bytes }
     }
 }
 
@@ -111,17 +125,31 @@ impl Queue {
     }
 }
 
-async fn deliver(to: PeerId, mut queue: Queue, endpoint: Arc<Endpoint>, mut routes: watch::Receiver<Routes>) {
+async fn deliver(
+    to: PeerId,
+    mut queue: Queue,
+    endpoint: Arc<Endpoint>,
+    mut routes: watch::Receiver<Routes>,
+    health: LinkHealth,
+) {
     while timeout(IDLE_LIMIT, queue.wait()).await == Ok(true) {
         let found = timeout(ROUTE_PATIENCE, routes.wait_for(|routes| routes.contains_key(&to))).await;
         let Some(route) = found.ok().and_then(|routes| routes.ok()?.get(&to).cloned()) else {
             queue.discard();
             continue;
         };
-        let restarted = async { drop(routes.wait_for(|routes| routes.get(&to) != Some(&route)).await) };
+        let rerouted = async { drop(routes.wait_for(|routes| routes.get(&to) != Some(&route)).await) };
+        let link = async {
+            let muxer = dial(&endpoint, &route).await.inspect_err(|_| health.note_failed_dial(to))?;
+            health.forget_failed_dial(to);
+            carry(muxer, endpoint.own, &mut queue).await
+        };
         let outcome = tokio::select! {
-            outcome = link(&endpoint, &route, &mut queue) => outcome,
-            () = restarted => continue,
+            outcome = link => outcome,
+            () = rerouted => {
+                health.forget_failed_dial(to);
+                continue;
+            }
         };
         if let Err(error) = outcome {
             tracing::debug!(%error, "the link to {} has ended", route.address);
@@ -131,24 +159,28 @@ async fn deliver(to: PeerId, mut queue: Queue, endpoint: Arc<Endpoint>, mut rout
     }
 }
 
-async fn link(endpoint: &Endpoint, route: &Route, queue: &mut Queue) -> io::Result<()> {
+async fn dial(endpoint: &Endpoint, route: &Route) -> io::Result<StreamMuxerBox> {
     let options = DialOpts { role: libp2p::core::Endpoint::Dialer, port_use: PortUse::New };
     let dial =
         endpoint.transport().dial(wire::multiaddr(route.address), options).map_err(io::Error::other)?;
-    let (identity, mut muxer) = dial.await?;
+    let (identity, muxer) = dial.await?;
     if identity.to_bytes() != route.identity {
         return Err(io::Error::other("another peer listens there"));
     }
+    Ok(muxer)
+}
+
+async fn carry(mut muxer: StreamMuxerBox, own: PeerId, queue: &mut Queue) -> io::Result<()> {
     let stream = wire::unless_silent(std::future::poll_fn(|cx| muxer.poll_outbound_unpin(cx))).await?;
     let (reader, writer) = stream.split();
     tokio::select! {
         error = wire::drive(&mut muxer) => Err(error),
-        outcome = pump(endpoint.own, queue, BufWriter::with_capacity(16 << 10, writer)) => outcome,
-        outcome = expect_beats(reader) => outcome,
+        outcome = write_frames(own, queue, BufWriter::with_capacity(16 << 10, writer)) => outcome,
+        outcome = expect_heartbeats(reader) => outcome,
     }
 }
 
-async fn pump(own: PeerId, queue: &mut Queue, mut writer: impl AsyncWrite + Unpin) -> io::Result<()> {
+async fn write_frames(own: PeerId, queue: &mut Queue, mut writer: impl AsyncWrite + Unpin) -> io::Result<()> {
     writer.write_all(&GREETING).await?;
     writer.write_all(&own.0.to_le_bytes()).await?;
     loop {
@@ -157,16 +189,16 @@ async fn pump(own: PeerId, queue: &mut Queue, mut writer: impl AsyncWrite + Unpi
             writer.write_all(&frame).await?;
         }
         writer.flush().await?;
-        match timeout(BEAT_INTERVAL, queue.wait()).await {
+        match timeout(HEARTBEAT_INTERVAL, queue.wait()).await {
             Ok(true) => {}
             Ok(false) => return Ok(()),
-            Err(_) => writer.write_all(&BEAT).await?,
+            Err(_) => writer.write_all(&HEARTBEAT).await?,
         }
     }
 }
 
-async fn expect_beats(mut reader: impl AsyncRead + Unpin) -> io::Result<()> {
+async fn expect_heartbeats(mut reader: impl AsyncRead + Unpin) -> io::Result<()> {
     loop {
-        wire::read_array::<{ BEAT.len() }>(&mut reader).await?;
+        wire::read_array::<{ HEARTBEAT.len() }>(&mut reader).await?;
     }
 }

@@ -1,4 +1,4 @@
-//! Keeps knocking at seeds and at every address where a peer once was.
+//! Keeps sending gossip to the seeds, and to every address where a peer once was.
 //!
 //! chitchat forgets the dead, so without this the sides of a long partition would stay apart once their
 //! seed is gone.
@@ -8,16 +8,16 @@ use std::net::SocketAddr;
 use std::time::{Duration, Instant};
 
 use chitchat::ChitchatHandle;
-use dunlin_cluster::gossip::Member;
+use dunlin_cluster::gossip::{Member, PeerRecord};
 use tokio::sync::watch;
 
+use super::advertise::look_up;
 use super::socket::Heard;
 
-const KNOCK_INTERVAL: Duration = Duration::from_millis(250);
-const KNOCKS_PER_ROUND: usize = 4;
+const CONTACT_INTERVAL: Duration = Duration::from_millis(250);
+const CONTACTS_PER_ROUND: usize = 4;
 const MAX_KNOWN_ADDRESSES: usize = 1_024;
 const LOOKUP_INTERVAL: Duration = Duration::from_secs(5);
-const LOOKUP_TIMEOUT: Duration = Duration::from_secs(5);
 /// A seed that has not been heard for this long is reported, and then again at the longer interval.
 const SILENCE: Duration = Duration::from_secs(2);
 const BETWEEN_REPORTS: Duration = Duration::from_secs(60);
@@ -25,17 +25,18 @@ const BETWEEN_REPORTS: Duration = Duration::from_secs(60);
 pub(super) struct Rejoin<'a> {
     pub chitchat: &'a ChitchatHandle,
     pub heard: Heard,
+    pub own: watch::Receiver<PeerRecord>,
     pub members: watch::Receiver<Vec<Member>>,
 }
 
 impl Rejoin<'_> {
     pub async fn run(&self, seeds: &[String], known: &[SocketAddr]) {
-        let seeds = futures::future::join_all(seeds.iter().map(|seed| self.court_seed(seed)));
+        let seeds = futures::future::join_all(seeds.iter().map(|seed| self.watch_seed(seed)));
         futures::future::join(seeds, self.revisit(known.iter().copied().collect())).await;
     }
 
     fn own_address(&self) -> SocketAddr {
-        self.chitchat.chitchat_id().gossip_advertise_addr
+        self.own.borrow().address
     }
 
     fn is_live(&self, address: SocketAddr) -> bool {
@@ -43,7 +44,7 @@ impl Rejoin<'_> {
             || self.members.borrow().iter().any(|member| member.alive && member.record.address == address)
     }
 
-    fn knock(&self, address: SocketAddr) {
+    fn contact(&self, address: SocketAddr) {
         // This fails only once gossip has ended, which its own task reports.
         self.chitchat.gossip(address).ok();
     }
@@ -56,27 +57,27 @@ impl Rejoin<'_> {
                 }
             }
             known.truncate(MAX_KNOWN_ADDRESSES);
-            let (mut looked_at, mut knocks) = (0, 0);
-            while looked_at < known.len() && knocks < KNOCKS_PER_ROUND {
+            let (mut looked_at, mut contacts) = (0, 0);
+            while looked_at < known.len() && contacts < CONTACTS_PER_ROUND {
                 if !self.is_live(known[looked_at]) {
-                    self.knock(known[looked_at]);
-                    knocks += 1;
+                    self.contact(known[looked_at]);
+                    contacts += 1;
                 }
                 looked_at += 1;
             }
             known.rotate_left(looked_at);
-            tokio::time::sleep(KNOCK_INTERVAL).await;
+            tokio::time::sleep(CONTACT_INTERVAL).await;
         }
     }
 
-    async fn court_seed(&self, seed: &str) {
+    async fn watch_seed(&self, seed: &str) {
         let mut addresses = Vec::new();
         let mut next_lookup = Instant::now();
         let mut next_report = Instant::now() + SILENCE;
         let mut reported = false;
         loop {
             if Instant::now() >= next_lookup {
-                addresses = self.look_up(seed).await.unwrap_or(addresses);
+                addresses = look_up(seed, self.own_address()).await.unwrap_or(addresses);
                 next_lookup = Instant::now() + LOOKUP_INTERVAL;
             }
             let mut answers = false;
@@ -84,7 +85,7 @@ impl Rejoin<'_> {
                 let live = self.is_live(address);
                 answers |= live || self.heard.within(address, SILENCE);
                 if !live {
-                    self.knock(address);
+                    self.contact(address);
                 }
             }
             if answers {
@@ -99,12 +100,7 @@ impl Rejoin<'_> {
                 );
                 (next_report, reported) = (Instant::now() + BETWEEN_REPORTS, true);
             }
-            tokio::time::sleep(KNOCK_INTERVAL).await;
+            tokio::time::sleep(CONTACT_INTERVAL).await;
         }
-    }
-
-    async fn look_up(&self, seed: &str) -> Option<Vec<SocketAddr>> {
-        let found = tokio::time::timeout(LOOKUP_TIMEOUT, tokio::net::lookup_host(seed)).await.ok()?.ok()?;
-        Some(found.filter(|address| address.is_ipv4() == self.own_address().is_ipv4()).collect())
     }
 }

@@ -1,7 +1,7 @@
 //! The UDP socket under chitchat, which has no authentication of its own.
 //!
-//! With a cluster key, every datagram is sealed with XChaCha20-Poly1305 under a random nonce. The seal adds
-//! bytes and chitchat fills datagrams to the brim, so a long message travels as two halves.
+//! With a cluster key, every datagram is encrypted with XChaCha20-Poly1305 under a random nonce. That adds
+//! bytes and chitchat fills datagrams completely, so a long message travels as two halves.
 
 use std::collections::HashMap;
 use std::net::SocketAddr;
@@ -57,7 +57,7 @@ impl Transport for BoundTransport {
     async fn open(&self, _: SocketAddr) -> anyhow::Result<Box<dyn Socket>> {
         Ok(Box::new(GossipSocket {
             socket: UdpSocket::from_std(self.socket.try_clone()?)?,
-            seal: self.key.as_ref().map(Seal::new),
+            cipher: self.key.as_ref().map(Cipher::new),
             heard: self.heard.clone(),
             cuts: self.cuts.clone(),
             buffer: vec![0; MAX_DATAGRAM_BYTES],
@@ -68,7 +68,7 @@ impl Transport for BoundTransport {
 
 struct GossipSocket {
     socket: UdpSocket,
-    seal: Option<Seal>,
+    cipher: Option<Cipher>,
     heard: Heard,
     cuts: Cuts,
     buffer: Vec<u8>,
@@ -82,8 +82,8 @@ impl Socket for GossipSocket {
             return Ok(());
         }
         let bytes = message.serialize_to_vec();
-        let datagrams = match &mut self.seal {
-            Some(seal) => seal.close(&bytes)?,
+        let datagrams = match &mut self.cipher {
+            Some(cipher) => cipher.encrypt(&bytes)?,
             None => vec![bytes],
         };
         for datagram in datagrams {
@@ -117,8 +117,8 @@ impl GossipSocket {
     fn decode(&mut self, length: usize) -> anyhow::Result<Option<ChitchatMessage>> {
         let datagram = &self.buffer[..length];
         let parse = |mut bytes: &[u8]| ChitchatMessage::deserialize(&mut bytes);
-        match &mut self.seal {
-            Some(seal) => seal.open(datagram)?.as_deref().map(parse).transpose(),
+        match &mut self.cipher {
+            Some(cipher) => cipher.decrypt(datagram)?.as_deref().map(parse).transpose(),
             None => parse(datagram).map(Some),
         }
     }
@@ -133,41 +133,42 @@ impl GossipSocket {
     }
 }
 
-/// A sealed datagram is a nonce and then, encrypted: the message's number, which part this is, and the part.
-struct Seal {
-    cipher: XChaCha20Poly1305,
+/// A datagram is a nonce and then, encrypted: the message's number, which part this is, and the part.
+struct Cipher {
+    aead: XChaCha20Poly1305,
     next_number: u64,
     /// Halves are sent back to back, and gossip repeats itself, so waiting for one message is enough.
     first_half: Option<([u8; 8], Vec<u8>)>,
 }
 
-impl Seal {
+impl Cipher {
     fn new(key: &ClusterKey) -> Self {
-        let cipher = XChaCha20Poly1305::new(&key.derive("gossip").into());
-        Self { cipher, next_number: getrandom::u64().unwrap_or_default(), first_half: None }
+        let aead = XChaCha20Poly1305::new(&key.derive("gossip").into());
+        Self { aead, next_number: getrandom::u64().unwrap_or_default(), first_half: None }
     }
 
-    fn close(&mut self, message: &[u8]) -> anyhow::Result<Vec<Vec<u8>>> {
+    fn encrypt(&mut self, message: &[u8]) -> anyhow::Result<Vec<Vec<u8>>> {
         self.next_number = self.next_number.wrapping_add(1);
         let parts = if message.len() <= MAX_PART_BYTES {
             vec![(WHOLE, message)]
         } else {
             vec![(FIRST_HALF, &message[..MAX_PART_BYTES]), (SECOND_HALF, &message[MAX_PART_BYTES..])]
         };
-        let close_part = |(kind, part): (u8, &[u8])| {
+        let encrypt_part = |(kind, part): (u8, &[u8])| {
             let mut nonce = [0; NONCE_BYTES];
             getrandom::fill(&mut nonce)?;
             let plain = [&self.next_number.to_le_bytes()[..], &[kind], part].concat();
-            let sealed = self.cipher.encrypt(&nonce.into(), &*plain).ok().context("cannot seal gossip")?;
-            Ok([&nonce[..], &sealed].concat())
+            let encrypted =
+                self.aead.encrypt(&nonce.into(), &*plain).ok().context("cannot encrypt gossip")?;
+            Ok([&nonce[..], &encrypted].concat())
         };
-        parts.into_iter().map(close_part).collect()
+        parts.into_iter().map(encrypt_part).collect()
     }
 
     /// The message that this datagram completes, if any.
-    fn open(&mut self, datagram: &[u8]) -> anyhow::Result<Option<Vec<u8>>> {
-        let (nonce, sealed) = datagram.split_first_chunk::<NONCE_BYTES>().context("no nonce")?;
-        let plain = self.cipher.decrypt(nonce.into(), sealed).ok().context("wrong key")?;
+    fn decrypt(&mut self, datagram: &[u8]) -> anyhow::Result<Option<Vec<u8>>> {
+        let (nonce, encrypted) = datagram.split_first_chunk::<NONCE_BYTES>().context("no nonce")?;
+        let plain = self.aead.decrypt(nonce.into(), encrypted).ok().context("wrong key")?;
         let (&number, rest) = plain.split_first_chunk::<8>().context("no number")?;
         Ok(match rest.split_first().context("no kind")? {
             (&WHOLE, message) => Some(message.to_vec()),
@@ -188,16 +189,16 @@ mod tests {
     use super::*;
 
     #[test]
-    fn the_longest_message_fits_datagrams_and_opens_only_with_the_key() {
+    fn the_longest_message_fits_datagrams_and_is_read_only_with_the_key() {
         let key = ClusterKey::generate().unwrap();
         let message: Vec<u8> = (0..MAX_DATAGRAM_BYTES).map(|i| i as u8).collect();
-        let datagrams = Seal::new(&key).close(&message).unwrap();
+        let datagrams = Cipher::new(&key).encrypt(&message).unwrap();
         assert!(datagrams.iter().all(|datagram| datagram.len() <= MAX_DATAGRAM_BYTES));
 
-        let mut holder = Seal::new(&key.reveal().parse().unwrap());
-        assert_eq!(holder.open(&datagrams[1]).unwrap(), None);
-        assert_eq!(holder.open(&datagrams[0]).unwrap(), None);
-        assert_eq!(holder.open(&datagrams[1]).unwrap(), Some(message));
-        assert!(Seal::new(&ClusterKey::generate().unwrap()).open(&datagrams[0]).is_err());
+        let mut holder = Cipher::new(&key.reveal().parse().unwrap());
+        assert_eq!(holder.decrypt(&datagrams[1]).unwrap(), None);
+        assert_eq!(holder.decrypt(&datagrams[0]).unwrap(), None);
+        assert_eq!(holder.decrypt(&datagrams[1]).unwrap(), Some(message));
+        assert!(Cipher::new(&ClusterKey::generate().unwrap()).decrypt(&datagrams[0]).is_err());
     }
 }

@@ -2,7 +2,7 @@
 //!
 //! A link is a libp2p connection (TCP, noise, yamux) with one stream, and carries frames one way: from the
 //! peer that dialled. Two peers that talk have two links, so simultaneous dials need no tie-break. The stream
-//! opens with a greeting; then each frame follows its length. Both ends send beats, because TCP alone takes
+//! opens with a greeting; then each frame follows its length. Both ends send heartbeats, because TCP alone takes
 //! many minutes to notice a peer that has vanished.
 
 use std::io;
@@ -23,8 +23,8 @@ use super::ClusterKey;
 pub const MAX_FRAME_BYTES: usize = 512 << 20;
 
 /// In place of a length: no frame follows.
-pub(super) const BEAT: [u8; 4] = [0xff; 4];
-pub(super) const BEAT_INTERVAL: Duration = Duration::from_secs(1);
+pub(super) const HEARTBEAT: [u8; 4] = [0xff; 4];
+pub(super) const HEARTBEAT_INTERVAL: Duration = Duration::from_secs(1);
 const SILENCE_LIMIT: Duration = Duration::from_secs(5);
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(3);
 

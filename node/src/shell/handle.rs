@@ -16,6 +16,7 @@ pub struct PeerHandle {
 #[derive(Clone, Copy, Default, PartialEq)]
 pub struct Outlook {
     pub is_ready: bool,
+    pub is_unreachable: bool,
     pub streams_digest: u64,
 }
 
@@ -35,6 +36,11 @@ impl PeerHandle {
     /// Whether the peer has joined a cluster and takes requests.
     pub fn is_ready(&self) -> bool {
         self.outlook.borrow().is_ready
+    }
+
+    /// Whether other peers have tried to open links to this one, and none has succeeded.
+    pub fn is_unreachable(&self) -> bool {
+        self.outlook.borrow().is_unreachable
     }
 
     /// The answer to [`Request::Streams`] stays the same for as long as this does.

@@ -118,6 +118,7 @@ impl Driver {
                     Some(ask) = asked.recv() => Arrival::Ask(ask),
                     event = net_events.recv() => match event {
                         Some(NetEvent::Members(members)) => Arrival::Input(Input::Members(members)),
+                        Some(NetEvent::Address(address)) => Arrival::Input(Input::Address(address)),
                         Some(NetEvent::Frame { from, frame }) => Arrival::Input(Input::Frame { from, frame }),
                         None => Arrival::Fault("the network has stopped"),
                     },

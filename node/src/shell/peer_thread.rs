@@ -106,7 +106,11 @@ impl PeerThread {
     }
 
     fn carry_out(&mut self) -> anyhow::Result<()> {
-        let outlook = Outlook { is_ready: self.peer.is_ready(), streams_digest: self.peer.streams_digest() };
+        let outlook = Outlook {
+            is_ready: self.peer.is_ready(),
+            is_unreachable: self.network.is_unreachable(),
+            streams_digest: self.peer.streams_digest(),
+        };
         self.outlook.send_if_modified(|shown| std::mem::replace(shown, outlook) != outlook);
         for output in self.peer.take_outputs() {
             match output {

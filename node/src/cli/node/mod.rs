@@ -64,6 +64,7 @@ async fn serve(
         socket: ports.gossip,
         transport_port: args.transport_port.unwrap_or(0),
         seeds: args.seed,
+        advertise: args.advertise,
         known: driver.known_addresses(),
         record,
         key: admission.key,
