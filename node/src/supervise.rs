@@ -25,7 +25,7 @@ pub struct PeerProcess {
     pub address: SocketAddr,
     /// The subcommand, and flags other than `--name`, `--listen` and `--data`.
     pub arguments: Vec<String>,
-    program: PathBuf,
+    pub program: PathBuf,
     folder: PathBuf,
     child: Option<Child>,
     /// How many lines it has been told, in all its lives.

@@ -17,6 +17,8 @@ enum Command {
     Up(real::Up),
     /// Play a scenario on real peers, and check every promise
     Run(real::Run),
+    /// Upgrade real peers from an older release, one by one under traffic, and check every promise
+    Upgrade(real::Upgrade),
     /// A node whose links can be cut
     #[command(hide = true)]
     Peer(Box<dunlin::cli::node::Args>),
@@ -71,6 +73,7 @@ fn execute(command: Command) -> anyhow::Result<()> {
     match command {
         Command::Up(args) => args.run(&program),
         Command::Run(args) => args.run(&program),
+        Command::Upgrade(args) => args.run(&program),
         Command::Peer(args) => real::run_peer(*args),
         Command::Experiments(args) => args.run(&program),
         Command::Dunlin { arguments } => dunlin::cli::run([vec!["dunlin".into()], arguments].concat()),

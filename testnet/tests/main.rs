@@ -3,6 +3,7 @@
 mod families;
 
 use std::io::Write;
+use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 use std::process::{Command, Output, Stdio};
 use std::time::Duration;
@@ -74,6 +75,30 @@ fn both_sides_of_a_partition_go_on() {
 #[test]
 fn all_peers_restart_one_by_one() {
     passes("rolling-restart");
+}
+
+#[test]
+fn an_upgrade_replaces_the_program_of_each_peer_under_traffic() {
+    // The older release is this one behind a script, which notes each start.
+    let folder = tempfile::tempdir().unwrap();
+    let (older, starts) = (folder.path().join("dunlin"), folder.path().join("starts"));
+    let script =
+        format!("#!/bin/sh\necho \"$1\" >> '{}'\nexec '{PROGRAM}' dunlin \"$@\"\n", starts.display());
+    std::fs::write(&older, script).unwrap();
+    std::fs::set_permissions(&older, std::fs::Permissions::from_mode(0o755)).unwrap();
+    let timeline =
+        timeline_of_pass(&testnet(&["upgrade", "--pause=1s", "--from", older.to_str().unwrap()], ""));
+    assert_eq!(timeline.matches("runs this release").count(), 3, "{timeline}");
+    assert_eq!(std::fs::read_to_string(starts).unwrap(), "--version\nnode\nnode\nnode\n");
+}
+
+#[test]
+fn an_upgrade_starts_only_from_a_dunlin_program() {
+    for (older, cause) in [("no/such/file", "cannot use no/such/file"), (PROGRAM, "not a `dunlin` program")] {
+        let output = testnet(&["upgrade", "--from", older], "");
+        let errors = String::from_utf8_lossy(&output.stderr);
+        assert!(output.status.code() == Some(1) && errors.contains(cause), "{errors}");
+    }
 }
 
 #[test]

@@ -50,6 +50,8 @@ impl Node {
 pub struct Cluster {
     pub nodes: Vec<Node>,
     program: PathBuf,
+    /// The `dunlin` of an older release, which nodes run until they are upgraded.
+    older: Option<PathBuf>,
     flags: Vec<String>,
     folder: TempDir,
 }
@@ -57,9 +59,23 @@ pub struct Cluster {
 impl Cluster {
     /// Returns once all have joined, and three or more protect the feed. `program` is `dunlin-testnet`.
     pub fn start(program: &Path, nodes: usize, flags: &[&str]) -> anyhow::Result<Self> {
+        Self::start_with(None, program, nodes, flags)
+    }
+
+    /// The nodes run the `dunlin` of an older release. Their links cannot be cut until they are upgraded.
+    pub fn start_older(older: &Path, program: &Path, nodes: usize) -> anyhow::Result<Self> {
+        Self::start_with(Some(older.into()), program, nodes, &[])
+    }
+
+    fn start_with(
+        older: Option<PathBuf>,
+        program: &Path,
+        nodes: usize,
+        flags: &[&str],
+    ) -> anyhow::Result<Self> {
         let folder = tempfile::Builder::new().prefix("dunlin-testnet-").tempdir()?;
         let flags = flags.iter().map(ToString::to_string).collect();
-        let mut cluster = Self { nodes: Vec::new(), program: program.into(), flags, folder };
+        let mut cluster = Self { nodes: Vec::new(), program: program.into(), older, flags, folder };
         (0..nodes).try_for_each(|_| cluster.join(&[]))?;
         if nodes >= 3 {
             cluster.wait_until("the feed is protected", Self::is_protected)?;
@@ -71,7 +87,9 @@ impl Cluster {
     pub fn join(&mut self, flags: &[&str]) -> anyhow::Result<()> {
         ensure!(self.nodes.len() < MAX_NODES, "there are {MAX_NODES} nodes already");
         let name = Who::Node(self.nodes.len()).to_string();
-        let mut process = PeerProcess::new(&self.program, "peer", &name, self.folder.path())?;
+        let (program, subcommand) =
+            self.older.as_ref().map_or((&self.program, "peer"), |older| (older, "node"));
+        let mut process = PeerProcess::new(program, subcommand, &name, self.folder.path())?;
         process.arguments.extend(self.flags.iter().cloned().chain(flags.iter().map(ToString::to_string)));
         let probe = Client::plain([process.address], Duration::ZERO)?;
         self.nodes.push(Node {
@@ -96,6 +114,12 @@ impl Cluster {
         process.start()?;
         self.nodes[node].started = Instant::now();
         self.send_cuts(node)
+    }
+
+    /// Has a node run this release from its next start on.
+    pub fn upgrade(&mut self, node: usize) {
+        let process = &mut self.nodes[node].process;
+        (process.program, process.arguments[0]) = (self.program.clone(), "peer".into());
     }
 
     pub fn kill(&mut self, node: usize) {

@@ -1,8 +1,9 @@
-//! `dunlin-testnet run` and `up`: scenarios on real processes, with real gossip, links and disks.
+//! `dunlin-testnet run`, `up` and `upgrade`: scenarios on real processes, with real gossip, links and disks.
 
 mod cluster;
 mod session;
 mod traffic;
+mod upgrade;
 
 use std::io::{IsTerminal, Write};
 use std::path::{Path, PathBuf};
@@ -18,6 +19,7 @@ use dunlin::signals::Interrupted;
 
 pub use cluster::{Cluster, PATIENCE, run_peer};
 pub use session::Session;
+pub use upgrade::Upgrade;
 
 use crate::scenario::{MAX_NODES, STEPS, Scenario, Step};
 use crate::workload::Kind;
@@ -31,18 +33,19 @@ pub struct Run {
 impl Run {
     pub fn run(self, program: &Path) -> anyhow::Result<()> {
         let scenario = Scenario::read(&self.scenario)?;
-        conduct(program, &scenario, |session| scenario.steps.iter().try_for_each(|step| session.take(step)))
+        let start = || Cluster::start(program, scenario.nodes, &[]);
+        conduct(start, &scenario, |session| scenario.steps.iter().try_for_each(|step| session.take(step)))
     }
 }
 
 /// Starts the cluster, lets `steps` have it, and prints the verdict.
 fn conduct(
-    program: &Path,
+    start: impl FnOnce() -> anyhow::Result<Cluster>,
     scenario: &Scenario,
     steps: impl FnOnce(&mut Session) -> anyhow::Result<()>,
 ) -> anyhow::Result<()> {
     dunlin::signals::defer()?;
-    let mut session = Session::open(Cluster::start(program, scenario.nodes, &[])?, scenario, true)?;
+    let mut session = Session::open(start()?, scenario, true)?;
     for node in &session.cluster.nodes {
         session.tell(&format!("{} is up on {}", node.process.name, node.process.address))?;
     }
@@ -76,7 +79,11 @@ impl Up {
     pub fn run(self, program: &Path) -> anyhow::Result<()> {
         let Self { nodes, workload, queries, rate } = self;
         ensure!((1..=MAX_NODES).contains(&nodes), "there must be 1 to {MAX_NODES} nodes");
-        conduct(program, &Scenario { nodes, workload, queries, rate, ..Default::default() }, prompt)
+        conduct(
+            || Cluster::start(program, nodes, &[]),
+            &Scenario { nodes, workload, queries, rate, ..Default::default() },
+            prompt,
+        )
     }
 }
 

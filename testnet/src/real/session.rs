@@ -71,10 +71,7 @@ impl Session {
 
     fn act(&mut self, action: &Action) -> anyhow::Result<()> {
         match action {
-            Action::Wait(duration) => {
-                let end = Instant::now() + *duration;
-                self.wait_until("the time is up", *duration + PATIENCE, |_| Ok(Instant::now() >= end))
-            }
+            Action::Wait(duration) => self.wait(*duration),
             Action::Await(condition) => self.await_condition(*condition),
             Action::Kill(who) => self.each(who, "killed", |session, node| {
                 session.cluster.kill(node);
@@ -212,6 +209,17 @@ impl Session {
             self.check()?;
             Ok(holds(self).unwrap_or(false))
         })
+    }
+
+    /// Lets the traffic flow.
+    pub fn wait(&mut self, duration: Duration) -> anyhow::Result<()> {
+        let end = Instant::now() + duration;
+        self.wait_until("the time is up", duration + PATIENCE, |_| Ok(Instant::now() >= end))
+    }
+
+    /// Whether a node has acknowledged a batch since it last started, as committed or as spooled.
+    pub fn has_taken_events(&self, node: usize) -> bool {
+        self.traffic.books().last_taken.get(&node).is_some_and(|&at| at > self.cluster.nodes[node].started)
     }
 
     pub fn check(&mut self) -> anyhow::Result<()> {

@@ -28,9 +28,11 @@ pub struct Books {
     burst: (f64, Instant),
     /// For each node, a client if it is up.
     peers: Vec<Option<Client>>,
-    /// With the node and the time of asking. They are pending unless that disk was wiped afterwards.
+    /// With the node and the time of asking. They must reach the log unless that disk was wiped afterwards.
     spooled: Vec<(usize, Instant, log::Producer, Events)>,
     last_wipes: HashMap<usize, Instant>,
+    /// When each node was sent the last batch that it acknowledged.
+    pub last_taken: HashMap<usize, Instant>,
     pub committed_events: usize,
     pub spooled_events: usize,
 }
@@ -62,6 +64,7 @@ impl Traffic {
             committed_events: 0,
             spooled_events: 0,
             last_wipes: HashMap::new(),
+            last_taken: HashMap::new(),
         };
         let shared =
             Shared { books: Arc::new(books.into()), is_ending: Arc::default(), is_abandoned: Arc::default() };
@@ -130,16 +133,17 @@ impl Shared {
 
     fn send(&self, home: usize) -> anyhow::Result<()> {
         let Some((_, client)) = self.peer_for(home) else { bail!("no node is up") };
-        let (mut producer, mut last_time, mut pending) = (Producer::new(client, true)?, Instant::now(), 0.0);
+        let (mut producer, mut last_time, mut due_events) =
+            (Producer::new(client, true)?, Instant::now(), 0.0);
         while !self.is_ending.load(Ordering::Relaxed) {
             std::thread::sleep(SEND_INTERVAL.saturating_sub(last_time.elapsed()));
             let elapsed = std::mem::replace(&mut last_time, Instant::now()).elapsed();
             let events = {
                 let mut books = self.books();
                 let factor = if last_time < books.burst.1 { books.burst.0 } else { 1.0 };
-                pending += books.rate * factor * elapsed.as_secs_f64();
-                let events = books.source.take((pending as usize).min(MAX_BATCH_EVENTS));
-                pending = pending.fract();
+                due_events += books.rate * factor * elapsed.as_secs_f64();
+                let events = books.source.take((due_events as usize).min(MAX_BATCH_EVENTS));
+                due_events = due_events.fract();
                 events
             };
             if !events.is_empty() {
@@ -207,6 +211,7 @@ impl Books {
         events: Events,
         state: SendState,
     ) {
+        self.last_taken.insert(node, asked);
         if state == SendState::Committed {
             self.committed_events += events.len();
             self.checker.acknowledged(producer, &events, Fate::Committed);
