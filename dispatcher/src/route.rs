@@ -37,15 +37,17 @@ pub fn entry(record: &Record, interest: &Interest) -> Option<Entry> {
     Some(Entry { offset: record.offset, stamp: record.stamp, kind })
 }
 
-/// Which events shards must see, unless that is all of them: those with their keys, and those others that a
-/// playback clock needs in order to show the same time at each of these, and at the end.
+/// Which events the node's shards must see, or none if it has no shards.
+///
+/// They are the events with the shards' keys, and those that move a playback clock: before each kept event and at
+/// the end, the dropped event with the latest time is kept too, so that the clock reads as it would with all.
 fn rows_for_shards(events: &Events, interest: &Interest) -> Option<Vec<bool>> {
     let batches = events.batches();
     let shards: Vec<_> = batches.iter().map(|batch| interest.of(batch.schema())?.shards.as_ref()).collect();
     shards.iter().flatten().next()?;
     let mut is_kept = vec![false; events.len()];
     // By batch, since a clock may follow one stream and not another.
-    let mut shown = vec![Timestamp::MIN; batches.len()];
+    let mut latest_ts = vec![Timestamp::MIN; batches.len()];
     let mut latest_left_out: Vec<Option<usize>> = vec![None; batches.len()];
     for (event, (batch, row)) in events.rows().enumerate() {
         let is_owned = |&(column, shard): &(u16, Shard)| {
@@ -55,13 +57,13 @@ fn rows_for_shards(events: &Events, interest: &Interest) -> Option<Vec<bool>> {
         let ts = batches[batch].ts()[row];
         // The first row may be the one that starts a clock.
         if row == 0 || shards[batch].is_none_or(|shards| shards.iter().any(is_owned)) {
-            latest_left_out[batch].take_if(|_| ts >= shown[batch]);
+            latest_left_out[batch].take_if(|_| ts >= latest_ts[batch]);
             latest_left_out.iter_mut().filter_map(Option::take).for_each(|event| is_kept[event] = true);
             is_kept[event] = true;
-        } else if ts > shown[batch] {
+        } else if ts > latest_ts[batch] {
             latest_left_out[batch] = Some(event);
         }
-        shown[batch] = shown[batch].max(ts);
+        latest_ts[batch] = latest_ts[batch].max(ts);
     }
     latest_left_out.into_iter().flatten().for_each(|event| is_kept[event] = true);
     Some(is_kept)

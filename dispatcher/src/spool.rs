@@ -59,7 +59,7 @@ impl Spool {
         self.log.sync()
     }
 
-    /// The next synced records from position `from` on. There is one disk, so what damage took is gone.
+    /// The next synced records from position `from` on. Damaged ones have no other copy, and are skipped.
     pub fn read(&mut self, from: Offset) -> io::Result<Vec<Arc<Record>>> {
         let mut from = from.max(self.log.start());
         loop {

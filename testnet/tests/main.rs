@@ -77,19 +77,31 @@ fn all_peers_restart_one_by_one() {
     passes("rolling-restart");
 }
 
-#[test]
-fn an_upgrade_replaces_the_program_of_each_peer_under_traffic() {
-    // The older release is this one behind a script, which notes each start.
+/// The older release is this one with some variables set, behind a script that notes each start.
+fn timeline_of_upgrade(variables: &str) -> String {
     let folder = tempfile::tempdir().unwrap();
     let (older, starts) = (folder.path().join("dunlin"), folder.path().join("starts"));
-    let script =
-        format!("#!/bin/sh\necho \"$1\" >> '{}'\nexec '{PROGRAM}' dunlin \"$@\"\n", starts.display());
-    std::fs::write(&older, script).unwrap();
+    let note = format!("echo \"$1\" >> '{}'", starts.display());
+    std::fs::write(&older, format!("#!/bin/sh\n{note}\n{variables} exec '{PROGRAM}' dunlin \"$@\"\n"))
+        .unwrap();
     std::fs::set_permissions(&older, std::fs::Permissions::from_mode(0o755)).unwrap();
     let timeline =
         timeline_of_pass(&testnet(&["upgrade", "--pause=1s", "--from", older.to_str().unwrap()], ""));
-    assert_eq!(timeline.matches("runs this release").count(), 3, "{timeline}");
     assert_eq!(std::fs::read_to_string(starts).unwrap(), "--version\nnode\nnode\nnode\n");
+    timeline
+}
+
+#[test]
+fn an_upgrade_replaces_the_program_of_each_peer_under_traffic() {
+    let timeline = timeline_of_upgrade("");
+    assert_eq!(timeline.matches("runs this release").count(), 3, "{timeline}");
+}
+
+#[test]
+fn an_upgrade_ends_with_exact_results_even_if_the_releases_refuse_each_other() {
+    let key = dunlin::net::ClusterKey::generate().unwrap();
+    let timeline = timeline_of_upgrade(&format!("DUNLIN_KEY={}", key.reveal()));
+    assert!(timeline.contains("n1 warns: ") && !timeline.contains(" 0 events as spooled"), "{timeline}");
 }
 
 #[test]

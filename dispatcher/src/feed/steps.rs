@@ -181,7 +181,7 @@ impl Feed {
         self.role.writer_mut().map_or(Ok(()), |writer| writer.replicate(&mut self.cx))
     }
 
-    /// Makes the log durable, and says all that had to wait for that.
+    /// Makes the log durable, and then commits, answers and acknowledges what had to wait for that.
     pub fn sync(&mut self, view: View<'_>) -> io::Result<()> {
         if Safeguard::Syncing.is_on() {
             self.cx.replica.log.sync()?;

@@ -10,10 +10,10 @@ use super::block::{self, Block, FILE_HEADER_BYTES, HEADER_BYTES};
 use crate::{Disk, unless_full};
 
 const INDEX_STRIDE_BYTES: u64 = 64 << 10;
-/// Where a sync has less than this to write, the file's new length would be most of its cost.
+/// A sync of less than this spends most of its time on the file's new length, which preallocation saves.
 const SMALL_SYNC_BYTES: u64 = 64 << 10;
 const PREALLOCATED_BYTES: u64 = 1 << 20;
-/// A log that is seldom written stays small.
+/// So many small syncs come first, so that a log that is seldom written stays small.
 const SYNCS_BEFORE_PREALLOCATING: u32 = 256;
 
 #[derive(Clone, Debug)]

@@ -82,6 +82,11 @@ fn without_fencing_a_commit_is_caught_being_lost() {
 }
 
 #[test]
+fn without_fencing_a_peer_finds_an_invariant_broken() {
+    is_caught(Safeguard::Fencing, &["an invariant of the feed is broken"]);
+}
+
+#[test]
 fn without_syncing_a_commit_is_caught_being_lost() {
     is_caught(Safeguard::Syncing, &["is not in the log", "the record before it", "the replay"]);
 }
