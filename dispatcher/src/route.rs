@@ -107,7 +107,7 @@ pub fn slices(record: &Record, stream: &StreamName, from: Offset) -> Vec<Slice> 
 mod tests {
     use std::sync::Arc;
 
-    use dunlin_cluster::log::{Input, Producer};
+    use dunlin_cluster::log::{InputBatch, Producer};
     use dunlin_protocol::{ColumnSet, EventsBuilder, Schema, StreamUse, Type, UnitSpec, Value};
 
     use super::*;
@@ -120,7 +120,8 @@ mod tests {
         let mut events = EventsBuilder::default();
         rows.iter()
             .for_each(|&(ts, is_own)| events.push(&schema, ts, &[key(is_own).unwrap().into()]).unwrap());
-        let input = Input { producer: Producer { name: "p".into(), sequence: 1 }, events: events.finish() };
+        let input =
+            InputBatch { producer: Producer { name: "p".into(), sequence: 1 }, events: events.finish() };
         let read =
             StreamUse { stream: "S".into(), columns: ColumnSet::ALL, clock_only: false, key_column: Some(0) };
         let mut interest = Interest::default();

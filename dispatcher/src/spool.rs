@@ -6,7 +6,7 @@
 use std::io;
 use std::sync::Arc;
 
-use dunlin_cluster::log::{Body, Input, Record};
+use dunlin_cluster::log::{Body, InputBatch, Record};
 use dunlin_protocol::{Offset, Timestamp};
 
 use crate::store::{Log, value};
@@ -45,7 +45,7 @@ impl Spool {
     }
 
     /// Durable after [`Spool::sync`].
-    pub fn push(&mut self, mut input: Input, arrival: Timestamp) -> io::Result<()> {
+    pub fn push(&mut self, mut input: InputBatch, arrival: Timestamp) -> io::Result<()> {
         input.events.fill_times(arrival);
         self.log.append(Arc::new(Record {
             offset: self.log.end(),
@@ -110,7 +110,10 @@ mod tests {
         for sequence in 0..2_000 {
             spool
                 .push(
-                    Input { producer: Producer { name: "p".into(), sequence }, events: Default::default() },
+                    InputBatch {
+                        producer: Producer { name: "p".into(), sequence },
+                        events: Default::default(),
+                    },
                     0,
                 )
                 .unwrap();

@@ -11,7 +11,9 @@ use serde::{Deserialize, Serialize};
 use crate::peer::request::Backup;
 
 pub const MEDIA_TYPE: &str = "application/vnd.dunlin.archive";
-pub const OPENING: &[u8] = b"dunlin archive 1\n";
+pub const OPENING: &[u8] = b"dunlin archive 2\n";
+/// Its entries are read alike. The later ones only have further kinds of records.
+const FIRST_OPENING: &[u8] = b"dunlin archive 1\n";
 
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
 pub enum ArchiveEntry {
@@ -44,7 +46,10 @@ impl<R: Read> ArchiveReader<R> {
             opening.starts_with(b"dunlin archive "),
             "it was not written by `dunlin export` or `dunlin backup`"
         );
-        ensure!(opening == OPENING, "it is of a newer format; use the Dunlin that wrote it");
+        ensure!(
+            [OPENING, FIRST_OPENING].contains(&&*opening),
+            "it is of a newer format; use the Dunlin that wrote it"
+        );
         Ok(Self { input, has_ended: false })
     }
 
@@ -96,7 +101,7 @@ mod tests {
     use super::*;
 
     const GOLDEN: &[u8] =
-        b"dunlin archive 1\n\x04\0\0\0\x2f\xde\x43\xe4\x01\x07\x12\0\x01\0\0\0\xa1\x8e\x0c\x3c\x02";
+        b"dunlin archive 2\n\x04\0\0\0\x2f\xde\x43\xe4\x01\x07\x12\0\x01\0\0\0\xa1\x8e\x0c\x3c\x02";
 
     fn read(bytes: &[u8]) -> anyhow::Result<Vec<ArchiveEntry>> {
         ArchiveReader::open(bytes)?.collect()
@@ -112,6 +117,7 @@ mod tests {
         entries.iter().for_each(|entry| entry.append_to(&mut written).unwrap());
         assert_eq!(written, GOLDEN);
         assert_eq!(read(GOLDEN).unwrap(), entries);
+        assert_eq!(read(&[FIRST_OPENING, &GOLDEN[OPENING.len()..]].concat()).unwrap(), entries);
         for at in 0..GOLDEN.len() {
             written[at] ^= 1;
             assert!(read(&written).is_err() && read(&GOLDEN[..at]).is_err(), "{at}");

@@ -4,12 +4,11 @@
 //!
 //! # Layers
 //!
-//! A module uses only those of the layers before its own. A test holds the code to this list, and names the exceptions.
+//! A module uses only those of the layers before its own. A test holds the code to this list.
 //!
-//! 1. `format`, `load`, `net`, `sharing`, `signals`: events as text, the host's load, links and gossip, which units
-//!    have work in common, and signals.
+//! 1. `format`, `net`, `sharing`, `signals`: events as text, links and gossip, which units have work in common, and signals.
 //! 2. `balance`, `local`, `runner`: the balancing policies, an app in one process, and the units of one node.
-//! 3. `peer`, `replay`: every distributed decision, and a log run again without a cluster.
+//! 3. `load`, `peer`, `replay`: the host's load, every distributed decision, and a log run again without a cluster.
 //! 4. `archive`: the file of an export or a backup.
 //! 5. `client`, `shell`: an operator's requests, and the threads and files around a peer.
 //! 6. `connect`, `supervise`: sources and sinks, and peers as child processes.

@@ -9,6 +9,8 @@ use std::time::{Duration, Instant};
 use dunlin_cluster::gossip::Load;
 use sysinfo::{Pid, Process, ProcessRefreshKind, ProcessesToUpdate, System};
 
+use crate::runner::Memory;
+
 /// After this long, a step in the load shows with 63% of its height.
 pub const TIME_CONSTANT: Duration = Duration::from_secs(1);
 /// Figures are rounded to this many steps, so that an idle peer has no news to gossip.
@@ -29,17 +31,13 @@ pub struct LoadMeter {
 impl LoadMeter {
     /// `cpu_limit` is the number of cores that the engine is throttled to.
     pub fn new(cpu_limit: Option<f32>) -> Self {
-        let mut system = System::new().ok();
-        let pid = Pid::from_u32(std::process::id());
-        system.iter_mut().for_each(System::refresh_memory);
-        let cgroup = refresh(&mut system, pid).and_then(Process::cgroup_limits);
-        let host_bytes = system.as_ref().map_or(0, System::total_memory);
+        let MemoryMeter { system, pid, limit_bytes } = MemoryMeter::new();
         let host_cores = std::thread::available_parallelism().map_or(1.0, |cores| cores.get() as f64);
         Self {
             pid,
             cpu_limit: cpu_limit.map(f64::from),
             usable_cores: cgroup_quota_cores().map_or(host_cores, |quota| quota.min(host_cores)),
-            usable_memory_bytes: cgroup.map_or(host_bytes, |limits| limits.total_memory.min(host_bytes)),
+            usable_memory_bytes: limit_bytes,
             system,
             last_sample: Instant::now(),
             engine: Rate::default(),
@@ -61,6 +59,31 @@ impl LoadMeter {
         let memory = memory_bytes as f64 / self.usable_memory_bytes.max(1) as f64;
         let round = |share: f64| ((share * STEPS).round() / STEPS) as f32;
         Load { cpu: round(cpu), memory: round(memory), cores: cores as f32 }
+    }
+}
+
+/// The memory of this process, against its cgroup's limit or else the host's memory.
+pub(crate) struct MemoryMeter {
+    system: Option<System>,
+    pid: Pid,
+    limit_bytes: u64,
+}
+
+impl MemoryMeter {
+    pub fn new() -> Self {
+        let (mut system, pid) = (System::new().ok(), Pid::from_u32(std::process::id()));
+        system.iter_mut().for_each(System::refresh_memory);
+        let cgroup =
+            refresh(&mut system, pid).and_then(Process::cgroup_limits).map(|limits| limits.total_memory);
+        let limits = system.iter().map(System::total_memory).chain(cgroup);
+        Self { limit_bytes: limits.filter(|&bytes| bytes > 0).min().unwrap_or(u64::MAX), system, pid }
+    }
+
+    pub fn read(&mut self) -> Memory {
+        Memory {
+            used_bytes: refresh(&mut self.system, self.pid).map_or(0, Process::memory),
+            limit_bytes: self.limit_bytes,
+        }
     }
 }
 

@@ -7,14 +7,15 @@ use std::borrow::Borrow;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use dunlin_cluster::log::{AppChange, Body, Control, Record, ResultMark, Results, Start};
-use dunlin_engine::{Arrival, Config, Engine};
+use dunlin_cluster::log::{AppChange, Body, Control, QueryLimits, Record, ResultMark, Results, Start};
+use dunlin_engine::{Arrival, Config, Engine, Limits};
 use dunlin_protocol::{Offset, UnitId};
 
-use crate::runner::{Assignment, Compiler, results};
+use crate::runner::{Assignment, Compiler, engine_limits, recorded_limits, results};
 
 pub struct Replay {
     engine: Engine,
+    limits: QueryLimits,
     compiler: Compiler,
     units: BTreeMap<UnitId, (Assignment, ResultMark)>,
 }
@@ -28,7 +29,12 @@ impl Default for Replay {
 impl Replay {
     pub fn new() -> Self {
         let engine = Engine::new(Config { ordered: true, ..Config::default() });
-        Self { engine, compiler: Compiler::default(), units: BTreeMap::new() }
+        Self {
+            engine,
+            limits: recorded_limits(&Limits::default()),
+            compiler: Compiler::default(),
+            units: BTreeMap::new(),
+        }
     }
 
     /// The results that the next record causes. Those in the log are read as the inputs of further units.
@@ -41,10 +47,16 @@ impl Replay {
                 self.start(record, change)?;
             }
         } else if let Body::Control(control) = &record.body
-            && let Control::Failed { unit, .. } = **control
+            && let Control::GaveUp { unit, .. } = **control
         {
-            let kin = self.units.get(&unit).map(|(assignment, _)| assignment.spec.kin(unit));
-            kin.into_iter().flatten().for_each(|unit| self.remove(unit));
+            let parts = self.units.get(&unit).map(|(assignment, _)| assignment.spec.kin(unit));
+            parts.into_iter().flatten().for_each(|unit| self.remove(unit));
+        } else if let Body::Control(control) = &record.body
+            && let Control::Terms(terms) = **control
+        {
+            // A unit that failed under lower limits may have been resumed under these, so they never go down.
+            self.limits = self.limits.union(terms.limits);
+            self.engine.set_bounds(engine_limits(self.limits), None);
         }
         Ok(caused)
     }
@@ -97,6 +109,7 @@ impl Replay {
             return Ok(());
         };
         let (mut past, mut next) = (Self::new(), from);
+        past.engine.set_bounds(engine_limits(self.limits), None);
         past.start(record, change)?;
         for earlier in history {
             let earlier = earlier?;
@@ -125,7 +138,8 @@ impl Replay {
         let start = Arc::new(Start::of(record, change));
         for (position, spec) in (0..).zip(&change.starts) {
             let id = UnitId(change.first_unit.0.wrapping_add(position));
-            let assignment = Assignment { id, spec: spec.clone(), start: start.clone() };
+            let assignment =
+                Assignment { id, spec: spec.clone(), start: start.clone(), limits: None, resumptions: 0 };
             let plan = self
                 .compiler
                 .compile(&assignment)

@@ -35,7 +35,8 @@ fn an_app_is_created_shown_updated_and_removed() {
     assert_eq!((page.json(200).as_array().unwrap().len(), &page.headers["dunlin-total"]), (1, &2.into()));
     assert_eq!(peer.get("/v1/queries?search=P/DEAR").json(200)[0]["name"], "dear");
 
-    assert_eq!(peer.http("DELETE /v1/apps/shop", &[], "").json(200)["stopped"], 2);
+    let removal = peer.http("DELETE /v1/apps/shop", &[], "").json(200);
+    assert_eq!((&removal["stopped"], removal["stopped_queries"].as_array().unwrap().len()), (&2.into(), 2));
     peer.get("/v1/apps/shop").is_problem(404, "no app \"shop\"");
     assert_eq!(peer.http("DELETE /v1/apps/shop", &[], "").status, 404);
 }

@@ -62,6 +62,22 @@ fn a_string_that_many_rows_share_reaches_a_reader_and_a_sink_a_few_rows_at_a_tim
 }
 
 #[test]
+fn so_does_one_that_a_query_or_a_lookup_repeats() {
+    let peer = Peer::node("n1", "");
+    let app = format!(
+        "{STREAM} define stream R (id int); define table T (id int); define table Last (s string);
+        from R insert into T; from S insert into Last; from S join T select T.id, S.s insert into O;"
+    );
+    peer.http("PUT /v1/apps/a", &[], app).json(200);
+    let ids: String = (0..ROWS).map(|id| format!("{{\"id\":{id}}}\n")).collect();
+    peer.http("POST /v1/streams/R/events", &[], ids).json(200);
+    send_shared_string(&peer, 1).unwrap();
+    assert_eq!(whole_mibs(open(&peer, "/v1/streams/O/events")), ROWS);
+    assert_eq!(whole_mibs(open(&peer, "/v1/apps/a/rows?query=from+Last+select+s,s+as+t")), 2);
+    assert_not_expanded(&peer);
+}
+
+#[test]
 fn a_request_that_would_expand_without_reason_is_refused() {
     let peer = Peer::node("n1", "");
     peer.http("PUT /v1/apps/a", &[], STREAM).json(200);

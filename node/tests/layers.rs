@@ -84,8 +84,7 @@ fn a_module_of_the_engine_uses_only_the_layers_below_its_own() {
 
 #[test]
 fn a_module_of_the_node_uses_only_the_layers_below_its_own() {
-    let (uses, exceptions) = (upward_uses(Path::new(NODE)), ["balance -> peer", "runner -> peer"]);
-    assert_eq!(Vec::from_iter(uses.keys()), exceptions, "{uses:#?}");
+    assert_eq!(upward_uses(Path::new(NODE)), BTreeMap::new());
 }
 
 #[test]

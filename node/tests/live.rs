@@ -29,7 +29,7 @@ fn an_update_says_which_queries_kept_their_state() {
     peer.pipe("submit - --name shop", &format!("{APP}{COUNT}")).succeeds();
     peer.pipe("send Trades=-", TRADES).succeeds();
     let update = peer.pipe("submit - --name shop", &format!("{}{COUNT}", APP.replace("100", "200")));
-    update.exits(0, "started afresh: dear\nkept their state: count");
+    update.exits(0, "started afresh: dear\nkept their state: count\ndropped the state of: dear");
     peer.pipe("send Trades=-", TRADES).succeeds();
     assert_eq!(counts(&peer), "1 2 3 4 5 6");
 }
@@ -84,4 +84,35 @@ fn a_table_and_a_plan_read_the_same_on_a_cluster_and_in_one_process() {
         assert!(desk.run(line).succeeds().contains("reads Trades"), "{line}");
     }
     other.run("why shop/lastest").exits(1, "did you mean \"latest\"?");
+}
+
+#[test]
+fn a_failed_query_keeps_its_state_and_resumes_under_a_higher_limit() {
+    let app = "define stream In (n int);
+        @info(name='q') from In#window.length(9000) select count() as held, n having n == 0 insert into Out;";
+    let mut peer = Peer::node("n1", "--max-state 10kB");
+    peer.pipe("submit - --name a", app).succeeds();
+    peer.pipe("send In=-", &format!("n\n0\n{}0\n", "1\n".repeat(5_000))).succeeds();
+    let held = |peer: &Peer| column(&peer.run("tail a/Out --no-follow").succeeds(), "/event/held");
+    assert_eq!(held(&peer), "1");
+    assert_eq!(peer.get("/v1/apps/a").json(200)["state"], "degraded");
+
+    peer.process.kill();
+    peer.process.arguments.truncate(1);
+    let peer = peer.started();
+    peer.run("resume a").succeeds();
+    assert_eq!(held(&peer), "1 5002");
+    assert_eq!(peer.get("/v1/apps/a").json(200)["state"], "running");
+}
+
+#[test]
+fn a_regular_expression_that_is_costly_for_its_text_goes_to_a_slow_lane() {
+    let peer = Peer::node("n1", "");
+    let app = "define stream S (t string); from S[not regex:find('[ab]*a[ab]{500}c', t)] select 1 as n insert into Out;";
+    peer.pipe("submit - --name costly", app).succeeds();
+    let mut random = fastrand::Rng::with_seed(1);
+    let text: String = (0..200_000).map(|_| if random.bool() { 'a' } else { 'b' }).collect();
+    peer.pipe("send S=-", &format!("t\n{text}\n{text}\n")).succeeds();
+    assert_eq!(column(&peer.run("tail costly/Out --no-follow").succeeds(), "/event/n"), "1 1");
+    assert!(peer.run("why costly/query1").succeeds().contains("slow lane"));
 }

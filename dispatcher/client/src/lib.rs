@@ -24,6 +24,8 @@ use ureq::http::Method;
 pub use connection::{Call, tls_provider};
 pub use connection::{Client, ClientError, ClientOptions};
 pub use producer::Producer;
+#[doc(hidden)]
+pub use shapes::EditAnswer;
 use shapes::StreamInfo;
 pub use shapes::{BadRow, EditReceipt, EditState, Finding, ProblemDetails, SendReceipt, SendState};
 pub use subscription::{Reading, Row, Subscription};
@@ -54,21 +56,25 @@ impl Client {
 
     /// Creates or updates an app, and returns once later events will be seen.
     pub fn submit(&self, app: &str, text: &str) -> Result<EditReceipt, ClientError> {
-        self.put(&format!("/v1/apps/{}", escape(app)), text)
+        self.edit(app, Some(text), false).map(|answer| answer.receipt)
     }
 
     /// Like [`Client::submit`], but the queries that it starts first read all that the log retains.
     pub fn submit_from_start(&self, app: &str, text: &str) -> Result<EditReceipt, ClientError> {
-        self.put(&format!("/v1/apps/{}?from=start", escape(app)), text)
+        self.edit(app, Some(text), true).map(|answer| answer.receipt)
     }
 
     /// Stops an app's queries, and drops their state.
     pub fn remove(&self, app: &str) -> Result<EditReceipt, ClientError> {
-        self.json(&Call::slow(Method::DELETE, &format!("/v1/apps/{}", escape(app))))
+        self.edit(app, None, false).map(|answer| answer.receipt)
     }
 
-    fn put(&self, path: &str, text: &str) -> Result<EditReceipt, ClientError> {
-        self.json(&Call { body: text.as_bytes(), ..Call::slow(Method::PUT, path) })
+    /// Submits an app, or removes it if there is no text.
+    #[doc(hidden)]
+    pub fn edit(&self, app: &str, text: Option<&str>, from_start: bool) -> Result<EditAnswer, ClientError> {
+        let path = format!("/v1/apps/{}{}", escape(app), if from_start { "?from=start" } else { "" });
+        let method = if text.is_some() { Method::PUT } else { Method::DELETE };
+        self.json(&Call { body: text.unwrap_or_default().as_bytes(), ..Call::slow(method, &path) })
     }
 }
 

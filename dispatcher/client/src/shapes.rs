@@ -144,3 +144,16 @@ pub struct AttributeInfo {
     #[serde(rename = "type")]
     pub ty: String,
 }
+
+/// All that a peer answers to an edit. [`EditReceipt`] is released, and so cannot grow.
+#[doc(hidden)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
+pub struct EditAnswer {
+    /// The figures.
+    #[serde(flatten)]
+    pub receipt: EditReceipt,
+    /// The names of the first thousand queries that have stopped, and whose state was dropped.
+    #[serde(default)]
+    pub stopped_queries: Vec<String>,
+}

@@ -73,7 +73,7 @@ use std::sync::Arc;
 use context::Context;
 use dunlin_cluster::crdt::{Edit, Placement};
 use dunlin_cluster::gossip::{Members, PeerRecord};
-use dunlin_cluster::log::{Body, Record, Registry, Relayed, Segment};
+use dunlin_cluster::log::{Body, Control, Record, Registry, Relayed, Segment};
 use dunlin_cluster::wire::{Keeper, Message};
 use dunlin_protocol::{FeedId, Offset, PeerId, Timestamp};
 use election::{Contact, Election};
@@ -253,6 +253,13 @@ impl Feed {
     pub fn ask_for_segments(&mut self, peer: PeerId) -> io::Result<()> {
         self.cx.tell(peer, Keeper::WantSegments);
         Ok(())
+    }
+
+    /// Appends the record that `decide` finds missing, if this peer is the writer. Returns whether none is missing now.
+    pub fn amend(&mut self, decide: impl FnOnce(&Registry) -> Option<Control>) -> io::Result<bool> {
+        let Ok((writer, cx)) = self.open_writer() else { return Ok(false) };
+        let Some(control) = decide(writer.tip().registry()) else { return Ok(true) };
+        Ok(unless_full(writer.append_control(cx, control))?.is_some())
     }
 
     /// If this peer is the writer, brings the log in line with the edit of an app that should be in force.

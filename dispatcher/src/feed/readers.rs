@@ -133,8 +133,8 @@ impl Readers {
                 Answer::Ledger { info, ledger: ledger.into() }
             }
             Call::Append { .. }
-            | Call::Report(_)
-            | Call::Settle
+            | Call::Report { .. }
+            | Call::Settle(_)
             | Call::Forget(_)
             | Call::Pause { .. }
             | Call::Open(_)

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use dunlin_cluster::log::{Body, Record, ResultMark, State};
+use dunlin_cluster::log::{Body, Record, State};
 use dunlin_cluster::wire::{Answer, Denial, Saved};
 use dunlin_protocol::{Offset, UnitId};
 
@@ -18,32 +18,25 @@ pub(super) fn latest(replica: &mut Replica, units: &[UnitId]) -> Result<Answer, 
     let (mut saved, mut ended) = (Vec::new(), Vec::new());
     let mut by_record = BTreeMap::<_, BTreeMap<_, _>>::new();
     for &unit in units {
-        match replica.ledger().standing(unit).map(|standing| (standing.through, standing.state)) {
-            Some((through, None)) => {
-                saved.push(Saved { unit, through, mark: ResultMark::default(), state: None })
-            }
-            Some((through, Some(state))) => {
-                _ = by_record.entry(state.checkpoint).or_default().insert(unit, through)
+        match replica.ledger().standing(unit).map(|standing| (*standing, standing.state)) {
+            Some((standing, None)) => saved.push(standing.saved(unit, None)),
+            Some((standing, Some(state))) => {
+                _ = by_record.entry(state.checkpoint).or_default().insert(unit, standing)
             }
             None if replica.ledger().registry().has_ended(unit) => ended.push(unit),
             None => {}
         }
     }
     let mut total_bytes = 0;
-    for (offset, throughs) in by_record {
+    for (offset, standings) in by_record {
         let record = record_at(replica, offset)?;
         let Body::Checkpoint(checkpoint) = &record.body else { continue };
         for stored in &checkpoint.changed {
             // The whole record had to be read, wanted or not.
             total_bytes +=
                 size_of::<Saved>() + if let State::Whole(bytes) = &stored.state { bytes.len() } else { 0 };
-            let Some(&through) = throughs.get(&stored.unit) else { continue };
-            saved.push(Saved {
-                unit: stored.unit,
-                through,
-                mark: stored.mark,
-                state: Some(stored.state.clone()),
-            });
+            let Some(standing) = standings.get(&stored.unit) else { continue };
+            saved.push(standing.saved(stored.unit, Some((stored.mark, stored.state.clone()))));
         }
         if total_bytes > ANSWER_BYTES {
             break;

@@ -96,15 +96,15 @@ impl Feed {
         let caller = Caller { peer, id };
         let outcome = match call {
             // A repeat would only add its checkpoints a second time.
-            Call::Report(_) if self.held.has(caller) => Ok(()),
+            Call::Report { .. } if self.held.has(caller) => Ok(()),
             Call::Append { .. }
-            | Call::Report(_)
+            | Call::Report { .. }
             | Call::Forget(_)
             | Call::Pause { .. }
             | Call::Open(_)
             | Call::Relay(_) => self.write(caller, call, view),
-            Call::Settle => match self.role.writer_mut() {
-                Some(writer) => writer.await_settling(&mut self.cx, caller),
+            Call::Settle(units) => match self.role.writer_mut() {
+                Some(writer) => writer.await_settling(&mut self.cx, caller, units),
                 None => Err(Denial::Retry.into()),
             },
             _ => {

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use dunlin_cluster::crdt::{Edit, Placement, Version};
 use dunlin_cluster::gossip::{Member, Members, PeerRecord};
-use dunlin_cluster::log::{Body, Input, Producer, Record, Registry, Segment};
+use dunlin_cluster::log::{Body, InputBatch, Producer, Record, Registry, Segment};
 use dunlin_cluster::wire::{Answer, Denial, Keeper, Message};
 use dunlin_protocol::{AppDefinition, FeedId, Offset, PeerId, RangeSet, UnitSpec};
 
@@ -40,8 +40,8 @@ pub(super) fn record(offset: Offset) -> Arc<Record> {
     Arc::new(Record { offset, stamp: 0, body: Body::StatePart(Arc::new(vec![0; 970].into())) })
 }
 
-pub(super) fn input(sequence: u64) -> Input {
-    Input { producer: Producer { name: "p".into(), sequence }, events: Default::default() }
+pub(super) fn input(sequence: u64) -> InputBatch {
+    InputBatch { producer: Producer { name: "p".into(), sequence }, events: Default::default() }
 }
 
 /// Appends and syncs so many records.

@@ -1,16 +1,17 @@
 //! Decides what of a node's report enters the log.
 //!
 //! Any number of nodes may run a unit at once. This is the one place that makes that harmless: a result
-//! number that the log has is dropped, a gap is refused, and a checkpoint only ever moves forward.
+//! number that the log has is dropped, a gap is refused, and a checkpoint only ever moves forward. Copies
+//! from releases with other semantics would disagree, so only those of one are heard at a time.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use dunlin_cluster::log::{Body, Checkpoint, Control, ResultMark, Results, Run, row_hashes};
+use dunlin_cluster::log::{Body, Checkpoint, Control, ResultMark, Results, Run, Unit, row_hashes};
 use dunlin_cluster::wire::{Denial, Report};
 use dunlin_protocol::{Offset, RangeSet, UnitId};
 
-use super::Ledger;
+use super::{Ledger, Standing};
 use crate::Safeguard;
 
 const DIVERGED: &str = "two copies of it gave different results, which is a fault in Dunlin";
@@ -29,9 +30,15 @@ impl Admission {
         self.bodies.push(Body::Control(Arc::new(control)));
     }
 
+    /// Returns whether a copy with these semantics is heard, and has it load the unit again if not.
+    fn hears(&mut self, unit: UnitId, standing: &Standing, semantics: u32) -> bool {
+        self.out_of_step.extend((standing.semantics != semantics).then_some(unit));
+        standing.semantics == semantics
+    }
+
     fn diverged(&mut self, unit: UnitId) {
         tracing::error!("unit {} is stopped: {DIVERGED}", unit.0);
-        self.control(Control::Failed { unit, reason: DIVERGED.into() });
+        self.control(Control::Failed { unit, cause: DIVERGED.into() });
     }
 }
 
@@ -44,14 +51,20 @@ struct Overlap {
 
 impl Ledger {
     /// A state stored before `horizon` will soon hold up trimming, and is asked for again.
-    pub fn admit(&self, report: Report, horizon: Offset) -> Result<Admission, Denial> {
+    pub fn admit(&self, report: Report, semantics: u32, horizon: Offset) -> Result<Admission, Denial> {
         let mut admission = Admission::default();
         match report {
-            Report::Results(results) => self.admit_results(results, &mut admission)?,
+            Report::Results(results) => self.admit_results(results, semantics, &mut admission)?,
             Report::Checkpoint(checkpoint) if checkpoint.through > self.end => return Err(Denial::Malformed),
-            Report::Checkpoint(checkpoint) => self.admit_checkpoint(&checkpoint, horizon, &mut admission),
+            Report::Checkpoint(checkpoint) => {
+                self.admit_checkpoint(&checkpoint, semantics, horizon, &mut admission)
+            }
             Report::StatePart(part) => admission.bodies.push(Body::StatePart(part)),
             Report::Progress { through, units } => {
+                let is_heard = |(unit, standing): &(&UnitId, &Standing)| {
+                    self.is_connector(**unit) || admission.hears(**unit, standing, semantics)
+                };
+                let units: RangeSet = self.among(&units).filter(is_heard).map(|(unit, _)| unit.0).collect();
                 if self.among(&units).any(|(_, standing)| standing.settled < through) {
                     admission.bodies.push(Body::Progress { through, units });
                 }
@@ -59,26 +72,55 @@ impl Ledger {
             Report::Finished(units) => {
                 let is_done = |(id, mark): &(UnitId, ResultMark)| {
                     self.registry.live_unit(*id).is_some_and(|unit| unit.stopped)
-                        && self.standing(*id).is_some_and(|standing| standing.mark.count >= mark.count)
+                        && self.standing(*id).is_some_and(|standing| {
+                            (self.is_connector(*id) || admission.hears(*id, standing, semantics))
+                                && standing.mark.count >= mark.count
+                        })
                 };
                 let done: Vec<_> = units.into_iter().filter(is_done).map(|(unit, _)| unit).collect();
                 if !done.is_empty() {
                     admission.control(Control::Finished(done));
                 }
             }
-            Report::Failed { unit, reason } if self.standing(unit).is_some() => {
-                admission.control(Control::Failed { unit, reason });
+            Report::Failed { unit, resumptions, reason } => {
+                let is_current = |it: &Unit| it.failure.is_none() && it.resumptions == resumptions;
+                if let Some(standing) = self.standing(unit)
+                    && self.registry.unit(unit).is_some_and(is_current)
+                    // A unit may fail before it has been switched, as when it is quarantined.
+                    && (self.is_connector(unit) || standing.semantics < semantics || admission.hears(unit, standing, semantics))
+                {
+                    admission.control(Control::Failed { unit, cause: reason });
+                }
             }
-            Report::Failed { .. } => {}
+            Report::Switch(units) => {
+                admission.out_of_step.extend(self.among(&units).map(|(&unit, _)| unit));
+                let earlier = self.among(&units).filter(|(_, standing)| standing.semantics < semantics);
+                let units: RangeSet = earlier.map(|(unit, _)| unit.0).collect();
+                if !units.ranges().is_empty() {
+                    admission.bodies.push(Body::Semantics { units, semantics });
+                }
+            }
         }
         Ok(admission)
     }
 
-    fn admit_results(&self, results: Arc<Results>, admission: &mut Admission) -> Result<(), Denial> {
+    /// Connectors give no results, and so have no semantics.
+    fn is_connector(&self, unit: UnitId) -> bool {
+        self.registry.unit(unit).is_some_and(|unit| unit.spec.is_connector())
+    }
+
+    fn admit_results(
+        &self,
+        results: Arc<Results>,
+        semantics: u32,
+        admission: &mut Admission,
+    ) -> Result<(), Denial> {
         if !results.is_sound() {
             return Err(Denial::Malformed);
         }
-        let follows = |run: &Run| self.standing(run.unit).is_some_and(|standing| standing.mark == run.from);
+        let follows = |run: &Run| {
+            self.standing(run.unit).is_some_and(|it| it.mark == run.from && it.semantics == semantics)
+        };
         if results.runs.iter().all(follows) || !Safeguard::Deduplication.is_on() {
             admission.bodies.push(Body::Results(results));
             return Ok(());
@@ -87,7 +129,8 @@ impl Ledger {
         let mut overlaps = BTreeMap::new();
         let mut runs = Vec::new();
         for run in &results.runs {
-            let Some(held) = self.standing(run.unit).map(|standing| standing.mark) else { continue };
+            let standing = self.standing(run.unit).filter(|it| admission.hears(run.unit, it, semantics));
+            let Some(held) = standing.map(|standing| standing.mark) else { continue };
             if run.from.count > held.count {
                 admission.out_of_step.push(run.unit);
             } else if run.to.count >= held.count {
@@ -121,10 +164,16 @@ impl Ledger {
         Ok(())
     }
 
-    fn admit_checkpoint(&self, offered: &Checkpoint, horizon: Offset, admission: &mut Admission) {
+    fn admit_checkpoint(
+        &self,
+        offered: &Checkpoint,
+        semantics: u32,
+        horizon: Offset,
+        admission: &mut Admission,
+    ) {
         let mut taken = Checkpoint { through: offered.through, ..Checkpoint::default() };
         for changed in &offered.changed {
-            match self.standing(changed.unit) {
+            match self.standing(changed.unit).filter(|it| admission.hears(changed.unit, it, semantics)) {
                 Some(standing) if changed.mark.count > standing.mark.count => {
                     admission.out_of_step.push(changed.unit)
                 }
@@ -135,6 +184,10 @@ impl Ledger {
         for (since, units) in &offered.idle {
             let mut advanced = RangeSet::default();
             for (&unit, standing) in self.among(units).filter(|(_, unit)| unit.through < offered.through) {
+                if standing.semantics != semantics && !self.is_connector(unit) {
+                    admission.out_of_step.push(unit);
+                    continue;
+                }
                 // The stored state serves only if it is from within the stretch in which nothing changed.
                 let serves = *since <= standing.through;
                 if serves {

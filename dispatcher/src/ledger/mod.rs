@@ -2,12 +2,17 @@
 //! keeper can take over, and a saved copy stands in for the records that were trimmed.
 
 mod admit;
+mod format;
 mod producers;
 mod relays;
+#[cfg(test)]
+mod tests;
 
 use std::collections::BTreeMap;
 
 use dunlin_cluster::log::{Body, Checkpoint, Control, Producer, Record, Registry, ResultMark, State};
+use dunlin_cluster::release::Release;
+use dunlin_cluster::wire::Saved;
 use dunlin_protocol::{Offset, RangeSet, Timestamp, UnitId};
 use producers::Producers;
 pub use producers::Seen;
@@ -15,6 +20,7 @@ use relays::Relays;
 use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(remote = "Self")]
 pub struct Ledger {
     end: Offset,
     stamp: Timestamp,
@@ -36,6 +42,10 @@ pub struct Standing {
     pub state: Option<StateRecords>,
     /// Its results for everything before this are in the log.
     pub settled: Offset,
+    /// Only copies with these semantics report for it. They never go down, so no earlier copy can come back.
+    pub semantics: u32,
+    /// The offset of the record that last changed them, or 0.
+    pub switched_at: Offset,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -50,6 +60,13 @@ impl Standing {
     /// The oldest record that the unit would need in order to resume.
     pub fn pin(&self) -> Offset {
         self.state.map_or(self.through, |state| state.first.min(self.through))
+    }
+
+    /// Where the unit resumes, given the mark and the state of its checkpoint if it has one.
+    pub fn saved(&self, unit: UnitId, checkpoint: Option<(ResultMark, State)>) -> Saved {
+        let (Self { through, semantics, switched_at, .. }, (mark, state)) = (*self, checkpoint.unzip());
+        let memory_bytes = self.state.map_or(0, |state| state.memory_bytes);
+        Saved { unit, through, mark: mark.unwrap_or_default(), state, memory_bytes, semantics, switched_at }
     }
 
     fn advance(&mut self, through: Offset) {
@@ -107,6 +124,9 @@ impl Ledger {
             Body::Progress { through, units } => {
                 self.update(units, |standing| standing.settled = standing.settled.max(*through));
             }
+            Body::Semantics { units, semantics } => {
+                self.update(units, |it| (it.semantics, it.switched_at) = (*semantics, record.offset));
+            }
         }
     }
 
@@ -127,8 +147,10 @@ impl Ledger {
             };
             let inherited = kept.get(&unit.spec.queries).filter(|_| unit.spec.is_connector());
             let through = inherited.map_or(start.from, |&through| through.min(start.from));
+            let semantics = self.registry.terms().map_or(Release::FIRST.semantics, |terms| terms.semantics);
+            let mark = ResultMark::default();
             let standing =
-                Standing { mark: ResultMark::default(), through, state: None, settled: start.from };
+                Standing { mark, through, state: None, settled: start.from, semantics, switched_at: 0 };
             self.standings.entry(id).or_insert(standing);
         }
     }
@@ -155,7 +177,7 @@ impl Ledger {
         }
     }
 
-    fn among<'a>(&'a self, units: &'a RangeSet) -> impl Iterator<Item = (&'a UnitId, &'a Standing)> {
+    pub fn among<'a>(&'a self, units: &'a RangeSet) -> impl Iterator<Item = (&'a UnitId, &'a Standing)> {
         let ranges = units.ranges().iter().filter(|(first, last)| first <= last);
         ranges.flat_map(|&(first, last)| self.standings.range(UnitId(first)..=UnitId(last)))
     }

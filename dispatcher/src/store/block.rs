@@ -11,7 +11,7 @@ use std::io;
 
 use dunlin_protocol::Offset;
 
-pub const FORMAT_VERSION: u16 = 1;
+pub const FORMAT_VERSION: u16 = 2;
 pub const FILE_HEADER_BYTES: usize = 8;
 pub const HEADER_BYTES: usize = 24;
 const MAGIC: &[u8; 4] = b"DNLN";
@@ -25,9 +25,9 @@ pub fn check_version(name: &str, file: &[u8]) -> io::Result<()> {
     match file.first_chunk() {
         Some(&[_, _, _, _, low, high, not_low, not_high]) if (low, high) == (!not_low, !not_high) => {
             match u16::from_le_bytes([low, high]) {
-                FORMAT_VERSION => Ok(()),
+                1..=FORMAT_VERSION => Ok(()),
                 version => Err(super::invalid(format!(
-                    "file '{name}' has format {version}, and this release reads format {FORMAT_VERSION}; \
+                    "file '{name}' has format {version}, and this release reads formats up to {FORMAT_VERSION}; \
                      use the newer release that wrote it"
                 ))),
             }

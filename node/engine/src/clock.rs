@@ -11,12 +11,12 @@ use hashbrown::{HashMap, HashSet};
 use slab::Slab;
 
 use crate::rows::NEVER;
-use crate::slice::{Part, Slice};
+use crate::slice::{Slice, StreamRows};
 use crate::state::Reading;
 
 /// What moves the clocks during one step.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Motion {
+pub(crate) enum ClockMove {
     /// The time of arrival. Playback clocks follow the events.
     Arrival(Timestamp),
     /// Every clock follows the events.
@@ -62,11 +62,11 @@ impl Domain {
     }
 
     /// Works out `times`, and returns the number of events that came late.
-    fn step(&mut self, slice: &Slice<'_>, motion: Motion) -> u64 {
+    fn step(&mut self, slice: &Slice<'_>, clock_move: ClockMove) -> u64 {
         let before = self.reading;
         let playback = if let Clock::Playback(playback) = &self.clock { Some(&**playback) } else { None };
-        let (floor, follows_events) = match (motion, playback) {
-            (Motion::All(time), _) | (Motion::Arrival(time), None) => (time, false),
+        let (floor, follows_events) = match (clock_move, playback) {
+            (ClockMove::All(time), _) | (ClockMove::Arrival(time), None) => (time, false),
             _ => (NO_TIME, true),
         };
         self.times.clear();
@@ -84,12 +84,14 @@ impl Domain {
             is_in_order = part.is_a_timeline();
             has_events = true;
         }
-        if let (Motion::Arrival(arrival), Some(idle)) = (motion, playback.and_then(|playback| playback.idle))
+        if let (ClockMove::Arrival(arrival), Some(idle)) =
+            (clock_move, playback.and_then(|playback| playback.idle))
         {
             self.reading.count_silence(idle, arrival);
             self.reading.counted = if has_events { arrival } else { self.reading.counted };
         }
-        self.arrived = self.reading.now.max(if let Motion::Arrival(_) = motion { floor } else { NO_TIME });
+        self.arrived =
+            self.reading.now.max(if let ClockMove::Arrival(_) = clock_move { floor } else { NO_TIME });
         let lateness = self.clock.lateness().unwrap_or(0);
         let max_ahead = playback.and_then(|of| of.max_ahead).filter(|_| follows_events).unwrap_or(NEVER);
         let (mut now, mut late) = (self.reading.now.min(NEVER - 1), 0);
@@ -109,7 +111,7 @@ impl Domain {
     }
 }
 
-fn follows(Playback { streams, .. }: &Playback, part: &Part<'_>) -> bool {
+fn follows(Playback { streams, .. }: &Playback, part: &StreamRows<'_>) -> bool {
     let schema = part.batch.schema();
     streams.binary_search_by(|other| other.stream.cmp(&schema.stream)).is_ok_and(|at| streams[at] == *schema)
 }
@@ -167,13 +169,13 @@ impl Clocks {
         }
     }
 
-    pub fn step(&mut self, slice: &Slice<'_>, motion: Motion) {
-        let late = self.domains.iter_mut().map(|(_, domain)| domain.step(slice, motion)).max();
+    pub fn step(&mut self, slice: &Slice<'_>, clock_move: ClockMove) {
+        let late = self.domains.iter_mut().map(|(_, domain)| domain.step(slice, clock_move)).max();
         self.late_events += late.unwrap_or(0);
-        let latest = match motion {
-            Motion::Arrival(time) | Motion::All(time) => Some(time),
-            Motion::Events => slice.parts.iter().filter_map(Part::latest).max(),
-            Motion::Flush => None,
+        let latest = match clock_move {
+            ClockMove::Arrival(time) | ClockMove::All(time) => Some(time),
+            ClockMove::Events => slice.parts.iter().filter_map(StreamRows::latest).max(),
+            ClockMove::Flush => None,
         };
         self.arrival = self.arrival.max(latest.unwrap_or(NO_TIME));
     }

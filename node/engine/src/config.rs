@@ -15,7 +15,8 @@ pub struct Config {
 /// What one unit may use. A timer counts as an event.
 #[derive(Clone, Debug)]
 pub struct Limits {
-    /// Checked at intervals, so a unit may pass it by about an eighth before it fails.
+    /// Checked at intervals, so a unit may pass it by about an eighth before it fails. What one event makes on its
+    /// way may take an eighth of this, or 16 MiB if that is more.
     pub state_bytes: usize,
     /// A step is one row handled or one candidate compared.
     pub work_per_event: u64,
@@ -28,6 +29,16 @@ impl Default for Limits {
         Self { state_bytes: 1 << 30, work_per_event: 50_000_000, results_per_event: 2_000_000 }
     }
 }
+
+impl Limits {
+    /// The memory that one event may take for the texts and the matches that it makes.
+    pub(crate) fn bytes_per_event(&self) -> usize {
+        (self.state_bytes / 8).max(16 << 20)
+    }
+}
+
+/// The reason of a unit that has passed the engine's step budget. It has not failed, and can go on elsewhere.
+pub(crate) const OVERRAN: &str = "it took more than its share of one step";
 
 /// A unit that the engine has removed.
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -6,26 +6,29 @@ use std::sync::Arc;
 use dunlin_plan::Clock;
 use dunlin_protocol::{Events, NO_TIME, Timestamp, UnitId};
 use dunlin_query::UnitPlan;
+use hashbrown::HashSet;
 
-use crate::clock::Motion;
-use crate::config::{Config, Failure};
+use crate::clock::ClockMove;
+use crate::config::{Config, Failure, Limits, OVERRAN};
 use crate::output::Output;
-use crate::part::{Part, Parts};
+use crate::part::{PartRunner, Parts};
 use crate::runtime::{Beginning, Digests, Runtime};
 use crate::slice::{self, Arrival, Slice};
 use crate::snapshot::{self, RestoreError, Snapshot};
-use crate::state::Misfit;
+use crate::state::StateMismatch;
 
 /// Runs any number of units over one sequence of events.
 pub struct Engine {
     pub(crate) runtime: Runtime,
     pub(crate) parts: Parts,
+    /// How many results were waiting when the last step began.
+    rows_before_step: usize,
 }
 
 impl Engine {
     /// An engine without units.
     pub fn new(config: Config) -> Self {
-        Self { runtime: Runtime::new(config), parts: Parts::default() }
+        Self { runtime: Runtime::new(config), parts: Parts::default(), rows_before_step: 0 }
     }
 
     /// Starts a unit, in place of any that has this id.
@@ -64,21 +67,21 @@ impl Engine {
         plan: Arc<UnitPlan>,
         from: Beginning<'_>,
         digests: &mut Digests,
-    ) -> Result<(), Misfit> {
+    ) -> Result<(), StateMismatch> {
         if plan.cut.is_some() {
-            let part = Part::new(id, plan, from, &self.runtime.limits)?;
+            let part = PartRunner::new(id, plan, from, &self.runtime.limits)?;
             self.runtime.remove(id);
-            self.parts.insert(part, &mut self.runtime.outbox);
+            self.parts.insert(part, &mut self.runtime.output_buffer);
         } else {
             self.runtime.add(id, plan, from, digests)?;
-            self.parts.remove(id, &mut self.runtime.outbox);
+            self.parts.remove(id, &mut self.runtime.output_buffer);
         }
         Ok(())
     }
 
     /// Returns whether it was there. Results that it has already given stay in the output.
     pub fn remove_unit(&mut self, id: UnitId) -> bool {
-        self.runtime.remove(id) || self.parts.remove(id, &mut self.runtime.outbox)
+        self.runtime.remove(id) || self.parts.remove(id, &mut self.runtime.output_buffer)
     }
 
     /// Whether the unit runs here.
@@ -86,9 +89,12 @@ impl Engine {
         self.runtime.units.contains_key(&id) || self.parts.all.contains_key(&id)
     }
 
-    fn step(&mut self, slice: &Slice<'_>, motion: Motion) {
-        self.parts.step(slice, motion, &mut self.runtime);
-        self.runtime.step(slice, motion);
+    fn step(&mut self, slice: &Slice<'_>, clock_move: ClockMove) {
+        if self.runtime.failures.is_empty() {
+            self.rows_before_step = self.runtime.output_buffer.origins.len();
+        }
+        self.parts.step(slice, clock_move, &mut self.runtime);
+        self.runtime.step(slice, clock_move);
     }
 
     /// Runs every unit on `events`. A batch reaches the units that read a stream of exactly its schema, and
@@ -97,28 +103,28 @@ impl Engine {
     /// `origins` is empty, or names for each event the unit whose result it is. A unit has seen its own
     /// results already, and ignores them here.
     pub fn push(&mut self, events: &Events, arrival: Arrival, origins: &[UnitId]) {
-        let motion = match arrival {
+        let clock_move = match arrival {
             Arrival::At(stamp) if events.is_empty() => return self.advance(stamp),
-            Arrival::At(stamp) => Motion::Arrival(stamp),
-            Arrival::AtTs => Motion::Events,
+            Arrival::At(stamp) => ClockMove::Arrival(stamp),
+            Arrival::AtTs => ClockMove::Events,
         };
         let times = slice::times(events, arrival, self.runtime.clocks.arrival);
-        slice::for_each_slice(events, &times, origins, |slice| self.step(slice, motion));
+        slice::for_each_slice(events, &times, origins, |slice| self.step(slice, clock_move));
     }
 
     /// Moves the time of arrival.
     pub fn advance(&mut self, arrival: Timestamp) {
-        self.step(&Slice::default(), Motion::Arrival(arrival));
+        self.step(&Slice::default(), ClockMove::Arrival(arrival));
     }
 
     /// Moves every clock, in playback too.
     pub fn advance_all(&mut self, ts: Timestamp) {
-        self.step(&Slice::default(), Motion::All(ts));
+        self.step(&Slice::default(), ClockMove::All(ts));
     }
 
     /// At the end of the input, fires every pending timer. What would repeat for ever does not repeat.
     pub fn flush(&mut self) {
-        self.step(&Slice::default(), Motion::Flush);
+        self.step(&Slice::default(), ClockMove::Flush);
     }
 
     /// How many events have had a `ts` before the time on a clock that follows them, or too far after it.
@@ -128,12 +134,50 @@ impl Engine {
 
     /// The results since the last call. They pile up until they are taken.
     pub fn take_output(&mut self) -> Output {
-        self.runtime.outbox.take()
+        self.rows_before_step = 0;
+        self.runtime.output_buffer.take()
+    }
+
+    /// The same without the results that removed units gave from the step on that removed the first. They were cut off
+    /// anywhere, so a copy that gets further may give other results first.
+    #[doc(hidden)]
+    pub fn take_sound_output(&mut self) -> Output {
+        let removed: HashSet<_> = self.runtime.failures.iter().map(|failure| failure.unit).collect();
+        let (mut earlier, output) = (0..self.rows_before_step, self.take_output());
+        if removed.is_empty() {
+            return output;
+        }
+        output.filter(|origin| earlier.next().is_some() || !removed.contains(&origin.unit))
+    }
+
+    /// Whether there are failures or overruns to take.
+    #[doc(hidden)]
+    pub fn has_removed(&self) -> bool {
+        !self.runtime.failures.is_empty()
+    }
+
+    /// Sets the limits anew, and the steps of work that a unit may take in one push of up to 4,096 events.
+    #[doc(hidden)]
+    pub fn set_bounds(&mut self, limits: Limits, step_budget: Option<u64>) {
+        self.runtime.set_bounds(limits, step_budget);
+    }
+
+    /// The units that were removed for passing the step budget. Take the output first.
+    #[doc(hidden)]
+    pub fn take_overrun(&mut self) -> Vec<UnitId> {
+        let overrun = self.runtime.failures.extract_if(.., |failure| failure.reason == OVERRAN);
+        overrun.map(|failure| failure.unit).collect()
+    }
+
+    /// The work of all units since the last call, roughly in nanoseconds. It takes no time to find out.
+    #[doc(hidden)]
+    pub fn take_effort(&mut self) -> u64 {
+        take(&mut self.runtime.effort)
     }
 
     /// The units that were removed, since the last call, for passing a limit or for a panic.
     pub fn take_failures(&mut self) -> Vec<Failure> {
-        take(&mut self.runtime.failures)
+        self.runtime.failures.extract_if(.., |failure| failure.reason != OVERRAN).collect()
     }
 
     /// The units whose last snapshot no longer serves, because they are new or their state may have changed
@@ -191,7 +235,20 @@ impl Engine {
     /// About how much memory the unit's state would take if it shared none. Finding out takes time in proportion.
     pub fn state_bytes(&self, id: UnitId) -> Option<usize> {
         let whole = || self.runtime.tasks_of(id).map_or(0, |tasks| self.runtime.state_bytes(tasks));
-        self.contains(id).then(|| self.parts.all.get(&id).map_or_else(whole, Part::state_bytes))
+        self.contains(id).then(|| self.parts.all.get(&id).map_or_else(whole, PartRunner::state_bytes))
+    }
+
+    /// Sorts these units into groups that share state.
+    #[doc(hidden)]
+    pub fn sharing_groups(&self, ids: &[UnitId]) -> Vec<Vec<UnitId>> {
+        self.runtime.sharing_groups(ids)
+    }
+
+    /// About how much memory these units take together, with what they share counted once.
+    #[doc(hidden)]
+    pub fn shared_state_bytes(&self, ids: &[UnitId]) -> usize {
+        let parts = ids.iter().filter_map(|id| self.parts.all.get(id));
+        parts.map(PartRunner::state_bytes).sum::<usize>() + self.runtime.shared_state_bytes(ids)
     }
 
     /// Takes over the units, results and failures of an engine that has seen the same events up to now.
@@ -199,7 +256,11 @@ impl Engine {
         other.runtime.units.keys().chain(other.parts.all.keys()).for_each(|&id| _ = self.remove_unit(id));
         self.runtime.absorb(other.runtime);
         self.parts.ended.append(&mut other.parts.ended);
-        other.parts.all.into_values().for_each(|part| self.parts.insert(part, &mut self.runtime.outbox));
+        other
+            .parts
+            .all
+            .into_values()
+            .for_each(|part| self.parts.insert(part, &mut self.runtime.output_buffer));
     }
 
     /// Says that the events of one record of the log have all been pushed. Only a cluster needs this, for the
@@ -215,7 +276,7 @@ impl Engine {
     pub fn stop_unit(&mut self, id: UnitId) {
         if self.runtime.remove(id) {
             self.parts.ended.push(id);
-        } else if self.parts.all.get_mut(&id).is_some_and(Part::stop) {
+        } else if self.parts.all.get_mut(&id).is_some_and(PartRunner::stop) {
             self.end_record();
         }
     }

@@ -3,7 +3,7 @@
 use std::fmt;
 
 use dunlin_plan::nested::{Nested, Tree, members};
-use dunlin_plan::{Input, Lookup, Query, Source};
+use dunlin_plan::{Lookup, Query, QueryInput, Source};
 use dunlin_protocol::UnitId;
 
 use crate::engine::Engine;
@@ -88,14 +88,22 @@ impl Engine {
     }
 }
 
-fn reads(runtime: &Runtime, &Inlet { stream, tap, watch, rows_before, .. }: &Inlet) -> String {
-    describe_tap(runtime, (stream, tap), rows_before, watch.is_some())
+fn reads(runtime: &Runtime, &Inlet { stream, listener, watch, rows_before, .. }: &Inlet) -> String {
+    describe_listener(runtime, (stream, listener), rows_before, watch.is_some())
 }
 
-fn describe_tap(runtime: &Runtime, (stream, tap): (u32, u32), rows_before: u64, is_watch: bool) -> String {
+fn describe_listener(
+    runtime: &Runtime,
+    (stream, listener): (u32, u32),
+    rows_before: u64,
+    is_watch: bool,
+) -> String {
     let (schema, index) = (runtime.streams.key(stream), &runtime.streams[stream]);
-    let how =
-        if is_watch { "woken by key, while its state waits".to_owned() } else { index.describe(tap, schema) };
+    let how = if is_watch {
+        "woken by key, while its state waits".to_owned()
+    } else {
+        index.describe(listener, schema)
+    };
     format!("reads {}: {} events, {how}", schema.stream, index.rows.wrapping_sub(rows_before))
 }
 
@@ -105,10 +113,10 @@ impl Explanation {
     }
 
     fn projection(&mut self, runtime: &Runtime, body: &Body) {
-        let &Body::Projection { stream, tap, rows_before, .. } = body else { return };
+        let &Body::Projection { stream, listener, rows_before, .. } = body else { return };
         self.say("runs column by column, with no state".to_owned());
-        self.say(describe_tap(runtime, (stream, tap), rows_before, false));
-        if let Target::Projection(projection) = &runtime.streams[stream].taps[tap as usize].target {
+        self.say(describe_listener(runtime, (stream, listener), rows_before, false));
+        if let Target::Projection(projection) = &runtime.streams[stream].listeners[listener as usize].target {
             self.say(format!("{} passed its filter, and are its results", projection.results.get()));
         }
     }
@@ -268,7 +276,7 @@ impl Explanation {
     }
 }
 
-fn side_of_join(lookup: &Lookup, input: &Input) -> String {
+fn side_of_join(lookup: &Lookup, input: &QueryInput) -> String {
     let name = |&column: &u16| {
         &*input.relation.schema.attributes[usize::from(input.columns[usize::from(column)])].name
     };

@@ -68,6 +68,8 @@ mod writer;
 
 pub use config::{Config, Failure, Limits};
 pub use engine::Engine;
+#[doc(hidden)]
+pub use eval::time_calls_by;
 pub use explain::Explanation;
 pub use output::{Origin, Output};
 #[doc(hidden)]
@@ -75,5 +77,3 @@ pub use physical::visits::{Planner, Visit, shared_work, visits};
 pub use request::RequestError;
 pub use slice::Arrival;
 pub use snapshot::RestoreError;
-#[doc(hidden)]
-pub use snapshot::is_earlier_snapshot;

@@ -19,6 +19,16 @@ pub struct Output {
     pub origins: Vec<Origin>,
 }
 
+impl Output {
+    /// The results that pass the test, which sees them in order.
+    #[doc(hidden)]
+    pub fn filter(self, test: impl FnMut(&Origin) -> bool) -> Self {
+        let passes: Vec<_> = self.origins.iter().map(test).collect();
+        let origins = self.origins.iter().zip(&passes).filter(|(_, passes)| **passes).map(|(it, _)| *it);
+        Self { events: self.events.filter(|event| passes[event]), origins: origins.collect() }
+    }
+}
+
 /// The query that produced a result.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Origin {
@@ -50,7 +60,7 @@ pub(crate) struct Outlet {
 }
 
 #[derive(Default)]
-pub(crate) struct Outbox {
+pub(crate) struct OutputBuffer {
     outlets: Interner<Arc<Schema>, Outlet>,
     opened: Vec<u32>,
     /// Each row's place. Empty while there is only one.
@@ -58,9 +68,11 @@ pub(crate) struct Outbox {
     pub origins: Vec<Origin>,
     /// One for each row, in an engine that orders its results.
     pub causes: Option<Vec<Cause>>,
+    /// How many rows there were before the last announcement.
+    complete: usize,
 }
 
-impl Outbox {
+impl OutputBuffer {
     pub fn new(ordered: bool) -> Self {
         Self { causes: ordered.then(Vec::new), ..Self::default() }
     }
@@ -81,6 +93,7 @@ impl Outbox {
     /// Announces `count` rows, whose times, cells, origins and causes the caller then adds.
     #[inline(always)]
     pub fn open(&mut self, id: u32, count: usize) -> &mut Outlet {
+        self.complete = self.origins.len();
         let place = self.outlets[id].place.unwrap_or_else(|| self.open_first(id));
         if self.opened.len() > 1 {
             self.order.extend(std::iter::repeat_n(place, count));
@@ -112,13 +125,37 @@ impl Outbox {
         origin: Origin,
         cause: Cause,
     ) -> &mut [ColumnWriter] {
+        self.open(outlet, 1).ts.push(ts);
         self.origins.push(origin);
         if let Some(causes) = &mut self.causes {
             causes.push(cause);
         }
-        let outlet = self.open(outlet, 1);
-        outlet.ts.push(ts);
-        &mut outlet.columns
+        &mut self.outlets[outlet].columns
+    }
+
+    /// Takes back the rows of the last announcement, if whoever made it was abandoned before they were whole.
+    #[cold]
+    pub fn mend(&mut self) {
+        let outlets = || self.opened.iter().map(|&id| &self.outlets[id]);
+        let is_whole = outlets().all(|it| it.columns.iter().all(|column| column.len() == it.ts.len()))
+            && outlets().map(|it| it.ts.len()).sum::<usize>() == self.origins.len();
+        if !is_whole {
+            self.truncate(self.complete);
+        }
+    }
+
+    /// Keeps only the first `len` rows, which must be whole.
+    #[cold]
+    pub fn truncate(&mut self, len: usize) {
+        self.origins.truncate(len);
+        self.causes.iter_mut().for_each(|causes| causes.truncate(len));
+        self.order.truncate(len);
+        let mut counts = vec![if self.opened.len() == 1 { len } else { 0 }; self.opened.len()];
+        self.order.iter().for_each(|&place| counts[place as usize] += 1);
+        for (&id, count) in self.opened.iter().zip(counts) {
+            self.outlets[id].ts.truncate(count);
+            self.outlets[id].columns.iter_mut().for_each(|column| column.truncate(count));
+        }
     }
 
     #[inline]

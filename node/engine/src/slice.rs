@@ -26,14 +26,14 @@ pub enum Arrival {
 /// Consecutive events. Each stream has at most one part in it.
 #[derive(Default)]
 pub(crate) struct Slice<'a> {
-    pub parts: Vec<Part<'a>>,
+    pub parts: Vec<StreamRows<'a>>,
     pub len: usize,
     /// By position, or empty.
     pub origins: &'a [UnitId],
 }
 
 /// The rows of one stream in a slice. They are counted from 0, wherever they lie in their batch.
-pub(crate) struct Part<'a> {
+pub(crate) struct StreamRows<'a> {
     pub batch: &'a Batch,
     pub first: usize,
     pub ts: &'a [Timestamp],
@@ -45,7 +45,7 @@ pub(crate) struct Part<'a> {
     long_texts: RefCell<HashMap<(usize, u32), Datum>>,
 }
 
-impl<'a> Part<'a> {
+impl<'a> StreamRows<'a> {
     fn new(batch: &'a Batch, rows: Range<usize>, times: &'a Times<'a>, positions: Vec<u16>) -> Self {
         let (first, ts, is_in_order) = (rows.start, &times.ts[rows], times.is_in_order);
         Self { batch, first, ts, is_in_order, positions, long_texts: RefCell::default() }
@@ -240,7 +240,7 @@ pub(crate) fn for_each_slice<'a>(
         for (batch, times) in batches.iter().zip(times) {
             for first in (0..batch.len()).step_by(MAX_EVENTS) {
                 let rows = first..batch.len().min(first + MAX_EVENTS);
-                finish(vec![Part::new(batch, rows.clone(), times, Vec::new())], rows.len());
+                finish(vec![StreamRows::new(batch, rows.clone(), times, Vec::new())], rows.len());
             }
         }
         return;
@@ -266,7 +266,7 @@ pub(crate) fn for_each_slice<'a>(
         let part = |(batch, positions): (usize, Vec<u16>)| {
             let first = next_rows[batch];
             (parts_by_batch[batch], next_rows[batch]) = (usize::MAX, first + positions.len());
-            Part::new(&batches[batch], first..next_rows[batch], &times[batch], positions)
+            StreamRows::new(&batches[batch], first..next_rows[batch], &times[batch], positions)
         };
         finish(members.into_iter().map(part).collect(), len);
         rest = &rest[len..];

@@ -4,15 +4,39 @@ use std::sync::Arc;
 
 use dunlin_plan::Datum;
 use dunlin_protocol::{Column, Dictionary, Type, Values};
+use hashbrown::HashMap;
+use xxhash_rust::xxh3::xxh3_128;
 
-use crate::slice::Part;
+use crate::eval::LONG_TEXT_BYTES;
+use crate::slice::StreamRows;
 
 pub(crate) struct ColumnWriter {
     column: Column,
     len: usize,
     /// The dictionary of a column of strings, unless that of the input serves. It is not yet behind an `Arc`, which
     /// would cost an atomic operation for each string.
-    texts: Option<Dictionary>,
+    texts: Option<Texts>,
+}
+
+/// Holds each long text once, since one event may put the same into very many results.
+struct Texts {
+    dictionary: Dictionary,
+    codes_by_hash: HashMap<u128, u32>,
+}
+
+impl Texts {
+    fn after(dictionary: &Dictionary) -> Self {
+        Self { dictionary: dictionary.clone(), codes_by_hash: HashMap::new() }
+    }
+
+    #[inline]
+    fn push(&mut self, text: &str) -> u32 {
+        if text.len() < LONG_TEXT_BYTES {
+            return self.dictionary.push(text);
+        }
+        let code = self.codes_by_hash.entry(xxh3_128(text.as_bytes()));
+        *code.or_insert_with(|| self.dictionary.push(text))
+    }
 }
 
 impl ColumnWriter {
@@ -69,7 +93,7 @@ impl ColumnWriter {
             }
             Values::Double(values) => values.push(0.0),
             Values::String { codes, dictionary } => {
-                let texts = self.texts.get_or_insert_with(|| Dictionary::clone(dictionary));
+                let texts = self.texts.get_or_insert_with(|| Texts::after(dictionary));
                 codes.push(texts.push(datum.as_str().unwrap_or_default()));
             }
             Values::Object(values) => values.push(datum.clone().into()),
@@ -77,7 +101,7 @@ impl ColumnWriter {
     }
 
     /// Appends some rows of an input column of the same type.
-    pub fn gather(&mut self, part: &Part<'_>, column: u16, rows: &[u16]) {
+    pub fn gather(&mut self, part: &StreamRows<'_>, column: u16, rows: &[u16]) {
         let source = part.column(column);
         let first = part.first;
         match (&mut self.column.values, &source.values) {
@@ -94,7 +118,7 @@ impl ColumnWriter {
                 if Arc::ptr_eq(dictionary, theirs) {
                     gather(codes, &from[first..], rows);
                 } else {
-                    let ours = self.texts.get_or_insert_with(|| Dictionary::clone(dictionary));
+                    let ours = self.texts.get_or_insert_with(|| Texts::after(dictionary));
                     codes.extend(
                         rows.iter().map(|&row| ours.push(theirs.get(from[first + usize::from(row)]))),
                     );
@@ -109,12 +133,36 @@ impl ColumnWriter {
         self.len += rows.len();
     }
 
+    pub fn len(&self) -> usize {
+        self.len
+    }
+
+    #[inline]
+    pub fn text_bytes(&self) -> usize {
+        self.texts.as_ref().map_or(0, |texts| texts.dictionary.text_bytes())
+    }
+
+    pub fn truncate(&mut self, len: usize) {
+        self.len = self.len.min(len);
+        self.column.nulls.truncate(len);
+        match &mut self.column.values {
+            Values::Absent => {}
+            Values::Bool(values) => values.truncate(len),
+            Values::Int(values) => values.truncate(len),
+            Values::Long(values) => values.truncate(len),
+            Values::Float(values) => values.truncate(len),
+            Values::Double(values) => values.truncate(len),
+            Values::String { codes, .. } => codes.truncate(len),
+            Values::Object(values) => values.truncate(len),
+        }
+    }
+
     pub fn finish(mut self) -> Column {
         if !self.column.nulls.is_empty() {
             self.column.nulls.resize(self.len, false);
         }
         if let (Values::String { dictionary, .. }, Some(texts)) = (&mut self.column.values, self.texts) {
-            *dictionary = Arc::new(texts);
+            *dictionary = Arc::new(texts.dictionary);
         }
         self.column
     }

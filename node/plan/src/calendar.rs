@@ -32,7 +32,7 @@ impl Period {
         })
     }
 
-    /// Of those whose length never varies.
+    /// The period's length, unless that varies.
     pub fn milliseconds(self) -> Option<i64> {
         [1000, 60_000, 3_600_000, 86_400_000].get(self as usize).copied()
     }

@@ -11,13 +11,13 @@ use super::{Reader, Unit};
 
 #[derive(Clone, Debug)]
 pub struct Cut {
-    /// Of this part, among `count`.
+    /// Which of the `count` parts this is.
     pub number: u16,
     pub count: u16,
     pub stage: u16,
     /// By query.
     pub stages: Box<[u16]>,
-    /// Those that this stage writes or reads, by channel and reader.
+    /// The links that this stage writes or reads, by channel and reader.
     pub links: Box<[Link]>,
     /// The stream on which this part says how far it has come, if any other listens.
     pub marks: Option<Arc<Schema>>,

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize, Serializer};
 use xxhash_rust::xxh3::xxh3_128;
 
 use crate::library::{self, Matcher};
-use crate::{Action, Channel, Expr, Input, Query, Reader, Select, Side, Source, Unit, Windowed};
+use crate::{Action, Channel, Expr, Query, QueryInput, Reader, Select, Side, Source, Unit, Windowed};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct Fingerprint(pub [u8; 16]);
@@ -111,7 +111,7 @@ impl Unit {
 }
 
 /// The channel of an input, and the key that it is partitioned by.
-type Inlet = (usize, Option<Fingerprint>);
+type PartitionedChannel = (usize, Option<Fingerprint>);
 
 struct Flows<'a> {
     unit: &'a Unit,
@@ -119,11 +119,11 @@ struct Flows<'a> {
     /// the name of the stream, which keeps a cycle of queries finite.
     written: Vec<Vec<Fingerprint>>,
     /// By query and input.
-    read: Vec<Vec<Option<Inlet>>>,
+    read: Vec<Vec<Option<PartitionedChannel>>>,
 }
 
 /// `expr`, counting the columns of the relations and not those that this query happens to keep.
-fn widened<'a>(expr: &Expr, input_of: impl Fn(u16) -> Option<&'a Input>) -> Expr {
+fn widened<'a>(expr: &Expr, input_of: impl Fn(u16) -> Option<&'a QueryInput>) -> Expr {
     expr.replaced(|expr| match *expr {
         Expr::Field(field) => {
             let column = *input_of(field.slot)?.columns.get(usize::from(field.column))?;
@@ -156,7 +156,7 @@ impl Flows<'_> {
 
     /// The rows of an input that pass its filter. A table means the same whatever writes to it.
     fn input(&self, query: u32, slot: usize) -> Fingerprint {
-        let Input { relation, filter, columns: _ } = &self.unit.queries[query as usize].inputs[slot];
+        let QueryInput { relation, filter, columns: _ } = &self.unit.queries[query as usize].inputs[slot];
         let (channel, key) = self.read[query as usize][slot].unzip();
         let writers = channel.filter(|_| !relation.is_stored()).map(|channel| &self.written[channel]);
         Fingerprint::of(&("input", relation, writers, key.flatten(), filter))

@@ -33,8 +33,8 @@ pub use fingerprint::{Fingerprint, Operator};
 pub use literal::{Anchor, Fold, Literal};
 pub use predicate::{MAX_EXACT, Predicate, is_indexed};
 pub use query::{
-    Action, Aggregate, Aggregator, Change, Emit, Input, JoinKind, Keep, Query, Rate, Request, Retraction,
-    Select, Side, Source, TimeRange, Windowed,
+    Action, Aggregate, Aggregator, Change, Emit, JoinKind, Keep, Query, QueryInput, Rate, Request,
+    Retraction, Select, Side, Source, TimeRange, Windowed,
 };
 pub use relation::{Relation, RelationKind, Rollup, Trigger};
 pub use shape::{QueryShapes, Shapes};

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::Xxh3Default;
 
-use super::{Aggregate, Datum, Expr, Field, Input, Pick};
+use super::{Aggregate, Datum, Expr, Field, Pick, QueryInput};
 
 #[derive(Clone, Debug, Serialize)]
 pub struct Nested {
@@ -50,7 +50,7 @@ impl Nested {
     }
 
     /// A hash of what the joins of a part of a [`Tree`] find, and how, that is the same in any pattern.
-    pub fn digest_of(&self, nodes: &[u32], inputs: &[Input], constants: &[Datum]) -> u128 {
+    pub fn digest_of(&self, nodes: &[u32], inputs: &[QueryInput], constants: &[Datum]) -> u128 {
         let all = nodes.last().copied().unwrap_or(0);
         let rank = |variable: usize| (all & ((1 << variable) - 1)).count_ones();
         let ranks = |set: u32| members(set & all).fold(0u32, |ranks, variable| ranks | 1 << rank(variable));
@@ -117,7 +117,7 @@ pub struct Variable {
 pub struct Constraint {
     pub test: Expr,
     pub variables: u32,
-    /// Those of them whose previous event it names.
+    /// The variables whose previous event it names.
     pub previous: u32,
     pub reads_summaries: bool,
     /// Two variables with a column each, if it only says that those are equal.

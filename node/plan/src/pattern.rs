@@ -41,7 +41,7 @@ impl Entrance {
 
 #[derive(Clone, Debug, Default, Serialize)]
 pub struct Step {
-    pub parts: Vec<Part>,
+    pub parts: Vec<StepPart>,
     /// Whether it needs all its parts, and not just one.
     pub needs_all: bool,
     pub count: Option<Count>,
@@ -67,7 +67,7 @@ pub struct Count {
 }
 
 #[derive(Clone, Debug, Serialize)]
-pub struct Part {
+pub struct StepPart {
     pub input: u16,
     pub condition: Option<Expr>,
     pub role: Role,

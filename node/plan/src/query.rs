@@ -11,8 +11,8 @@ use super::{Expr, Lookup, Relation, Window};
 
 #[derive(Clone, Debug, Serialize)]
 pub struct Query {
-    /// Those of its source, and then the tables that it looks into.
-    pub inputs: Box<[Input]>,
+    /// The inputs of its source, and then the tables that it looks into.
+    pub inputs: Box<[QueryInput]>,
     pub source: Source,
     pub select: Select,
     pub emit: Emit,
@@ -51,7 +51,7 @@ pub struct Request {
 }
 
 #[derive(Clone, Debug, Serialize)]
-pub struct Input {
+pub struct QueryInput {
     pub relation: Arc<Relation>,
     /// The pure conditions on an arriving row, for the filter index. Its fields count the relation's
     /// own columns. Those elsewhere in a query count `columns`, unless it is a pattern.
@@ -60,7 +60,7 @@ pub struct Input {
     pub columns: Box<[u16]>,
 }
 
-impl Input {
+impl QueryInput {
     /// Its columns without the time, which every row has.
     pub fn attributes(&self) -> impl Iterator<Item = u16> {
         self.columns

@@ -54,7 +54,7 @@ pub struct Rollup {
     /// The columns after the first, which is the start of the period.
     pub select: Select,
     pub time: Expr,
-    /// Each with how long its rows are kept.
+    /// The periods, each with how long its rows are kept.
     pub periods: Vec<(Period, Option<i64>)>,
     pub purge_interval: i64,
 }

@@ -134,7 +134,7 @@ pub type PartitionKey = Box<[(Expr, Option<Datum>)]>;
 pub struct Partition {
     pub queries: Range<u32>,
     pub keys: Box<[PartitionKey]>,
-    /// Of a shard, whose `keys` are null for those of the others: which it is, and the keys of the whole.
+    /// Set in a shard, whose `keys` are null for other shards' rows: which shard it is, and the keys before sharding.
     pub whole: Option<(Shard, Box<[PartitionKey]>)>,
     pub purge: Option<Purge>,
     /// Whether it matters that a key has been seen, even if no query has kept anything of it.

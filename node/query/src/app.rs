@@ -81,7 +81,6 @@ pub fn compile(text: &str, options: &Options) -> Result<App, Diagnostics> {
     let intermediates = streams.clone().filter(|relation| usage.is_intermediate(relation));
     let positions = connectors.iter().map(|(connector, _)| &connector.positions);
     let own = definitions.iter().map(|span| format!("{};\n", span.of(text)));
-    let own = std::iter::once(crate::prelude::SEMANTICS.to_owned()).chain(own);
     let places: Vec<_> =
         queries.iter().map(|&Checked { statement, unnamed_at, .. }| (statement, unnamed_at)).collect();
     let (mut units, mut layouts, mut clocks) = (Vec::new(), BTreeMap::new(), BTreeMap::new());

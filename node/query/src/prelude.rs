@@ -15,10 +15,6 @@ use crate::syntax::Span;
 use crate::units::AppClock;
 use crate::wiring;
 
-/// The first line of a prelude. Its number goes up when a release corrects results, so that a unit's start record
-/// tells whether an earlier release has run it.
-pub(crate) const SEMANTICS: &str = "-- semantics 2\n";
-
 /// The annotations and definitions of an app, checked once for all its units.
 #[derive(Debug)]
 pub struct Prelude {
@@ -33,12 +29,6 @@ impl Prelude {
         let mut checker = Checker::new(app, true, &[]);
         checker.check(prelude)?;
         Ok(Self { symbols: checker.symbols, connectors: checker.connectors, shapes: Mutex::default() })
-    }
-
-    /// Whether the release that wrote this prelude gives the same results as this one.
-    #[doc(hidden)]
-    pub fn is_of_this_release(prelude: &str) -> bool {
-        prelude.starts_with(SEMANTICS)
     }
 
     #[doc(hidden)]

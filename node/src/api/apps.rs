@@ -13,7 +13,7 @@ use serde::Serialize;
 
 use super::params::{Named, Params, names_type};
 use super::problem::Problem;
-use super::shapes::{EditReceipt, EditState, Finding};
+use super::shapes::{EditAnswer, EditReceipt, EditState, Finding};
 use super::{Answer, Api, MAX_APP_BYTES, Shared, Start, ask, json, off_thread};
 use crate::connect::{Permits, read_options};
 use crate::format::{decode_text, near_miss, printable, quote};
@@ -110,8 +110,8 @@ async fn set_paused(api: &Api, app: String, mut params: Params, paused: bool) ->
     ),
     request_body(description = "SiddhiQL", content = String, content_type = "text/plain"),
     responses(
-        (status = 200, description = "Later events see the change", body = EditReceipt),
-        (status = 202, description = "Pending on this peer, which is cut off", body = EditReceipt),
+        (status = 200, description = "Later events see the change", body = EditAnswer),
+        (status = 202, description = "Pending on this peer, which is cut off", body = EditAnswer),
     ),
 )]
 pub(super) async fn put(
@@ -151,8 +151,8 @@ pub(super) async fn put(
     delete, path = "/v1/apps/{app}", operation_id = "deleteApp",
     params(("app" = String, Path, description = "The app's name")),
     responses(
-        (status = 200, description = "Later events see the change", body = EditReceipt),
-        (status = 202, description = "Pending on this peer, which is cut off", body = EditReceipt),
+        (status = 200, description = "Later events see the change", body = EditAnswer),
+        (status = 202, description = "Pending on this peer, which is cut off", body = EditAnswer),
     ),
 )]
 pub(super) async fn delete(State(api): Shared, Named(name): Named<String>, params: Params) -> Answer {
@@ -217,5 +217,7 @@ fn respond(app: String, edited: Option<Edited>, warnings: Vec<Finding>) -> Answe
         |names: &[Arc<str>]| names.iter().take(MAX_LISTED_QUERIES).map(ToString::to_string).collect();
     let (started_queries, kept_queries) = (listed(&started), listed(&kept));
     let (started, kept) = (started.len(), kept.len());
-    json(status, &EditReceipt { app, state, started, kept, stopped, started_queries, kept_queries, warnings })
+    let (stopped_queries, stopped) = (listed(&stopped), stopped.len());
+    let receipt = EditReceipt { app, state, started, kept, stopped, started_queries, kept_queries, warnings };
+    json(status, &EditAnswer { receipt, stopped_queries })
 }

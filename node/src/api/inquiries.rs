@@ -107,7 +107,7 @@ pub(super) async fn look_up(State(api): Shared, Named(app): Named<String>, mut p
         anyhow::Ok(unit.keeper_of(&request).unwrap_or_default().to_owned())
     });
     let query = query.await?.map_err(|error| Problem::invalid(error.to_string(), "correct the query"))?;
-    ask!(api, Request::Settle, Settled)?;
+    ask!(api, Request::SettleFor(dunlin_protocol::StreamName::of_app(&app, &query)), Settled)?;
     let rows = ask!(api, Request::Inquire { app, query, topic: Topic::Lookup(text) }, Rows)?;
     let mut next_row = 0;
     let pieces = std::iter::from_fn(move || {

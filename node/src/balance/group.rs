@@ -5,7 +5,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use dunlin_protocol::UnitSpec;
+use dunlin_protocol::{PeerId, UnitSpec};
 
 use super::Parcel;
 use crate::sharing::Sharers;
@@ -75,6 +75,14 @@ impl Group {
 
     pub fn is_newcomer(&self) -> bool {
         self.units.iter().any(|unit| unit.is_newcomer)
+    }
+
+    pub fn is_slow(&self) -> bool {
+        self.units.iter().any(|unit| unit.is_slow)
+    }
+
+    pub fn is_declined_by(&self, node: PeerId) -> bool {
+        self.units.iter().any(|unit| unit.declined_by.contains(&node))
     }
 
     /// That of any of its units, since they read the same streams.

@@ -1,6 +1,7 @@
 //! Which units a node hands over, and to whom. It looks at gossip and at its own units, and decides only for
 //! itself. A [policy](policy) makes the choices, and the [`Balancer`] gives every policy the same signs.
 
+mod config;
 mod group;
 mod policy;
 mod scene;
@@ -9,6 +10,7 @@ mod steady;
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
 
+pub use config::BalanceConfig;
 use dunlin_cluster::gossip::{Load, NoMoveReason};
 use dunlin_cluster::wire::Reason;
 use dunlin_protocol::{PeerId, UnitId};
@@ -18,7 +20,6 @@ use policy::{Policy, Signs};
 use scene::Scene;
 pub use scene::{Handout, Node, Parcel};
 
-use crate::peer::config::BalanceConfig;
 use crate::sharing::Sharers;
 
 /// A round waits this long after the last move, so that gossip shows it.
@@ -213,6 +214,7 @@ impl Balancer {
         for unit in if keeps_together { largest_groups_first(units) } else { units } {
             let mut among: Vec<_> =
                 (0..scene.nodes.len()).filter(|&node| scene.nodes[node].is_open).collect();
+            among.retain(|&node| !unit.declined_by.contains(&scene.nodes[node].id));
             // The thresholds give way when no node is within them.
             scene.prefer(&mut among, |node| node.memory <= self.config.memory_threshold);
             scene.prefer(&mut among, |node| node.cpu <= self.config.cpu_threshold);

@@ -8,7 +8,7 @@ use dunlin_protocol::{PeerId, UnitId, UnitSpec};
 
 use super::Sample;
 use super::group::Group;
-use crate::peer::config::BalanceConfig;
+use crate::balance::BalanceConfig;
 use crate::sharing::Sharing;
 
 /// A node as gossip has it, with what has since been meant for it.
@@ -28,7 +28,7 @@ pub struct Node {
     pub events_per_second: f32,
     /// How many of its units read each stream.
     pub streams: BTreeMap<Arc<str>, u32>,
-    /// False for a while after it has declined an offer, and if it could not read this node's checkpoints.
+    /// False for a while after it has refused an offer.
     pub is_open: bool,
 }
 
@@ -45,7 +45,7 @@ impl Node {
             memory: node.load.memory,
             events_per_second: node.events_per_second,
             streams: BTreeMap::new(),
-            is_open: !node.is_outdated,
+            is_open: true,
         }
     }
 
@@ -101,6 +101,9 @@ pub struct Parcel {
     pub state_bytes: u64,
     /// It came from another node a moment ago.
     pub is_newcomer: bool,
+    /// It is costly, and runs in a slow lane.
+    pub is_slow: bool,
+    pub declined_by: Vec<PeerId>,
 }
 
 impl Parcel {

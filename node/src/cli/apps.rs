@@ -12,7 +12,7 @@ use super::Reported;
 use super::remote::Remote;
 use super::terminal::{counted, print, print_text, say, table};
 use crate::api::MAX_APP_BYTES;
-use crate::client::{Client, EditReceipt, EditState, Operate, escape};
+use crate::client::{EditAnswer, EditState, Operate, escape};
 use crate::format::{decode_text, printable};
 
 const NAMED_QUERIES: usize = 10;
@@ -88,8 +88,7 @@ impl Submit {
         // The peer compiles it again. Here the errors can be shown in the user's own file.
         let options = Options { name: self.name, streams: client.streams()?, ..Default::default() };
         let name = source.compile(options)?.name().to_owned();
-        let submit = if self.from == "start" { Client::submit_from_start } else { Client::submit };
-        report(&submit(&client, &name, &source.text)?, "is running");
+        report(&client.edit(&name, Some(&source.text), self.from == "start")?, "is running");
         Ok(())
     }
 }
@@ -103,12 +102,12 @@ pub(super) struct Remove {
 
 impl Remove {
     pub fn run(self) -> anyhow::Result<()> {
-        report(&self.remote.client()?.remove(&self.app)?, "is removed");
+        report(&self.remote.client()?.edit(&self.app, None, false)?, "is removed");
         Ok(())
     }
 }
 
-fn report(receipt: &EditReceipt, outcome: &str) {
+fn report(EditAnswer { receipt, stopped_queries }: &EditAnswer, outcome: &str) {
     let app = printable(&receipt.app);
     if receipt.state == EditState::Pending {
         return say(format_args!(
@@ -131,6 +130,9 @@ fn report(receipt: &EditReceipt, outcome: &str) {
     if receipt.started > 0 && receipt.kept > 0 {
         say(format_args!("started afresh: {}", list(&receipt.started_queries, receipt.started)));
         say(format_args!("kept their state: {}", list(&receipt.kept_queries, receipt.kept)));
+    }
+    if !stopped_queries.is_empty() {
+        say(format_args!("dropped the state of: {}", list(stopped_queries, receipt.stopped)));
     }
 }
 

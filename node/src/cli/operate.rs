@@ -113,7 +113,7 @@ impl Pause {
         let (app, query) = self.name.split_once('/').unwrap_or((&self.name, ""));
         let (verb, outcome) = match paused {
             true => ("pause", "is paused; the log keeps its events, and grows, until `dunlin resume`"),
-            false => ("resume", "goes on from where it was paused"),
+            false => ("resume", "goes on from where it stood"),
         };
         self.remote.client()?.command(&format!("/v1/apps/{}/{verb}?query={}", escape(app), escape(query)))?;
         say(format_args!("{} {outcome}", printable(&self.name)));

@@ -12,7 +12,7 @@ mod kafka;
 mod mqtt;
 mod nats;
 mod permits;
-mod position;
+pub mod position;
 mod sink;
 mod source;
 mod stats;
@@ -108,7 +108,7 @@ async fn supervise(peer: PeerHandle, permits: Arc<Permits>, stats: Arc<Connector
 async fn serve(peer: PeerHandle, assignment: Assignment, permits: Arc<Permits>, monitor: Arc<Monitor>) {
     let prelude = Prelude::parse(&assignment.start.app, &assignment.start.prelude).ok();
     let Some(connector) = prelude.and_then(|prelude| prelude.connector(&assignment.spec).cloned()) else {
-        // The runner fails such a unit, with the reason.
+        // The runner declines such a unit, with the cause.
         return std::future::pending().await;
     };
     monitor.describe(describe(&connector));

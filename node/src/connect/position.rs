@@ -9,12 +9,13 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context as _, bail};
-use dunlin_cluster::log::{Checkpoint, Input, Producer};
+use dunlin_cluster::log::{Checkpoint, InputBatch, Producer};
+use dunlin_cluster::release::Release;
 use dunlin_cluster::wire::{Answer, Call, Denial, FeedInfo, Report};
-use dunlin_protocol::{Cell, Events, EventsBuilder, NO_TIME, Offset, ReadFrom, Value, hash};
+use dunlin_protocol::{Cell, Events, EventsBuilder, NO_TIME, Offset, ReadFrom, Schema, UnitId, Value, hash};
 
 use super::Context;
-use crate::peer::request::{Reply, Request};
+use crate::peer::request::{Refusal, Reply, Request};
 
 pub(super) const UPKEEP_INTERVAL: Duration = Duration::from_secs(2);
 /// An idle connector saves its position again when the log has grown by this much, or by `OLD.0` offsets in the time
@@ -29,13 +30,13 @@ struct SavedPosition {
     position: String,
     producer: Arc<str>,
     sequence: u64,
-    /// Drawn at random by [`PositionLog::open`], so that a node can recognise its own records.
+    /// Drawn at random for each [`PositionLog::open`], so that a node can recognise its own records.
     session: i64,
     offset: Offset,
 }
 
-pub(super) struct PositionLog {
-    context: Arc<Context>,
+pub struct PositionLog<F> {
+    context: Arc<F>,
     /// Names the endpoint that the positions refer to. Positions of another origin are ignored.
     origin: String,
     last: SavedPosition,
@@ -44,21 +45,64 @@ pub(super) struct PositionLog {
     released: (Offset, Instant),
 }
 
-impl Context {
-    pub(super) async fn call(&self, call: Call) -> anyhow::Result<Result<Answer, Denial>> {
-        match self.peer.ask(Request::Call { unit: self.assignment.id, call }).await {
-            Ok(Reply::Answer(answer)) => Ok(answer),
-            Ok(_) => bail!("the peer answered another question"),
-            Err(refusal) => bail!("{}", refusal.cause),
+/// A connector's way to its feed, and to a clock. The simulator has one of its own.
+pub trait FeedAccess: Sync {
+    fn unit(&self) -> UnitId;
+    /// The stream of its positions.
+    fn schema(&self) -> &Arc<Schema>;
+    fn now(&self) -> Instant;
+    fn ask(&self, request: Request) -> impl Future<Output = Result<Reply, Refusal>> + Send;
+
+    fn call(&self, call: Call) -> impl Future<Output = anyhow::Result<Result<Answer, Denial>>> + Send {
+        async {
+            match self.ask(Request::Call { unit: self.unit(), call }).await {
+                Ok(Reply::Answer(answer)) => Ok(answer),
+                Ok(_) => bail!("the peer answered another question"),
+                Err(refusal) => bail!("{}", refusal.cause),
+            }
         }
     }
 
-    pub(super) async fn inspect(&self) -> anyhow::Result<FeedInfo> {
-        match self.call(Call::Inspect).await? {
-            Ok(Answer::Inspected(info)) => Ok(info),
-            other => Err(unexpected(other)),
+    fn inspect(&self) -> impl Future<Output = anyhow::Result<FeedInfo>> + Send {
+        async {
+            match self.call(Call::Inspect).await? {
+                Ok(Answer::Inspected(info)) => Ok(info),
+                other => Err(unexpected(other)),
+            }
         }
     }
+}
+
+impl FeedAccess for Context {
+    fn unit(&self) -> UnitId {
+        self.assignment.id
+    }
+
+    fn schema(&self) -> &Arc<Schema> {
+        &self.connector.positions
+    }
+
+    fn now(&self) -> Instant {
+        Instant::now()
+    }
+
+    async fn ask(&self, request: Request) -> Result<Reply, Refusal> {
+        self.peer.ask(request).await
+    }
+}
+
+impl Context {
+    pub(super) async fn open_positions(
+        self: &Arc<Self>,
+        origin: String,
+        first: String,
+    ) -> anyhow::Result<PositionLog<Self>> {
+        PositionLog::open(self, (&self.name(), origin), first, getrandom::u64()? as i64).await
+    }
+}
+
+pub(super) fn report(report: Report) -> Call {
+    Call::Report { semantics: Release::THIS.semantics, reports: vec![report] }
 }
 
 pub(super) fn unexpected(answer: Result<Answer, Denial>) -> anyhow::Error {
@@ -70,14 +114,18 @@ pub(super) fn unexpected(answer: Result<Answer, Denial>) -> anyhow::Error {
     }
 }
 
-impl PositionLog {
+impl<F: FeedAccess> PositionLog<F> {
     /// Goes on from the last position in the log, or else from `first`. It saves that position at once, which fences
     /// off the node that served the connector before.
-    pub async fn open(context: &Arc<Context>, origin: String, first: String) -> anyhow::Result<Self> {
-        let name = hash::bytes(format!("{} {origin}", context.name()).as_bytes());
-        let session = getrandom::u64()? as i64;
+    pub async fn open(
+        context: &Arc<F>,
+        (name, origin): (&str, String),
+        first: String,
+        session: i64,
+    ) -> anyhow::Result<Self> {
+        let name = hash::bytes(format!("{name} {origin}").as_bytes());
         let blank = SavedPosition { position: first, producer: "".into(), sequence: 0, session, offset: 0 };
-        let now = Instant::now();
+        let now = context.now();
         let mut positions =
             Self { context: context.clone(), origin, last: blank.clone(), saved_at: now, released: (0, now) };
         // The log may remember a producer whose records it has trimmed. Then the next name is tried.
@@ -101,7 +149,7 @@ impl PositionLog {
     }
 
     pub fn age(&self) -> Duration {
-        self.saved_at.elapsed()
+        self.context.now() - self.saved_at
     }
 
     /// Whether to save the position again, although it is unchanged, now that the log has grown by `passed` offsets.
@@ -116,7 +164,7 @@ impl PositionLog {
         let numbers = [*sequence as i64 + 1, *session].map(|number| Value::Long(number).into());
         let mut builder = EventsBuilder::default();
         builder.push(
-            &self.context.connector.positions,
+            self.context.schema(),
             NO_TIME,
             &texts.into_iter().chain(numbers).collect::<Vec<_>>(),
         )?;
@@ -143,7 +191,7 @@ impl PositionLog {
 
     async fn try_commit(&mut self, position: String, events: Events) -> anyhow::Result<bool> {
         let sequence = self.last.sequence + 1;
-        let input = Input { producer: Producer { name: self.last.producer.clone(), sequence }, events };
+        let input = InputBatch { producer: Producer { name: self.last.producer.clone(), sequence }, events };
         let offset = match self.context.call(Call::Append { input, spooled: false }).await? {
             Ok(Answer::Appended(Some(offset))) => offset,
             // The number was taken, by another node or by an earlier try of this very call.
@@ -157,7 +205,7 @@ impl PositionLog {
             other => return Err(unexpected(other)),
         };
         (self.last, self.saved_at) =
-            (SavedPosition { position, sequence, offset, ..self.last.clone() }, Instant::now());
+            (SavedPosition { position, sequence, offset, ..self.last.clone() }, self.context.now());
         Ok(true)
     }
 
@@ -165,14 +213,11 @@ impl PositionLog {
     /// nothing.
     pub async fn release_before(&mut self, offset: Offset) -> anyhow::Result<()> {
         let through = offset.min(self.last.offset);
-        if through > self.released.0 && self.released.1.elapsed() >= UPKEEP_INTERVAL {
-            let idle = vec![(0, [self.context.assignment.id.0].into_iter().collect())];
+        if through > self.released.0 && self.context.now() - self.released.1 >= UPKEEP_INTERVAL {
+            let idle = vec![(0, [self.context.unit().0].into_iter().collect())];
             let checkpoint = Report::Checkpoint(Arc::new(Checkpoint { through, changed: Vec::new(), idle }));
-            self.context
-                .call(Call::Report(vec![checkpoint]))
-                .await?
-                .map_err(|denial| unexpected(Err(denial)))?;
-            self.released = (through, Instant::now());
+            self.context.call(report(checkpoint)).await?.map_err(|denial| unexpected(Err(denial)))?;
+            self.released = (through, self.context.now());
         }
         Ok(())
     }
@@ -185,7 +230,7 @@ impl PositionLog {
             let from = end.saturating_sub(length).max(start);
             let mut next = from;
             while next < end {
-                let stream = self.context.connector.positions.stream.clone();
+                let stream = self.context.schema().stream.clone();
                 match self.context.call(Call::Read { stream, from: ReadFrom::At(next), wait_ms: 0 }).await? {
                     Ok(Answer::Page(page)) => {
                         let rows = page.slices.iter().flat_map(|slice| {

@@ -16,7 +16,7 @@ use dunlin_query::connector::Endpoint;
 use tokio::time::Instant;
 
 use super::encode::{Encoder, Message};
-use super::position::{PositionLog, UPKEEP_INTERVAL, unexpected};
+use super::position::{FeedAccess, PositionLog, UPKEEP_INTERVAL, report, unexpected};
 use super::stats::Backoff;
 use super::{Context, file, http, in_time, kafka, mqtt, nats};
 use crate::format::printable;
@@ -68,7 +68,7 @@ async fn connect(context: &Arc<Context>) -> anyhow::Result<Box<dyn SinkConnectio
 
 struct Sink<'a> {
     context: &'a Arc<Context>,
-    positions: PositionLog,
+    positions: PositionLog<Context>,
     encoder: Encoder,
     connection: Option<Box<dyn SinkConnection>>,
     backoff: Backoff,
@@ -84,7 +84,7 @@ struct Sink<'a> {
 
 pub(super) async fn run(context: &Arc<Context>) -> anyhow::Result<Infallible> {
     let origin = format!("offsets of {}", context.connector.stream.stream.name);
-    let positions = PositionLog::open(context, origin, context.assignment.start.from.to_string()).await?;
+    let positions = context.open_positions(origin, context.assignment.start.from.to_string()).await?;
     let next = &AtomicU64::new(positions.position().parse()?);
     let (encoder, backoff) = (Encoder::new(context), Backoff::default());
     let sink = Sink {
@@ -141,9 +141,13 @@ impl Sink<'_> {
                 let reason = format!(
                     "offsets {next} to {start} were trimmed before it could deliver them; submit it again to go on"
                 );
-                let failure = Report::Failed { unit: self.context.assignment.id, reason: reason.clone() };
+                let failure = Report::Failed {
+                    unit: self.context.assignment.id,
+                    resumptions: self.context.assignment.resumptions,
+                    reason: reason.clone(),
+                };
                 self.positions.save(self.context.assignment.start.from.max(start).to_string()).await?;
-                while self.context.call(Call::Report(vec![failure.clone()])).await.is_err() {
+                while self.context.call(report(failure.clone())).await.is_err() {
                     tokio::time::sleep(UPKEEP_INTERVAL).await;
                 }
                 bail!(reason)

@@ -10,7 +10,7 @@ use dunlin_query::connector::Endpoint;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
 
 use super::decode::{Decoded, Decoder};
-use super::position::{PositionLog, UPKEEP_INTERVAL};
+use super::position::{FeedAccess, PositionLog, UPKEEP_INTERVAL};
 use super::stats::Backoff;
 use super::{Context, file, kafka, mqtt, nats};
 
@@ -101,7 +101,7 @@ impl SourceQueue {
 pub(super) async fn run(context: &Arc<Context>) -> anyhow::Result<Infallible> {
     let decoder = Decoder::new(context)?;
     let origin = format!("{} from {}", context.connector.stream.stream.name, context.connector.endpoint);
-    let positions = PositionLog::open(context, origin, String::new()).await?;
+    let positions = context.open_positions(origin, String::new()).await?;
     let (sender, deliveries) = mpsc::channel(WAITING_DELIVERIES);
     let room = Arc::new(Semaphore::new(WAITING_BYTES));
     let queue = SourceQueue { position: positions.position().to_owned(), deliveries: sender, room };
@@ -134,7 +134,7 @@ async fn read(context: &Arc<Context>, queue: &mut SourceQueue) -> anyhow::Result
 
 async fn keep_committing(
     context: &Context,
-    mut positions: PositionLog,
+    mut positions: PositionLog<Context>,
     mut decoder: Decoder,
     mut deliveries: mpsc::Receiver<Delivery>,
 ) -> anyhow::Result<Infallible> {
@@ -176,7 +176,7 @@ struct Record {
 fn next_record(
     waiting: &mut VecDeque<Delivery>,
     decoder: &mut Decoder,
-    positions: &PositionLog,
+    positions: &PositionLog<Context>,
 ) -> anyhow::Result<Record> {
     let (mut decoded, mut receipts, mut last) = (Decoded::default(), Vec::new(), None);
     while let Some(delivery) = waiting.pop_front_if(|_| decoded.bytes < RECORD_BYTES) {

@@ -1,29 +1,61 @@
-//! The one value that a peer gossips: its record, and how to open a link to it.
+//! The one value that a peer gossips: how to open a link to it, and its record.
+//!
+//! The link and the beginning of the record keep their bytes in every release. The rest is read only if this release
+//! speaks the protocol that the beginning names.
+
+use std::net::SocketAddr;
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD_NO_PAD;
-use dunlin_cluster::gossip::PeerRecord;
+use dunlin_cluster::gossip::{PeerRecord, Role};
+use dunlin_cluster::release::Release;
+use dunlin_protocol::{ClusterId, PeerId};
 use serde::{Deserialize, Serialize};
 
-const VERSION: u8 = 1;
-/// The newest format of snapshots that this release reads. It follows the card, where the first release does not look.
-const SNAPSHOT_FORMAT: u8 = 2;
+const LAYOUT: u8 = 2;
+/// That of the first release, in which the record came first and named no release.
+const FIRST_LAYOUT: u8 = 1;
 
 /// A value that does not fit a datagram would silently stop all of this peer's gossip.
 const MAX_CARD_BYTES: usize = 32 << 10;
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub(super) struct LinkAddress {
     /// On the host of the record's address.
     pub port: u16,
-    /// The libp2p identity, which is new at every start.
+    /// The libp2p identity, which is new at every start. It is empty for a peer that no link can be opened to.
     pub identity: Vec<u8>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(super) struct Card {
-    pub record: PeerRecord,
     pub link: LinkAddress,
+    pub record: PeerRecord,
+}
+
+/// The first fields of every release's record.
+#[derive(Deserialize)]
+struct Introduction {
+    id: PeerId,
+    generation: u64,
+    name: String,
+    role: Role,
+    address: SocketAddr,
+    cluster: Option<ClusterId>,
+}
+
+impl Introduction {
+    fn record(self, release: Release, cluster_protocol: u8) -> PeerRecord {
+        let Self { id, generation, name, role, address, cluster } = self;
+        PeerRecord {
+            generation,
+            role,
+            cluster,
+            release,
+            cluster_protocol,
+            ..PeerRecord::new(id, name, address)
+        }
+    }
 }
 
 /// The length of the value that carries this record.
@@ -35,8 +67,7 @@ pub fn gossiped_bytes(record: &PeerRecord) -> anyhow::Result<usize> {
 impl Card {
     /// chitchat's values are text.
     pub fn encode(&self) -> anyhow::Result<String> {
-        let text =
-            BASE64_STANDARD_NO_PAD.encode(postcard::to_extend(&(self, SNAPSHOT_FORMAT), vec![VERSION])?);
+        let text = BASE64_STANDARD_NO_PAD.encode(postcard::to_extend(self, vec![LAYOUT])?);
         anyhow::ensure!(
             text.len() <= MAX_CARD_BYTES,
             "a record of {} bytes is too large to gossip",
@@ -47,12 +78,22 @@ impl Card {
 
     pub fn decode(text: &str) -> anyhow::Result<Self> {
         match BASE64_STANDARD_NO_PAD.decode(text)?.split_first() {
-            Some((&VERSION, bytes)) => {
-                let (mut card, rest) = postcard::take_from_bytes::<Self>(bytes)?;
-                card.record.is_outdated = rest.first().is_none_or(|&format| format < SNAPSHOT_FORMAT);
-                Ok(card)
+            Some((&LAYOUT, bytes)) => {
+                let (_, introduction, release, protocol): (LinkAddress, Introduction, _, _) =
+                    postcard::from_bytes(bytes)?;
+                let record = introduction.record(release, protocol);
+                match Release::THIS.speaks(record.protocol()) {
+                    true => Ok(postcard::from_bytes(bytes)?),
+                    false => Ok(Self { link: LinkAddress::default(), record }),
+                }
             }
-            Some((version, _)) => anyhow::bail!("its format is {version}, and this build reads {VERSION}"),
+            Some((&FIRST_LAYOUT, bytes)) => {
+                let record = postcard::from_bytes::<Introduction>(bytes)?.record(Release::FIRST, 0);
+                Ok(Self { link: LinkAddress::default(), record })
+            }
+            Some((layout, _)) => {
+                anyhow::bail!("its layout is {layout}, and this release reads up to {LAYOUT}")
+            }
             None => anyhow::bail!("it is empty"),
         }
     }
@@ -62,18 +103,31 @@ impl Card {
 mod tests {
     use super::*;
 
-    #[test]
-    fn the_first_release_reads_a_card_and_is_known_by_its_own() {
-        let record = PeerRecord::new(dunlin_protocol::PeerId(7), "n".into(), ([127, 0, 0, 1], 80).into());
-        let card = Card { record, link: LinkAddress { port: 81, identity: vec![1] } };
-        let text = card.encode().unwrap();
-        assert_eq!(Card::decode(&text).unwrap(), card);
-        assert_eq!(
-            postcard::from_bytes::<Card>(&BASE64_STANDARD_NO_PAD.decode(text).unwrap()[1..]).unwrap(),
-            card
-        );
+    fn card(release: Release) -> Card {
+        let record = PeerRecord::new(PeerId(7), "n".into(), ([127, 0, 0, 1], 80).into());
+        Card {
+            record: PeerRecord { release, lag: 5, ..record },
+            link: LinkAddress { port: 81, identity: vec![1] },
+        }
+    }
 
-        let first = BASE64_STANDARD_NO_PAD.encode(postcard::to_extend(&card, vec![VERSION]).unwrap());
-        assert!(Card::decode(&first).unwrap().record.is_outdated);
+    #[test]
+    fn a_card_is_read_whole_only_if_its_protocol_is_spoken() {
+        let next = card(Release { oldest: 2, newest: 3, semantics: 3 });
+        assert_eq!(Card::decode(&next.encode().unwrap()).unwrap(), next);
+        let later = card(Release { oldest: 3, newest: 4, semantics: 3 });
+        let Card { record, link } = Card::decode(&later.encode().unwrap()).unwrap();
+        assert_eq!((record, link), (PeerRecord { lag: 0, ..later.record }, LinkAddress::default()));
+    }
+
+    #[test]
+    fn a_peer_of_the_first_release_is_known_by_its_card() {
+        let text =
+            BASE64_STANDARD_NO_PAD.encode([1, 7, 1, 1, b'n', 0, 0, 127, 0, 0, 1, 80, 1, 9, 0, 0, 0, 0]);
+        let record = Card::decode(&text).unwrap().record;
+        assert_eq!(
+            (&*record.name, record.cluster, record.release),
+            ("n", Some(ClusterId(9)), Release::FIRST)
+        );
     }
 }

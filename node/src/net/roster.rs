@@ -149,7 +149,9 @@ impl Roster {
             identity: card.link.identity.clone(),
         };
         let cards = self.newest(|_| true).into_iter();
-        let reachable = cards.filter(|(_, (card, _))| !cut_off.contains(&card.record.address));
+        let has_route =
+            |card: &Card| !card.link.identity.is_empty() && !cut_off.contains(&card.record.address);
+        let reachable = cards.filter(|(_, (card, _))| has_route(card));
         reachable.map(|(id, (card, _))| (id, route(card))).collect()
     }
 }

@@ -1,14 +1,14 @@
 //! Calls to a feed, repeated until they are answered, wherever its writer has gone.
 
-use std::collections::BTreeMap;
-use std::io;
+use std::collections::{BTreeMap, VecDeque};
 
 use dunlin_cluster::wire::{Answer, Call, Denial, Message};
 use dunlin_protocol::{FeedId, Offset, PeerId};
 
-use super::feeds::ByFeed;
-use super::{Peer, Ticket};
-use crate::runner::{Command, Token};
+use super::Ticket;
+use super::feeds::Feeds;
+use super::membership::Membership;
+use crate::runner::Token;
 
 /// Longer than a failover takes. A peer that has not reached the writer in this time is cut off.
 pub(super) const CUT_OFF_MS: u64 = 3_000;
@@ -37,10 +37,13 @@ pub(super) struct Calls {
     open: BTreeMap<u64, Open>,
     ids: BTreeMap<(FeedId, Purpose), u64>,
     next_id: u64,
-    contacts: ByFeed<Contact>,
+    /// The calls that are to be sent now.
+    due: VecDeque<u64>,
+    contacts: BTreeMap<FeedId, Contact>,
 }
 
 /// How this peer stands with one feed's writer.
+#[derive(Default)]
 struct Contact {
     contact_at_ms: u64,
     has_tried_writer: bool,
@@ -66,145 +69,137 @@ struct Open {
 impl Calls {
     pub fn new(generation: u64) -> Self {
         // An answer to an earlier process of this peer must match no call of this one.
-        Self {
-            open: BTreeMap::new(),
-            ids: BTreeMap::new(),
-            next_id: generation << 40,
-            contacts: ByFeed::default(),
-        }
-    }
-
-    pub fn add_feed(&mut self, feed: FeedId, now_ms: u64) {
-        let contact = Contact {
-            contact_at_ms: now_ms,
-            has_tried_writer: false,
-            probed_at_ms: None,
-            is_cut_off: false,
-            commit: 0,
-        };
-        self.contacts.0.insert(feed, contact);
+        let (open, ids, due, contacts) = Default::default();
+        Self { open, ids, next_id: generation << 40, due, contacts }
     }
 
     pub fn is_cut_off(&self, feed: FeedId) -> bool {
-        self.contacts.0.get(&feed).is_some_and(|contact| contact.is_cut_off)
+        self.contacts.get(&feed).is_some_and(|contact| contact.is_cut_off)
     }
 
     pub fn has_tried_writer(&self, feed: FeedId) -> bool {
-        self.contacts[feed].has_tried_writer
+        self.contacts.get(&feed).is_some_and(|contact| contact.has_tried_writer)
     }
 
+    /// The log has been committed at least this far.
+    pub fn known_commit(&self, feed: FeedId) -> Offset {
+        self.contacts.get(&feed).map_or(0, |contact| contact.commit)
+    }
+
+    /// This peer has stalled, so the silence until now says nothing about the writers.
     pub fn excuse_silence(&mut self, now_ms: u64) {
-        self.contacts.0.values_mut().for_each(|it| it.probed_at_ms = it.probed_at_ms.map(|_| now_ms));
+        self.contacts.values_mut().for_each(|it| it.probed_at_ms = it.probed_at_ms.map(|_| now_ms));
     }
 
     pub fn is_open(&self, feed: FeedId, purpose: Purpose) -> bool {
         self.ids.contains_key(&(feed, purpose))
     }
 
+    /// Replaces any open call to that feed with the same purpose.
+    pub fn open(&mut self, feed: FeedId, purpose: Purpose, call: Call, is_behind: bool) {
+        self.cancel(feed, purpose);
+        let id = self.next_id;
+        self.next_id += 1;
+        self.ids.insert((feed, purpose), id);
+        self.open
+            .insert(id, Open { feed, call, purpose, is_behind, attempts: 0, again_at_ms: 0, transit_ms: 0 });
+        self.due.push_back(id);
+    }
+
     pub fn cancel(&mut self, feed: FeedId, purpose: Purpose) {
         self.ids.remove(&(feed, purpose)).and_then(|id| self.open.remove(&id));
     }
 
-    /// A recovery may have cut the log, so the runner's calls and the end that was heard of are void.
+    /// A recovery may have cut the log, so the runners' calls and the end that was heard of are void.
     pub fn begin_era(&mut self, feed: FeedId) {
-        self.contacts[feed].commit = 0;
+        self.contacts.entry(feed).or_default().commit = 0;
         self.open.retain(|_, open| open.feed != feed || !matches!(open.purpose, Purpose::Runner(_)));
         self.ids.retain(|_, id| self.open.contains_key(id));
     }
-}
 
-impl Peer {
-    /// Replaces any open call to that feed with the same purpose.
-    pub(super) fn call(&mut self, feed: FeedId, purpose: Purpose, call: Call, is_behind: bool) {
-        self.calls.cancel(feed, purpose);
-        let id = self.calls.next_id;
-        self.calls.next_id += 1;
-        self.calls.ids.insert((feed, purpose), id);
-        self.calls
-            .open
-            .insert(id, Open { feed, call, purpose, is_behind, attempts: 0, again_at_ms: 0, transit_ms: 0 });
-        self.attempt(id);
-    }
-
-    fn attempt(&mut self, id: u64) {
-        let Some(target) = self.calls.open.get(&id).and_then(|open| self.target(open)) else { return };
-        let Some(open) = self.calls.open.get_mut(&id) else { return };
-        let wait_ms = match open.call {
-            Call::Pull { wait_ms, .. } | Call::Read { wait_ms, .. } => wait_ms.into(),
-            _ => 0,
-        };
-        open.again_at_ms =
-            self.now.ms + wait_ms + (SILENCE_MS << open.attempts.min(8)).min(LONGEST_SILENCE_MS);
-        open.attempts = open.attempts.saturating_add(1);
-        let (feed, call) = (open.feed, open.call.clone());
-        let transit_ms = dunlin_dispatcher::transit_ms(
-            self.send_sized(target, Message::Call { feed, era: self.feeds[feed].era(), id, call }),
-        );
-        self.calls.open.entry(id).and_modify(|open| {
-            (open.again_at_ms, open.transit_ms) = (open.again_at_ms + transit_ms, transit_ms)
-        });
+    /// Sends the calls that are due. `send` returns the bytes that went over a link.
+    pub fn attempt_due(
+        &mut self,
+        now_ms: u64,
+        membership: &Membership,
+        feeds: &Feeds,
+        mut send: impl FnMut(PeerId, Message) -> usize,
+    ) {
+        while let Some(id) = self.due.pop_front() {
+            let target = self.open.get(&id).and_then(|open| self.target(open, membership, feeds));
+            let Some((target, open)) = target.zip(self.open.get_mut(&id)) else { continue };
+            let wait_ms = match open.call {
+                Call::Pull { wait_ms, .. } | Call::Read { wait_ms, .. } => wait_ms.into(),
+                _ => 0,
+            };
+            let (feed, call) = (open.feed, open.call.clone());
+            let bytes = send(target, Message::Call { feed, era: feeds[feed].era(), id, call });
+            let silence_ms = (SILENCE_MS << open.attempts.min(8)).min(LONGEST_SILENCE_MS);
+            open.transit_ms = dunlin_dispatcher::transit_ms(bytes);
+            (open.again_at_ms, open.attempts) =
+                (now_ms + wait_ms + silence_ms + open.transit_ms, open.attempts.saturating_add(1));
+        }
     }
 
     /// The writer, except that what any keeper can answer goes to the other keepers by turns.
-    fn target(&self, open: &Open) -> Option<PeerId> {
-        let segment = self.feed(open.feed)?.segments().last()?;
+    fn target(&self, open: &Open, membership: &Membership, feeds: &Feeds) -> Option<PeerId> {
+        let (me, segment) = (membership.own.id, feeds.segment(open.feed)?);
         let suits_any_keeper = matches!(
             open.call,
             Call::Pull { .. } | Call::Read { .. } | Call::States(_) | Call::StatePart(_) | Call::Records(_)
         );
-        let turn = open.attempts as usize + usize::from(open.is_behind || self.calls.is_cut_off(open.feed));
+        let turn = open.attempts as usize + usize::from(open.is_behind || self.is_cut_off(open.feed));
         if !suits_any_keeper || turn.is_multiple_of(2) {
             return Some(segment.writer);
         }
         let mut others = segment.keepers.clone();
-        others.retain(|&keeper| keeper != segment.writer && self.membership.alive(keeper).is_some());
-        others.sort_by_key(|&keeper| (keeper != self.me, keeper.0 ^ self.me.0));
-        let is_writer_nearest = segment.writer == self.me && self.feeds[open.feed].is_fresh();
+        others.retain(|&keeper| keeper != segment.writer && membership.alive(keeper).is_some());
+        others.sort_by_key(|&keeper| (keeper != me, keeper.0 ^ me.0));
+        let is_writer_nearest = segment.writer == me && feeds[open.feed].is_fresh();
         let other =
             (turn / 2).checked_rem(others.len()).filter(|_| !is_writer_nearest).map(|turn| others[turn]);
         Some(other.unwrap_or(segment.writer))
     }
 
-    pub(super) fn probe(&mut self, feed: FeedId) {
-        let (now_ms, contact) = (self.now.ms, &mut self.calls.contacts[feed]);
-        if contact.probed_at_ms.is_some_and(|probed_at_ms| now_ms >= probed_at_ms + CUT_OFF_MS)
-            && !contact.is_cut_off
-        {
-            let name = &self.feed_names[feed];
-            tracing::warn!(
-                "this peer cannot reach the writer of feed '{name}', and will spool what it accepts"
-            );
-            (contact.is_cut_off, contact.has_tried_writer) = (true, true);
+    /// Probes the writers that have been silent, and makes due the calls that have waited long enough.
+    pub fn tick(&mut self, now_ms: u64, feeds: &Feeds) {
+        let waited = self.open.iter().filter(|(_, open)| now_ms >= open.again_at_ms);
+        self.due = waited.map(|(&id, _)| id).collect();
+        for (&feed, name) in &feeds.names {
+            let contact = self.contacts.entry(feed).or_default();
+            if contact.probed_at_ms.is_some_and(|at_ms| now_ms >= at_ms + CUT_OFF_MS) && !contact.is_cut_off {
+                tracing::warn!(
+                    "this peer cannot reach the writer of feed '{name}', and will spool what it accepts"
+                );
+                (contact.is_cut_off, contact.has_tried_writer) = (true, true);
+            }
+            let is_doubtful =
+                !contact.has_tried_writer || now_ms >= contact.contact_at_ms + PROBE_INTERVAL_MS;
+            if is_doubtful && contact.probed_at_ms.is_none() {
+                contact.probed_at_ms = Some(now_ms);
+                self.open(feed, Purpose::Probe, Call::Inspect, false);
+            }
         }
-        let is_doubtful = !contact.has_tried_writer || now_ms >= contact.contact_at_ms + PROBE_INTERVAL_MS;
-        if is_doubtful && contact.probed_at_ms.is_none() {
-            contact.probed_at_ms = Some(now_ms);
-            self.call(feed, Purpose::Probe, Call::Inspect, false);
-        }
-    }
-
-    pub(super) fn retry_calls(&mut self) {
-        let due = self.calls.open.iter().filter(|(_, open)| self.now.ms >= open.again_at_ms);
-        due.map(|(&id, _)| id).collect::<Vec<_>>().into_iter().for_each(|id| self.attempt(id));
     }
 
     /// There is a new writer, or the old one is back, so no call should sit out its wait.
-    pub(super) fn redirect_calls(&mut self, feed: FeedId) {
-        let mut due = Vec::new();
-        for (&id, open) in self.calls.open.iter_mut().filter(|(_, open)| open.feed == feed) {
+    pub fn redirect(&mut self, feed: FeedId) {
+        self.due.retain(|id| self.open.get(id).is_some_and(|open| open.feed != feed));
+        for (&id, open) in self.open.iter_mut().filter(|(_, open)| open.feed == feed) {
             open.attempts = 0;
-            due.push(id);
+            self.due.push_back(id);
         }
-        due.into_iter().for_each(|id| self.attempt(id));
     }
 
-    pub(super) fn on_answer(
+    /// Returns whom the answer is for, unless the call is unknown or will be repeated.
+    pub fn on_answer(
         &mut self,
-        from: PeerId,
         id: u64,
-        answer: Result<Answer, Denial>,
-    ) -> io::Result<()> {
-        let Some(open) = self.calls.open.get_mut(&id) else { return Ok(()) };
+        answer: &Result<Answer, Denial>,
+        now_ms: u64,
+        feeds: &Feeds,
+    ) -> Option<(FeedId, Purpose)> {
+        let open = self.open.get_mut(&id)?;
         let (feed, purpose) = (open.feed, open.purpose);
         let must_repeat = match answer {
             Err(Denial::Retry) => true,
@@ -216,48 +211,86 @@ impl Peer {
         if must_repeat {
             let pause_ms =
                 (DENIED_PAUSE_MS * u64::from(open.attempts)).min(LONGEST_PAUSE_MS) + open.transit_ms;
-            open.again_at_ms = open.again_at_ms.min(self.now.ms + pause_ms);
-            return Ok(());
+            open.again_at_ms = open.again_at_ms.min(now_ms + pause_ms);
+            return None;
         }
-        self.calls.cancel(feed, purpose);
-        match &answer {
-            Ok(Answer::Inspected(info)) => {
-                self.note_contact(feed, info.commit);
-                if info.revision > self.registries.revision(feed) {
-                    self.want_registry(from, feed);
-                }
+        self.cancel(feed, purpose);
+        // Only these show that the writer was reached, and that a majority stands behind it.
+        let commit = match answer {
+            Ok(Answer::Inspected(info)) => Some(info.commit),
+            Ok(Answer::Appended(offset)) => Some(offset.unwrap_or(0)),
+            Ok(Answer::Reported(_)) => Some(0),
+            Ok(Answer::Frame(frame)) if frame.fresh => Some(frame.commit),
+            _ => None,
+        };
+        if let Some(commit) = commit {
+            self.cancel(feed, Purpose::Probe);
+            let contact = self.contacts.entry(feed).or_default();
+            contact.commit = contact.commit.max(commit);
+            (contact.contact_at_ms, contact.has_tried_writer, contact.probed_at_ms) = (now_ms, true, None);
+            if std::mem::take(&mut contact.is_cut_off) {
+                tracing::info!("this peer reaches the writer of feed '{}' again", feeds.names[&feed]);
+                self.redirect(feed);
             }
-            Ok(Answer::Appended(offset)) => self.note_contact(feed, offset.unwrap_or(0)),
-            Ok(Answer::Reported(_)) => self.note_contact(feed, 0),
-            Ok(Answer::Frame(frame)) if frame.fresh => self.note_contact(feed, frame.commit),
-            _ => {}
         }
-        match purpose {
-            Purpose::Runner(token) => self.command(Command::Answer(token, answer)),
-            Purpose::Request(ticket) => self.on_request_answered(feed, ticket, answer)?,
-            Purpose::Send(ticket) => self.on_send_answered(feed, ticket, answer),
-            Purpose::Drain(end) => self.on_drain_answered(feed, end, &answer)?,
-            Purpose::Tentative => self.on_tentative_states(feed, answer),
-            Purpose::Relay(source) => self.on_relay_answered((source, feed), &answer)?,
-            Purpose::Probe | Purpose::Open(_) => {}
-        }
-        Ok(())
+        Some((feed, purpose))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::peer::fixture::{self, node};
+    use crate::peer::view::ClusterView;
+
+    const MAIN: FeedId = FeedId::MAIN;
+
+    /// Lets a moment pass, and returns the calls other than probes that are sent then.
+    fn sent(view: &mut ClusterView, now_ms: u64) -> Vec<(u64, u64)> {
+        let mut sent = Vec::new();
+        view.calls.tick(now_ms, &view.feeds);
+        view.calls.attempt_due(now_ms, &view.membership, &view.feeds, |to, message| {
+            let Message::Call { id, call, .. } = message else { panic!("{message:?}") };
+            sent.extend((call != Call::Inspect).then_some((to.0, id)));
+            0
+        });
+        sent
     }
 
-    /// The log has been committed at least this far.
-    pub(super) fn known_end(&self, feed: FeedId) -> Offset {
-        let sealed = self.segment(feed).map_or(0, |segment| segment.start);
-        self.calls.contacts[feed].commit.max(self.feeds[feed].readable().end).max(sealed)
+    fn targets(call: Call) -> [u64; 4] {
+        let mut view = fixture::view(&[node(1), node(2), node(3)]);
+        view.calls.open(MAIN, Purpose::Tentative, call, false);
+        [0, 500, 1_500, 2_900].map(|now_ms| sent(&mut view, now_ms).first().map_or(0, |&(to, _)| to))
     }
 
-    fn note_contact(&mut self, feed: FeedId, commit: Offset) {
-        self.calls.cancel(feed, Purpose::Probe);
-        let contact = &mut self.calls.contacts[feed];
-        contact.commit = contact.commit.max(commit);
-        (contact.contact_at_ms, contact.has_tried_writer, contact.probed_at_ms) = (self.now.ms, true, None);
-        if std::mem::take(&mut contact.is_cut_off) {
-            tracing::info!("this peer reaches the writer of feed '{}' again", self.feed_names[feed]);
-            self.redirect_calls(feed);
+    #[test]
+    fn a_call_is_repeated_ever_more_slowly_and_a_read_tries_other_keepers_too() {
+        assert_eq!(targets(Call::Settle(None)), [1, 1, 1, 0]);
+        assert!(matches!(targets(Call::Records(0)), [1, 2 | 3, 1, 0]));
+    }
+
+    #[test]
+    fn a_full_log_refuses_a_client_and_only_delays_a_spool() {
+        for (purpose, is_final) in [(Purpose::Send(1), true), (Purpose::Drain(1), false)] {
+            let mut view = fixture::view(&[node(1)]);
+            view.calls.open(MAIN, purpose, Call::Settle(None), false);
+            let (_, id) = sent(&mut view, 0)[0];
+            assert_eq!(view.calls.on_answer(id, &Err(Denial::Full), 1, &view.feeds).is_some(), is_final);
+            assert_eq!(sent(&mut view, 50).is_empty(), is_final);
         }
+    }
+
+    #[test]
+    fn a_peer_is_cut_off_after_a_silence_that_was_not_its_own_and_until_the_writer_answers() {
+        let mut view = fixture::view(&[node(1)]);
+        sent(&mut view, 0);
+        view.calls.excuse_silence(CUT_OFF_MS);
+        sent(&mut view, CUT_OFF_MS);
+        assert!(!view.calls.is_cut_off(MAIN));
+        view.calls.open(MAIN, Purpose::Send(1), Call::Settle(None), false);
+        let (_, id) = sent(&mut view, 2 * CUT_OFF_MS)[0];
+        assert!(view.calls.is_cut_off(MAIN));
+        view.calls.on_answer(id, &Ok(Answer::Appended(Some(7))), 2 * CUT_OFF_MS, &view.feeds);
+        assert_eq!((view.calls.is_cut_off(MAIN), view.calls.known_commit(MAIN)), (false, 7));
     }
 }

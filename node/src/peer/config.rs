@@ -2,11 +2,14 @@
 
 use std::net::SocketAddr;
 use std::num::NonZeroUsize;
+use std::sync::Arc;
 
 use dunlin_cluster::gossip::Role;
+use dunlin_cluster::release::Release;
 use dunlin_engine::Limits;
 
-use crate::balance::PolicyName;
+use crate::balance::BalanceConfig;
+use crate::runner::{InTurn, Isolation, Lane, LargestStates, RunnerConfig, recorded_limits};
 
 #[derive(Clone, Debug)]
 pub struct PeerConfig {
@@ -25,9 +28,12 @@ pub struct PeerConfig {
     pub checkpoint_interval_ms: u64,
     /// The engine's threads. None is one for each core that it may use, up to eight.
     pub threads: Option<NonZeroUsize>,
-    /// A unit that passes one of these fails, and harms no other.
+    pub slow_lanes: NonZeroUsize,
+    /// A query is held to the highest limits of any node. This node declines one whose state passes its own.
     pub limits: Limits,
     pub balance: BalanceConfig,
+    /// Only the simulator has another than [`Release::THIS`].
+    pub release: Release,
 }
 
 impl PeerConfig {
@@ -42,58 +48,28 @@ impl PeerConfig {
             reserve_bytes: 128 << 20,
             checkpoint_interval_ms: 2_000,
             threads: None,
+            slow_lanes: NonZeroUsize::MIN,
             limits: Limits::default(),
             balance: BalanceConfig::default(),
+            release: Release::THIS,
         }
     }
-}
 
-/// The policy, the triggers and damping rules that all policies share, and their constants.
-#[derive(Clone, Debug)]
-pub struct BalanceConfig {
-    pub policy: PolicyName,
-    /// Trigger: hand queries to a node that joins.
-    pub on_join: bool,
-    /// Trigger: spread new queries over the nodes.
-    pub on_new_queries: bool,
-    /// Trigger: shed queries when past a threshold.
-    pub on_overload: bool,
-    pub cpu_threshold: f32,
-    pub memory_threshold: f32,
-    /// Damping: the least time between two distributions, which is also the period of periodic policies.
-    pub min_interval_ms: u64,
-    /// Damping: the node that receives fewer new queries than this keeps them.
-    pub min_new_queries: u32,
-    /// A difference in load below this is left alone.
-    pub imbalance_threshold: f32,
-    /// GATHIKA: the share of a node's units that one round hands over, and the quantile that they lie around.
-    pub band: f64,
-    pub band_centre: f64,
-    /// GATHIKA: a target may hold this many queries more than the emptiest candidate.
-    pub count_slack: u32,
-    /// GATHIKA: a target may carry this much cost more than the cheapest candidate.
-    pub cost_slack: f64,
-    /// After a join, rounds repeat until every node's count is within this share of the mean.
-    pub join_tolerance: f64,
-}
-
-impl Default for BalanceConfig {
-    fn default() -> Self {
-        Self {
-            policy: PolicyName::Dunlin,
-            on_join: true,
-            on_new_queries: true,
-            on_overload: true,
-            cpu_threshold: 0.8,
-            memory_threshold: 0.8,
-            min_interval_ms: 1_000,
-            min_new_queries: 10,
-            imbalance_threshold: 0.05,
-            band: 0.1,
-            band_centre: 0.5,
-            count_slack: 5,
-            cost_slack: 1.0,
-            join_tolerance: 0.2,
+    /// For engines that take turns on one thread.
+    pub fn runner(&self) -> RunnerConfig {
+        RunnerConfig {
+            thread_pool: Arc::new(InTurn(1)),
+            checkpoint_interval_ms: self.checkpoint_interval_ms,
+            limits: recorded_limits(&self.limits),
+            semantics: self.release.semantics,
+            part_bytes: 1 << 20,
+            isolation: Isolation::default(),
+            largest_states: LargestStates::default(),
         }
+    }
+
+    /// The main one comes first.
+    pub fn lanes(&self) -> impl Iterator<Item = Lane> + use<> {
+        (0..=self.slow_lanes.get()).map(Lane)
     }
 }

@@ -4,11 +4,12 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use dunlin_cluster::wire::{ConnectorReport, Message, Rejections, Traffic};
-use dunlin_dispatcher::Feed;
 use dunlin_protocol::{PeerId, UnitId, hash};
 
-use super::Peer;
+use super::effects::{Effect, Effects};
+use super::placement::Placement;
 use super::request::Duty;
+use super::view::ClusterView;
 
 /// No message is reliable, so one that has not changed is repeated.
 const REPEAT_MS: u64 = 3_000;
@@ -22,49 +23,47 @@ pub(super) struct ConnectorReports {
     duties_for: Option<u64>,
 }
 
-impl Peer {
-    /// Spreads this peer's connector report, and returns the connectors that it owns.
-    pub(super) fn post_connector_report(&mut self, connector_report: ConnectorReport) -> Vec<Duty> {
-        let is_news = self.connector_reports.by_peer.get(&self.me) != Some(&connector_report);
-        if is_news
-            || (self.now.ms >= self.connector_reports.repeat_at_ms
-                && connector_report != ConnectorReport::default())
-        {
-            self.connector_reports.repeat_at_ms = self.now.ms + REPEAT_MS;
-            self.broadcast(&Message::ConnectorReport(connector_report.clone()));
-            self.on_connector_report(self.me, connector_report);
+impl ConnectorReports {
+    /// Spreads this peer's own report.
+    pub fn post(&mut self, report: ConnectorReport, view: &ClusterView, effects: &mut Effects) {
+        let is_news = self.by_peer.get(&view.me) != Some(&report);
+        if is_news || (view.now.ms >= self.repeat_at_ms && report != ConnectorReport::default()) {
+            self.repeat_at_ms = view.now.ms + REPEAT_MS;
+            effects.push(Effect::Broadcast(Message::ConnectorReport(report.clone())));
+            self.hear(view.me, report, view);
         }
-        let era_of = |feed| self.feed(feed).map_or(0, Feed::era);
-        let feeds =
-            self.feed_ids().into_iter().flat_map(|feed| [era_of(feed), self.registries.revision(feed)]);
-        let sources = Some(feeds.fold(self.tables.placement.table.digest(), hash::mix));
-        if self.connector_reports.duties_for != sources {
-            let owned = self.ownership.owned.iter().filter(|(_, spec)| spec.is_connector());
-            let duties = owned.filter_map(|(&id, _)| {
-                Some(Duty { assignment: self.assignment(id)?, era: era_of(id.feed()) })
-            });
-            (self.connector_reports.duties, self.connector_reports.duties_for) = (duties.collect(), sources);
-        }
-        self.connector_reports.duties.clone()
     }
 
-    pub(super) fn on_connector_report(&mut self, from: PeerId, connector_report: ConnectorReport) {
-        self.connector_reports.by_peer.retain(|peer, _| self.membership.members.contains_key(peer));
-        self.connector_reports.by_peer.insert(from, connector_report);
+    pub fn hear(&mut self, from: PeerId, report: ConnectorReport, view: &ClusterView) {
+        self.by_peer.retain(|peer, _| view.membership.members.contains_key(peer));
+        self.by_peer.insert(from, report);
     }
 
-    pub(super) fn traffic_of(&self, unit: UnitId, owner: PeerId) -> Option<&Traffic> {
-        let connectors = &self.connector_reports.by_peer.get(&owner)?.connectors;
+    /// The connectors that this node owns.
+    pub fn duties(&mut self, placement: &Placement, ClusterView { feeds, .. }: &ClusterView) -> Vec<Duty> {
+        let progress = feeds.ids().into_iter().flat_map(|feed| [feeds[feed].era(), feeds.revision(feed)]);
+        let sources = Some(progress.fold(placement.table().digest(), hash::mix));
+        if std::mem::replace(&mut self.duties_for, sources) != sources {
+            let duty = |(id, _): (UnitId, _)| {
+                Some(Duty { assignment: feeds.assignment(id)?, era: feeds[id.feed()].era() })
+            };
+            self.duties =
+                placement.owned().filter(|(_, spec)| spec.is_connector()).filter_map(duty).collect();
+        }
+        self.duties.clone()
+    }
+
+    pub fn traffic_of(&self, unit: UnitId, owner: PeerId) -> Option<&Traffic> {
+        let connectors = &self.by_peer.get(&owner)?.connectors;
         connectors.iter().find(|(id, _)| *id == unit).map(|(_, traffic)| traffic)
     }
 
     /// What the living peers have rejected of the streams that a unit reads.
-    pub(super) fn rejections_for(&self, unit: UnitId) -> Vec<(Arc<str>, Rejections)> {
-        let reads = self.registries.unit(unit).map_or(&[][..], |unit| &unit.spec.reads);
-        let living =
-            self.connector_reports.by_peer.iter().filter(|(peer, _)| self.membership.alive(**peer).is_some());
+    pub fn rejections_for(&self, unit: UnitId, view: &ClusterView) -> Vec<(Arc<str>, Rejections)> {
+        let reads = view.feeds.unit(unit).map_or(&[][..], |unit| &unit.spec.reads);
+        let living = self.by_peer.iter().filter(|(peer, _)| view.membership.alive(**peer).is_some());
         let mut totals = BTreeMap::<_, Rejections>::new();
-        for (stream, seen) in living.flat_map(|(_, connector_report)| &connector_report.rejections) {
+        for (stream, seen) in living.flat_map(|(_, report)| &report.rejections) {
             if reads.iter().any(|read| read.stream == *stream && !read.clock_only) {
                 let total = totals.entry(stream.clone()).or_default();
                 (total.rows, total.last_cause) =
@@ -72,5 +71,25 @@ impl Peer {
             }
         }
         totals.into_iter().collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::peer::fixture::{self, node};
+
+    #[test]
+    fn rejections_are_summed_over_the_living_peers() {
+        let (mut view, mut reports) =
+            (fixture::view(&[node(1), node(2), node(3)]), ConnectorReports::default());
+        let unit = fixture::start_units(&mut view, 1)[0];
+        for (peer, stream) in [(1, "In"), (2, "In"), (3, "Other")] {
+            let rejections = vec![(stream.into(), Rejections { rows: peer, last_cause: "bad".into() })];
+            reports.hear(PeerId(peer), ConnectorReport { connectors: Vec::new(), rejections }, &view);
+        }
+        assert_eq!(reports.rejections_for(unit, &view)[0].1.rows, 3);
+        fixture::gossip(&mut view, &[node(1), node(3)]);
+        assert_eq!(reports.rejections_for(unit, &view)[0].1.rows, 1);
     }
 }

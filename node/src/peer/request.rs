@@ -43,6 +43,8 @@ pub enum Request {
     },
     /// Waits until all queries have read what the feed holds now, and their results are committed.
     Settle,
+    /// The same for only those that can lead to this stream. Any query of an app may write to the app's own streams.
+    SettleFor(StreamName),
     /// An empty page at the furthest offset that this peer knows to be committed, without asking the writer.
     KnownEnd,
     Cluster,
@@ -86,7 +88,7 @@ pub enum Request {
         query: Option<String>,
         paused: bool,
     },
-    /// A [`Request::Read`], [`Request::Settle`], [`Request::KnownEnd`], [`Request::Records`] or [`Request::Backup`]
+    /// A [`Request::Read`], [`Request::Settle`], [`Request::SettleFor`], [`Request::KnownEnd`], [`Request::Records`] or [`Request::Backup`]
     /// of the named feed. Without this, the first reads the stream's own feed, and the others are about `main`.
     On(Arc<str>, Box<Request>),
     /// Tells all peers what this one sees beside the log. The reply is the connectors that it is to serve.
@@ -169,8 +171,8 @@ pub struct Backup {
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Edited {
-    /// Later events are seen. These queries start afresh, these have kept their state, and so many have stopped.
-    Applied { started: Vec<Arc<str>>, kept: Vec<Arc<str>>, stopped: usize },
+    /// Later events are seen. These queries start afresh, these have kept their state, and these have stopped and lost theirs.
+    Applied { started: Vec<Arc<str>>, kept: Vec<Arc<str>>, stopped: Vec<Arc<str>> },
     /// Stored in this peer's catalog, to take effect once it reaches the feed's writer.
     Pending,
 }
@@ -209,5 +211,29 @@ pub enum RefusalKind {
 impl RefusalKind {
     pub fn because(self, cause: impl Into<String>, remedy: impl Into<String>) -> Refusal {
         Refusal { kind: self, cause: cause.into(), remedy: remedy.into() }
+    }
+}
+
+impl Refusal {
+    /// What a feed's denial means for a client. None stands for no answer at all.
+    pub(super) fn of(denial: Option<Denial>) -> Self {
+        match denial {
+        Some(Denial::Trimmed { start }) => RefusalKind::Gone
+            .because(format!("the log no longer goes back before offset {start}"), "read from there, or from the start"),
+        Some(Denial::Full) => RefusalKind::Full.because(
+            "the feed's log has no room for more events",
+            "send them again when the queries have caught up; if this lasts, free disk space on its keepers, raise its \
+                 limit, or remove the query that `dunlin status` says pins it",
+        ),
+        Some(Denial::Schema(stream)) => RefusalKind::Conflict
+            .because(format!("stream {stream} was defined anew while the events were on their way"), "send them again"),
+        Some(Denial::OutsideWindow) => RefusalKind::Conflict.because(
+            "the producer has skipped so many numbers since this one that it may or may not have arrived",
+            "go on under a new producer name",
+        ),
+        Some(Denial::Retry) | None => RefusalKind::Unavailable
+            .because("this peer cannot reach the feed's writer", "try again, or ask another peer"),
+        Some(Denial::Malformed) => RefusalKind::Invalid.because("the feed's writer found the request malformed", "report this as a fault"),
+    }
     }
 }

@@ -74,13 +74,14 @@ pub struct QueryStatus {
     pub app: Arc<str>,
     pub name: Arc<str>,
     pub owner: Option<String>,
-    /// `running`, `starting`, `paused`, `orphaned` (its owner is gone), `failed`, or for a connector `retrying`.
+    /// `running`, `starting`, `paused`, `orphaned` (its owner is gone), `suspended` (every node has declined it),
+    /// `failed`, or for a connector `retrying`.
     pub state: String,
     pub lag: u64,
     /// The memory that its unit's state took at the last checkpoint. Absent while the writer is silent.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub bytes: Option<u64>,
-    /// Why it failed, or is retrying.
+    /// Why it has failed, is suspended, or is retrying.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub reason: Option<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -110,9 +111,9 @@ pub struct AppStatus {
     pub name: Arc<str>,
     pub version: u64,
     pub queries: usize,
-    /// `running`, `pending` (not yet in the log) or `refused`.
+    /// `running`, `degraded` (a query has failed or is suspended), `pending` (not yet in the log) or `refused`.
     pub state: String,
-    /// Why it was refused.
+    /// Why it was refused, or is degraded.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub reason: Option<String>,
     /// The texts of concurrent edits that lost. The next edit clears them.

@@ -11,6 +11,8 @@ use super::scan_group::ScanGroup;
 
 /// The weight of the newest sample.
 const SMOOTHING: f64 = 0.5;
+/// The first sample of new units may come at once, and would make much of little.
+const SHORTEST_SAMPLE_MS: u64 = 250;
 const NEGLIGIBLE: f64 = 1e-3;
 const NOTABLE_BYTES: u64 = 4 << 10;
 /// Fewer offsets than this between two samples say nothing about the pace.
@@ -32,9 +34,11 @@ pub struct Activity {
 }
 
 impl Activity {
-    /// That of two feeds together.
+    /// That of two sets of units together. Both may have read the same stream.
     pub(super) fn and(mut self, mut other: Self) -> Self {
-        other.rates.into_iter().for_each(|(stream, rate)| *self.rates.entry(stream).or_default() += rate);
+        for (stream, rate) in other.rates {
+            self.rates.entry(stream).and_modify(|own| *own = own.max(rate)).or_insert(rate);
+        }
         self.units.append(&mut other.units);
         Self { lag: self.lag + other.lag, pace: self.pace.max(other.pace), ..self }
     }
@@ -42,7 +46,7 @@ impl Activity {
 
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Usage {
-    /// Only its proportion to other units' means anything.
+    /// Roughly the nanoseconds that it takes of each second.
     pub work: f32,
     /// The part of that which goes into its results, and so is not shared with other units.
     pub result_work: f32,
@@ -51,13 +55,13 @@ pub struct Usage {
 
 /// How fast a unit's results come.
 #[derive(Clone, Copy)]
-pub(super) struct Yield {
+pub(super) struct ResultRate {
     /// How many it had given at the last sample.
     counted: u64,
     pub per_second: f32,
 }
 
-impl Yield {
+impl ResultRate {
     pub fn after(counted: u64) -> Self {
         Self { counted, per_second: 0.0 }
     }
@@ -68,8 +72,7 @@ impl Yield {
     }
 }
 
-#[derive(Default)]
-pub(super) struct Meter {
+pub(super) struct RateMeter {
     /// Each stream's rate, and its events since the last sample.
     streams: BTreeMap<Arc<str>, (f64, usize)>,
     /// A scan group that catches up reads what has been counted.
@@ -81,9 +84,14 @@ pub(super) struct Meter {
     sampled_at_ms: u64,
 }
 
-impl Meter {
+impl RateMeter {
+    pub fn new(now_ms: u64) -> Self {
+        let (streams, positions, strides) = Default::default();
+        Self { streams, counted_before: 0, positions, strides, sampled_at_ms: now_ms }
+    }
+
     /// Events a second.
-    pub fn rate(&self, stream: &str) -> f64 {
+    pub fn of(&self, stream: &str) -> f64 {
         self.streams.get(stream).map_or(0.0, |&(rate, _)| rate)
     }
 
@@ -97,8 +105,10 @@ impl Meter {
     }
 
     pub fn sample(&mut self, scan_groups: &mut [ScanGroup], now_ms: u64) -> Activity {
-        let seconds =
-            now_ms.saturating_sub(std::mem::replace(&mut self.sampled_at_ms, now_ms)).max(1) as f64 / 1000.0;
+        let seconds = now_ms
+            .saturating_sub(std::mem::replace(&mut self.sampled_at_ms, now_ms))
+            .max(SHORTEST_SAMPLE_MS) as f64
+            / 1000.0;
         self.streams.retain(|_, (rate, events)| {
             *rate += SMOOTHING * (std::mem::take(events) as f64 / seconds - *rate);
             *rate > NEGLIGIBLE

@@ -10,11 +10,13 @@ use dunlin_cluster::wire::Report;
 use dunlin_protocol::{Offset, RangeSet, UnitId};
 use hashbrown::{HashMap, HashSet};
 
-use super::Shared;
+use super::RunContext;
 use super::scan_group::ScanGroup;
 
 /// Large states are saved less often, so that saving takes no more of the log than this.
 const BYTES_PER_MS: u64 = 4 << 10;
+/// While snapshots of this size wait to be stored, no further one is taken.
+const MAX_UPLOAD_BYTES: u64 = 16 << 20;
 /// Units that have not changed are moved on once this much has passed them by.
 const IDLE_OFFSETS: u64 = 256;
 const IDLE_MS: u64 = 30_000;
@@ -33,28 +35,29 @@ pub(super) struct Schedule {
 }
 
 impl Schedule {
-    pub fn new(through: Offset, shared: &Shared) -> Self {
+    pub fn new(through: Offset, context: &RunContext) -> Self {
         Self {
-            due_at_ms: shared.now_ms + shared.config.checkpoint_interval_ms,
-            last_at_ms: shared.now_ms,
+            due_at_ms: context.now_ms + context.config.checkpoint_interval_ms,
+            last_at_ms: context.now_ms,
             last_through: through,
         }
     }
 }
 
 impl ScanGroup {
-    pub fn checkpoint_if_due(&mut self, shared: &mut Shared) {
-        let (now_ms, through) = (shared.now_ms, self.cursor());
+    pub fn checkpoint_if_due(&mut self, context: &mut RunContext) {
+        let (now_ms, through) = (context.now_ms, self.cursor());
         if now_ms < self.schedule.due_at_ms || !self.is_between_records() {
             return;
         }
-        self.schedule.due_at_ms = now_ms + shared.config.checkpoint_interval_ms;
+        self.schedule.due_at_ms = now_ms + context.config.checkpoint_interval_ms;
         self.note_changes();
         let passed = through - self.schedule.last_through;
         let is_idling_due =
             passed >= IDLE_OFFSETS || (passed > 0 && now_ms >= self.schedule.last_at_ms + IDLE_MS);
-        let uploading: BTreeSet<_> = shared.outbox.uploading().collect();
-        let due = self.due_units(&uploading, now_ms);
+        let uploading: BTreeSet<_> = context.reports.uploading().collect();
+        let has_room = context.reports.upload_bytes() < MAX_UPLOAD_BYTES;
+        let due = if has_room { self.due_units(&uploading, now_ms) } else { Vec::new() };
         if !is_idling_due && due.is_empty() {
             return;
         }
@@ -65,9 +68,9 @@ impl ScanGroup {
                 idle.entry(std::mem::replace(&mut member.saved_through, through)).or_default().insert(unit.0);
             }
         }
-        let (changed, total_bytes) = self.save(&due, shared);
+        let (changed, total_bytes) = self.save(&due, context);
         let idle = idle.into_iter().collect();
-        shared.outbox.push(Report::Checkpoint(Arc::new(Checkpoint { through, changed, idle })));
+        context.reports.push(Report::Checkpoint(Arc::new(Checkpoint { through, changed, idle })));
         let due_at_ms = self.schedule.due_at_ms.max(now_ms + pause_after_saving_ms(total_bytes as u64));
         self.schedule = Schedule { due_at_ms, last_at_ms: now_ms, last_through: through };
     }
@@ -85,12 +88,14 @@ impl ScanGroup {
             }
         }
         due.retain(|&unit| !work(unit).any(|work| waiting.contains(work)));
+        // Not all may have their turn, so those that have waited longest come first.
+        due.sort_by_key(|unit| self.members[unit].saved_through);
         due
     }
 
     /// Reports all but the last record's worth of states. Returns those, and the bytes of all that are not large.
-    fn save(&mut self, units: &[UnitId], shared: &mut Shared) -> (Vec<UnitState>, usize) {
-        let (through, part_bytes) = (self.cursor(), shared.config.part_bytes);
+    fn save(&mut self, units: &[UnitId], context: &mut RunContext) -> (Vec<UnitState>, usize) {
+        let (through, part_bytes) = (self.cursor(), context.config.part_bytes);
         let (mut changed, mut record_bytes, mut total_bytes) = (Vec::new(), 0, 0);
         for (units, snapshot) in self.engine_set.snapshot_together(units) {
             let bytes = snapshot.len();
@@ -107,7 +112,8 @@ impl ScanGroup {
                     };
                 (member.saved_through, member.has_changed) = (through, false);
                 member.usage.state_bytes = memory_bytes;
-                member.save_at_ms = shared.now_ms + pause_after_saving_ms(bytes as u64);
+                context.declines_size(&member.assignment, memory_bytes);
+                member.save_at_ms = context.now_ms + pause_after_saving_ms(bytes as u64);
                 let state = if is_uploaded {
                     State::Parts(Vec::new())
                 } else {
@@ -117,7 +123,10 @@ impl ScanGroup {
             }
             if is_uploaded {
                 total_bytes += if bytes <= part_bytes { bytes } else { 0 };
-                shared.outbox.upload(through, saved, snapshot, part_bytes);
+                context.reports.upload(through, saved, snapshot, part_bytes);
+                if context.reports.upload_bytes() >= MAX_UPLOAD_BYTES {
+                    break;
+                }
                 continue;
             }
             (record_bytes, total_bytes) =
@@ -125,7 +134,7 @@ impl ScanGroup {
             changed.extend(saved);
             if record_bytes >= part_bytes {
                 let changed = std::mem::take(&mut changed);
-                shared.outbox.push(Report::Checkpoint(Arc::new(Checkpoint {
+                context.reports.push(Report::Checkpoint(Arc::new(Checkpoint {
                     through,
                     changed,
                     idle: Vec::new(),

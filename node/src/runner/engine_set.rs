@@ -3,6 +3,7 @@
 //! A unit's results do not depend on its neighbours, so it does not matter which engine has it. But only
 //! units in one engine [share work](crate::sharing).
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use dunlin_engine::{Arrival, Config, Engine, Limits, Planner};
@@ -10,12 +11,15 @@ use dunlin_protocol::{Events, Timestamp, UnitId};
 use dunlin_query::UnitPlan;
 use hashbrown::HashMap;
 
+use super::memory::SharedState;
 use crate::sharing::{Sharers, Sharing};
 
 /// Shared work is repeated in a further engine for each so many readers, whose own work is then far greater.
 const READERS_PER_ENGINE: u32 = 64;
 /// Below this many events times units, waking another thread costs more than it saves.
 const WORTH_SHARING: usize = 2_048;
+/// Weighing a reader walks its state, so more readers of one state than this are taken to be alike.
+const MAX_WEIGHED: usize = 64;
 
 pub type Job<'a> = Box<dyn FnOnce() + Send + 'a>;
 
@@ -102,16 +106,50 @@ impl EngineSet {
         &mut self.engines[number].0
     }
 
-    /// One snapshot for each group of these units that shares state. They are taken one engine at a time.
-    pub fn snapshot_together(&self, units: &[UnitId]) -> impl Iterator<Item = (Vec<UnitId>, Vec<u8>)> {
-        let mut sharers = vec![Vec::new(); self.engines.len()];
-        for (&unit, &(_, place)) in units.iter().filter_map(|unit| self.sharing.get_key_value(unit)) {
-            sharers[place].push(unit);
+    /// Sorts units into groups that share state, each with its engine, in the order of their first units.
+    fn sharing_groups(
+        &self,
+        units: impl Iterator<Item = UnitId>,
+    ) -> impl Iterator<Item = (&Engine, Vec<UnitId>)> {
+        let (mut sharers, mut others) = (vec![Vec::new(); self.engines.len()], Vec::new());
+        let mut positions = HashMap::new();
+        for unit in units {
+            positions.insert(unit, positions.len());
+            self.sharing.get(&unit).map_or(&mut others, |&(_, place)| &mut sharers[place]).push(unit);
         }
-        let groups =
-            self.engines.iter().zip(sharers).flat_map(|((engine, _), of)| engine.snapshot_together(&of));
-        let others = units.iter().filter(|&unit| !self.sharing.contains_key(unit));
-        groups.chain(others.filter_map(|&unit| Some((vec![unit], self.engine_of(unit).snapshot(unit)?))))
+        let groups = self.engines.iter().zip(sharers).flat_map(|((engine, _), sharers)| {
+            engine.sharing_groups(&sharers).into_iter().map(move |group| (engine, group))
+        });
+        let mut groups: Vec<_> =
+            groups.chain(others.into_iter().map(|unit| (self.engine_of(unit), vec![unit]))).collect();
+        groups.sort_by_cached_key(|(_, group)| positions[&group[0]]);
+        groups.into_iter()
+    }
+
+    /// One snapshot for each group of these units that shares state. Each is taken only when it is asked for.
+    pub fn snapshot_together(&self, units: &[UnitId]) -> impl Iterator<Item = (Vec<UnitId>, Vec<u8>)> {
+        self.sharing_groups(units.iter().copied())
+            .flat_map(|(engine, group)| engine.snapshot_together(&group))
+    }
+
+    pub(super) fn states(&self, units: impl Iterator<Item = UnitId>) -> impl Iterator<Item = SharedState> {
+        self.sharing_groups(units).filter_map(|(engine, group)| {
+            let bytes = Some(engine.shared_state_bytes(&group) as u64).filter(|&bytes| bytes > 0)?;
+            let mut readers = BTreeMap::<_, Vec<_>>::new();
+            for unit in group {
+                readers.entry(self.sharing(unit).map(|it| it.aggregates)).or_default().push(unit);
+            }
+            let is_weighed = (2..=MAX_WEIGHED).contains(&readers.len());
+            let weight =
+                |unit| if is_weighed { engine.state_bytes(unit).unwrap_or(0).max(1) as u64 } else { 1 };
+            let mut readers: Vec<_> = readers.into_values().map(|units| (weight(units[0]), units)).collect();
+            readers.sort_unstable();
+            Some(SharedState { bytes, readers })
+        })
+    }
+
+    pub(super) fn set_bounds(&mut self, limits: &Limits, step_budget: Option<u64>) {
+        self.engines().for_each(|engine| engine.set_bounds(limits.clone(), step_budget));
     }
 
     pub fn remove(&mut self, unit: UnitId) {
@@ -162,7 +200,7 @@ impl EngineSet {
         outcomes.into_iter().flatten().collect()
     }
 
-    /// Takes over the units of a engine set of the same thread pool that has seen the same events.
+    /// Takes over the units of an engine set of the same thread pool that has seen the same events.
     pub fn absorb(&mut self, other: EngineSet) {
         for ((engine, units), (other, more)) in self.engines.iter_mut().zip(other.engines) {
             engine.absorb(other);

@@ -11,18 +11,20 @@ const MAX_ROWS_BYTES: usize = 64 << 20;
 impl FeedRunner {
     /// None while the unit is still being loaded.
     pub(super) fn find_out(&self, unit: UnitId, topic: &Topic) -> Option<Finding> {
-        let (scan_group, member) = self
-            .scan_groups
-            .iter()
-            .find_map(|scan_group| Some((scan_group, scan_group.members.get(&unit)?)))?;
+        let mut groups =
+            self.queues.values().flat_map(|queue| queue.groups.iter().map(move |it| (queue, it)));
+        let (queue, scan_group, member) =
+            groups.find_map(|(queue, group)| Some((queue, group, group.members.get(&unit)?)))?;
         let engine = scan_group.engine_set.engine_of(unit);
         match topic {
             Topic::Explain => {
                 let reads = member.assignment.spec.reads.iter().filter(|read| !read.clock_only);
-                let rate = |stream| format!("{:.1} events of {stream}, ", self.shared.meter.rate(stream));
+                let rate = |stream| format!("{:.1} events of {stream}, ", queue.rates.of(stream));
                 let rates: String = reads.map(|read| rate(&read.stream)).collect();
                 let (plan, results) = (engine.explain(unit)?, member.results.per_second);
-                Some(Finding::Text(format!("{plan}each second: {rates}{results:.1} results\n")))
+                let lane =
+                    if self.context.is_slow_lane() { "it is costly, and runs in a slow lane\n" } else { "" };
+                Some(Finding::Text(format!("{plan}{lane}each second: {rates}{results:.1} results\n")))
             }
             Topic::Lookup(text) => match engine.request(unit, text) {
                 Ok(rows) if rows.size_bytes() <= MAX_ROWS_BYTES => Some(Finding::Rows(rows)),

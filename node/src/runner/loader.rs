@@ -1,6 +1,7 @@
 //! Fetches units' checkpoints and compiles their texts. A start, a restart, a move and an adoption all come
-//! this way.
+//! this way. What this node cannot load, it declines.
 
+use std::cmp::Ordering;
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 
@@ -11,10 +12,9 @@ use dunlin_protocol::{Offset, UnitId};
 use dunlin_query::{Prelude, UnitPlan};
 use hashbrown::{HashMap, HashSet};
 
-use super::Assignment;
-use super::line::{Line, Token};
-use super::outbox::Outbox;
-use super::upgrade::Logged;
+use super::channel::{Channel, Token};
+use super::semantics::Logged;
+use super::{Assignment, Event, RunContext};
 
 const UNITS_PER_CALL: usize = 4_096;
 /// Compiling this many holds the running units up for some tens of milliseconds.
@@ -30,7 +30,9 @@ pub(super) struct Joiner {
     pub mark: ResultMark,
     /// Units that were saved together hold the same allocation.
     pub state: Option<Arc<Vec<u8>>>,
-    /// If an earlier release has run it: the results that followed its checkpoint.
+    /// If this lies after `through`, the log has results of earlier semantics between the two.
+    pub switched_at: Offset,
+    /// Those results, once they are known.
     pub logged: Option<Vec<Logged>>,
 }
 
@@ -59,7 +61,7 @@ pub(super) fn enter(joiners: &[Joiner], engine: &mut Engine) -> Vec<Result<(), S
     };
     let units: Vec<_> = joiners.iter().map(|joiner| (joiner.assignment.id, joiner.plan.clone())).collect();
     let outcomes = engine.restore_together(state, &units).into_iter();
-    outcomes.map(|outcome| outcome.map_err(|e| format!("its checkpoint cannot be read: {e}"))).collect()
+    outcomes.map(|outcome| outcome.map_err(|e| format!("it cannot read the checkpoint: {e}"))).collect()
 }
 
 /// Units come in the order of their apps, so remembering one prelude is enough.
@@ -68,7 +70,7 @@ pub(crate) struct Compiler(Option<(Arc<Start>, Prelude)>);
 
 impl Compiler {
     pub fn compile(&mut self, Assignment { spec, start, .. }: &Assignment) -> Result<Arc<UnitPlan>, String> {
-        let refusal = |problem| format!("a node cannot compile it: {problem}");
+        let refusal = |problem| format!("it cannot compile the query: {problem}");
         let known = self
             .0
             .take()
@@ -79,10 +81,15 @@ impl Compiler {
     }
 }
 
-/// A snapshot, and the wanted units that it holds, each with the offset and the mark from which it goes on.
+/// A unit, and from where it goes on. The state is taken out of its checkpoint.
+type Found = (Assignment, Saved);
+
+/// A snapshot, and the wanted units that it holds.
 #[derive(Default)]
 struct Fetched {
-    units: Vec<(Assignment, Offset, ResultMark)>,
+    units: Vec<Found>,
+    /// About how much memory it will take.
+    memory_bytes: u64,
     state: Option<Vec<u8>>,
     missing_parts: VecDeque<Offset>,
 }
@@ -119,14 +126,14 @@ impl Loader {
         self.states_call == Some(token) || self.part_calls.contains_key(&token)
     }
 
-    pub fn ask(&mut self, line: &mut Line) {
+    pub fn ask(&mut self, channel: &mut Channel) {
         if self.states_call.is_some() || self.complete.len() >= UNITS_PER_CALL {
             return;
         }
         // Parts come last, when all units that refer to them are known.
         if !self.wanted.is_empty() {
             let units = self.wanted.keys().copied().take(UNITS_PER_CALL).collect();
-            self.states_call = Some(line.call(Call::States(units), false));
+            self.states_call = Some(channel.call(Call::States(units), false));
             return;
         }
         for (&first, fetched) in self.incomplete.iter().take(PART_CALLS) {
@@ -134,17 +141,17 @@ impl Loader {
                 && self.part_calls.values().all(|&(other, _)| other != first)
                 && let Some(&part) = fetched.missing_parts.front()
             {
-                self.part_calls.insert(line.call(Call::StatePart(part), true), (first, part));
+                self.part_calls.insert(channel.call(Call::StatePart(part), true), (first, part));
             }
         }
     }
 
-    pub fn receive(&mut self, token: Token, answer: Result<Answer, Denial>) {
+    pub fn receive(&mut self, token: Token, answer: Result<Answer, Denial>, context: &mut RunContext) {
         let Some((first, offset)) = self.part_calls.remove(&token) else {
             self.states_call = None;
             if let Ok(Answer::States { saved, ended }) = answer {
                 ended.iter().for_each(|unit| _ = self.wanted.remove(unit));
-                saved.into_iter().for_each(|saved| self.receive_state(saved));
+                self.receive_states(saved, context);
             }
             return;
         };
@@ -162,48 +169,100 @@ impl Loader {
         }
     }
 
-    fn receive_state(&mut self, Saved { unit, through, mark, state }: Saved) {
-        let Some(assignment) = self.wanted.remove(&unit) else { return };
-        let unit = (assignment, through, mark);
-        let state = match state {
-            None => None,
-            Some(State::Whole(bytes)) => Some(bytes.into_vec()),
-            Some(State::Parts(parts)) => {
-                let Some(&first) = parts.first() else { return self.receive_whole(unit, Some(Vec::new())) };
-                let new = || Fetched { missing_parts: parts.into(), ..Fetched::default() };
-                return self.incomplete.entry(first).or_insert_with(new).units.push(unit);
+    fn receive_states(&mut self, states: Vec<Saved>, context: &mut RunContext) {
+        let (semantics, mut switching) = (context.config.semantics, Vec::new());
+        let loading = self.incomplete.values().chain(&self.complete);
+        let mut loading_bytes = loading.map(|fetched| fetched.memory_bytes).sum();
+        for saved in states {
+            let Some(assignment) = self.wanted.remove(&saved.unit) else { continue };
+            // A connector gives no results, and so has no semantics.
+            let order = if assignment.spec.is_connector() {
+                Ordering::Equal
+            } else {
+                saved.semantics.cmp(&semantics)
+            };
+            let memory_bytes = self.further_bytes(&saved, context.config.part_bytes);
+            if order.is_gt() {
+                context.decline(saved.unit, "a later release has run the query");
+            } else if context.declines_size(&assignment, saved.memory_bytes) {
+                continue;
+            } else if let Err(decline) = context.memory.check_room(saved.unit, memory_bytes, loading_bytes) {
+                context.channel.tell(Event::Declined(decline));
+            } else if order.is_lt() {
+                switching.push(saved.unit);
+                context.parked.insert(saved.unit, assignment);
+            } else {
+                loading_bytes += memory_bytes;
+                self.fetch((assignment, saved), memory_bytes);
             }
-        };
-        self.receive_whole(unit, state);
+        }
+        if !switching.is_empty() {
+            context.reports.push(Report::Switch(switching.iter().map(|unit| unit.0).collect()));
+            context.channel.tell(Event::Ready(switching));
+        }
     }
 
-    /// The copies of a small shared snapshot follow each other.
-    fn receive_whole(&mut self, unit: (Assignment, Offset, ResultMark), state: Option<Vec<u8>>) {
+    /// The memory that loading this unit adds, which is none if its snapshot is being loaded for another.
+    fn further_bytes(&self, saved: &Saved, part_bytes: usize) -> u64 {
+        match &saved.state {
+            Some(State::Parts(parts))
+                if parts.first().is_some_and(|first| self.incomplete.contains_key(first)) =>
+            {
+                0
+            }
+            // A shared snapshot may be larger than any one of its units.
+            Some(State::Parts(parts)) => {
+                saved.memory_bytes.max((parts.len().saturating_sub(1) * part_bytes) as u64)
+            }
+            Some(State::Whole(_)) | None => saved.memory_bytes,
+        }
+    }
+
+    fn fetch(&mut self, mut unit: Found, memory_bytes: u64) {
+        let state = match unit.1.state.take() {
+            None => None,
+            Some(State::Whole(bytes)) => Some(bytes.into_vec()),
+            Some(State::Parts(parts)) if let Some(&first) = parts.first() => {
+                let new = || Fetched { missing_parts: parts.into(), memory_bytes, ..Fetched::default() };
+                return self.incomplete.entry(first).or_insert_with(new).units.push(unit);
+            }
+            Some(State::Parts(_)) => Some(Vec::new()),
+        };
+        // The copies of a small shared snapshot follow each other.
         match self.complete.back_mut().filter(|last| state.is_some() && last.state == state) {
             Some(last) => last.units.push(unit),
-            None => self.complete.push_back(Fetched { units: vec![unit], state, ..Fetched::default() }),
+            None => self.complete.push_back(Fetched {
+                units: vec![unit],
+                state,
+                memory_bytes,
+                ..Fetched::default()
+            }),
         }
     }
 
     /// Units with one snapshot come in one step, so that it is decoded once.
-    pub fn take_loaded(&mut self, outbox: &mut Outbox) -> Vec<Joiner> {
+    pub fn take_loaded(&mut self, context: &mut RunContext) -> Vec<Joiner> {
         let (mut joiners, mut compiled) = (Vec::new(), 0);
         while let Some(Fetched { units, state, .. }) =
             self.complete.pop_front_if(|_| compiled < UNITS_PER_STEP)
         {
             let state = state.map(Arc::new);
             compiled += units.len();
-            for (assignment, through, mark) in units {
+            for (assignment, Saved { through, mark, switched_at, .. }) in units {
                 match self.compiler.compile(&assignment) {
-                    Ok(plan) => joiners.push(Joiner {
-                        assignment,
-                        plan,
-                        through,
-                        mark,
-                        state: state.clone(),
-                        logged: None,
-                    }),
-                    Err(reason) => outbox.push(Report::Failed { unit: assignment.id, reason }),
+                    Ok(plan) => {
+                        let state = state.clone();
+                        joiners.push(Joiner {
+                            assignment,
+                            plan,
+                            through,
+                            mark,
+                            state,
+                            switched_at,
+                            logged: None,
+                        });
+                    }
+                    Err(cause) => context.decline(assignment.id, cause),
                 }
             }
         }

@@ -1,51 +1,71 @@
 //! Runs a node's units over the feeds. It is a state machine too, on a thread of its own, so that a busy node
 //! still gossips and keeps the feed.
 //!
-//! Each feed has a [track] of its own. A unit is [loaded](loader) from its checkpoint, and joins a [scan group](scan group): units that stand at one
-//! offset, and share an engine and a scan. A scan group that catches up with another merges with it, so there is
-//! mostly one. Results and [checkpoints](checkpoint) go back to the writer through the [outbox](outbox).
+//! A node has one [`Runner`] for each [`Lane`]. Every unit starts in the main lane, and one that would hold up the
+//! others there is [moved](isolation) to a slow lane.
+//!
+//! A runner has a [part for each feed](feed_runner). A unit is [loaded](loader) from its checkpoint, and joins a
+//! [scan group](scan_group): units that stand at one offset, and share an engine and a scan. A scan group that catches up
+//! with another [merges](scan_queue) with it, so there is mostly one. Results and [checkpoints](checkpoint) go back to
+//! the writer as [reports]. A unit that the node has no [memory] for, or cannot load, is declined.
 
 mod activity;
+mod channel;
 mod checkpoint;
 mod engine_set;
+mod feed_runner;
 mod inquiry;
-mod line;
+mod isolation;
 mod loader;
-mod outbox;
+mod memory;
 mod quarantine;
+mod reports;
 pub(crate) mod results;
 mod scan_group;
+mod scan_queue;
+mod semantics;
 mod shadow;
-mod track;
-mod upgrade;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
 pub use activity::{Activity, Usage};
-use dunlin_cluster::log::Start;
+pub use channel::Token;
+use dunlin_cluster::log::{QueryLimits, Start};
 use dunlin_cluster::wire::{Answer, Call, Denial, Finding, Topic};
 use dunlin_engine::Limits;
 use dunlin_protocol::{FeedId, PeerId, UnitId, UnitSpec};
 pub use engine_set::{EngineSet, InTurn, Job, ThreadPool};
-pub use line::Token;
+use feed_runner::{FeedRunner, RunContext};
+pub use isolation::{Isolation, Lane};
 pub(crate) use loader::Compiler;
-pub use quarantine::{CrashMarker, Trail};
-pub use shadow::{ShadowCommand, ShadowEvent, Understudy};
-use track::{FeedRunner, Shared};
+pub use memory::{LargestStates, MEMORY_CEILING, Memory};
+pub use quarantine::{CrashMarker, MarkerWriter};
+pub use shadow::{ShadowCommand, ShadowEvent, ShadowUnit};
 
-use crate::peer::config::PeerConfig;
 use crate::sharing::Sharing;
 
 const STATUS_INTERVAL_MS: u64 = 500;
 /// How long a driver may leave an idle runner without a step.
 pub const IDLE_MS: u64 = 250;
 
+/// All that it takes to run a unit, besides its checkpoint.
 #[derive(Clone, Debug)]
 pub struct Assignment {
     pub id: UnitId,
     pub spec: Arc<UnitSpec>,
     pub start: Arc<Start>,
+    /// None stands for the node's own.
+    pub limits: Option<QueryLimits>,
+    pub resumptions: u32,
+}
+
+pub fn recorded_limits(&Limits { state_bytes, work_per_event, results_per_event }: &Limits) -> QueryLimits {
+    QueryLimits { state_bytes: state_bytes as u64, work_per_event, results_per_event }
+}
+
+pub fn engine_limits(QueryLimits { state_bytes, work_per_event, results_per_event }: QueryLimits) -> Limits {
+    Limits { state_bytes: state_bytes.try_into().unwrap_or(usize::MAX), work_per_event, results_per_event }
 }
 
 #[derive(Debug)]
@@ -75,8 +95,11 @@ pub enum Event {
     Cancel(Token),
     /// These units have entered an engine, and can share work.
     Sharing(Vec<(UnitId, Arc<Sharing>)>),
-    /// These units have come up to a commit that the writer stood behind a moment ago.
-    CaughtUp(Vec<UnitId>),
+    /// These units should be claimed: they have caught up with the feed, or their owner is about to be unable to go on.
+    Ready(Vec<UnitId>),
+    /// These units belong in a slow lane if they are in the main one, and the other way round.
+    WrongLane(Vec<UnitId>),
+    Declined(Decline),
     Status(Activity),
     Shadow(FeedId, ShadowEvent),
     Found {
@@ -86,81 +109,131 @@ pub enum Event {
     },
 }
 
-#[derive(Clone)]
-pub struct RunnerConfig {
-    pub thread_pool: Arc<dyn ThreadPool>,
-    pub checkpoint_interval_ms: u64,
-    pub limits: Limits,
-    /// The most state in one record.
-    pub part_bytes: usize,
+/// This node cannot run these units, but another may.
+#[derive(Clone, Debug)]
+pub struct Decline {
+    pub units: Vec<UnitId>,
+    pub cause: String,
+    /// The share of the node's memory that must be free before it is worth trying again.
+    pub memory: f32,
 }
 
-impl RunnerConfig {
-    pub fn new(peer: &PeerConfig) -> Self {
-        Self {
-            thread_pool: Arc::new(InTurn(1)),
-            checkpoint_interval_ms: peer.checkpoint_interval_ms,
-            limits: peer.limits.clone(),
-            part_bytes: 1 << 20,
-        }
-    }
+/// The lanes of a node are made from clones of one.
+#[derive(Clone)]
+pub struct RunnerConfig {
+    /// Only the main lane uses it.
+    pub thread_pool: Arc<dyn ThreadPool>,
+    pub checkpoint_interval_ms: u64,
+    /// What this node's operator allows one unit.
+    pub limits: QueryLimits,
+    pub semantics: u32,
+    /// The most state in one record.
+    pub part_bytes: usize,
+    pub isolation: Isolation,
+    pub largest_states: LargestStates,
 }
 
 pub struct Runner {
     config: RunnerConfig,
+    lane: Lane,
     quarantine: quarantine::Quarantine,
-    tracks: BTreeMap<FeedId, FeedRunner>,
+    memory: memory::MemoryGuard,
+    feeds: BTreeMap<FeedId, FeedRunner>,
     events: Vec<Event>,
     status_at_ms: u64,
+    /// The last status was that of an empty lane.
+    was_empty: bool,
 }
 
 impl Runner {
-    /// `last_crash_marker` is what the previous process left on its `trail`.
-    pub fn new(config: RunnerConfig, last_crash_marker: Option<CrashMarker>, trail: Trail) -> Self {
-        let quarantine = quarantine::Quarantine::new(last_crash_marker, trail);
-        Self { config, quarantine, tracks: BTreeMap::new(), events: Vec::new(), status_at_ms: 0 }
+    /// `last_marker` is what the previous process left for this lane.
+    pub fn new(
+        mut config: RunnerConfig,
+        lane: Lane,
+        last_marker: Option<CrashMarker>,
+        writer: MarkerWriter,
+    ) -> Self {
+        if lane != Lane::MAIN {
+            config.thread_pool = Arc::new(InTurn(1));
+        }
+        Self {
+            quarantine: quarantine::Quarantine::new(last_marker, writer),
+            memory: memory::MemoryGuard::new(lane, config.largest_states.clone()),
+            config,
+            lane,
+            feeds: BTreeMap::new(),
+            events: Vec::new(),
+            status_at_ms: 0,
+            was_empty: true,
+        }
     }
 
     pub fn take_events(&mut self) -> Vec<Event> {
         let mut events = std::mem::take(&mut self.events);
-        events.extend(self.tracks.values_mut().flat_map(|track| track.shared.line.take_events()));
+        events.extend(self.feeds.values_mut().flat_map(|feed| feed.context.channel.take_events()));
         events
     }
 
-    fn track(&mut self, feed: FeedId, now_ms: u64) -> &mut FeedRunner {
-        let new = || FeedRunner::new(feed, self.config.clone(), self.quarantine.clone());
-        let track = self.tracks.entry(feed).or_insert_with(new);
-        track.shared.now_ms = now_ms;
-        track
+    /// The work of the engines since the last call, roughly in nanoseconds.
+    pub fn take_effort(&mut self) -> u64 {
+        self.feeds.values_mut().map(|feed| std::mem::take(&mut feed.context.effort)).sum()
+    }
+
+    /// About how much memory all states take. Finding out takes time in proportion.
+    pub fn state_bytes(&self) -> u64 {
+        self.feeds.values().flat_map(FeedRunner::states).map(|state| state.bytes).sum()
+    }
+
+    /// Call this whenever the figure may have changed.
+    pub fn set_memory(&mut self, memory: Memory) {
+        self.memory.reading = memory;
+    }
+
+    fn feed(&mut self, feed: FeedId, now_ms: u64) -> &mut FeedRunner {
+        let new = || FeedRunner::new(feed, self.lane, self.config.clone(), self.quarantine.clone());
+        let feed = self.feeds.entry(feed).or_insert_with(new);
+        (feed.context.now_ms, feed.context.memory) = (now_ms, self.memory.reading);
+        feed
     }
 
     pub fn handle(&mut self, command: Command, now_ms: u64) {
+        self.memory.is_stale |=
+            matches!(command, Command::Reset(..) | Command::Start(_) | Command::Release(_));
         match command {
-            Command::Reset(feed, era) => self.track(feed, now_ms).reset(era),
+            Command::Reset(feed, era) => self.feed(feed, now_ms).reset(era),
             Command::Start(mut assignments) => {
                 while let Some(feed) = assignments.first().map(|first| first.id.feed()) {
                     let own = assignments.extract_if(.., |assignment| assignment.id.feed() == feed).collect();
-                    self.track(feed, now_ms).start(own);
+                    self.feed(feed, now_ms).start(own);
                 }
             }
-            Command::Release(units) => self.tracks.values_mut().for_each(|track| track.release(&units)),
-            Command::Answer(token, answer) => self.track(token.feed, now_ms).on_answer(token, answer),
+            Command::Release(units) => self.feeds.values_mut().for_each(|feed| feed.release(&units)),
+            Command::Answer(token, answer) => self.feed(token.feed, now_ms).on_answer(token, answer),
             Command::Inquire { asker, id, unit, topic } => {
-                let finding = self.track(unit.feed(), now_ms).find_out(unit, &topic);
+                let finding = self.feed(unit.feed(), now_ms).find_out(unit, &topic);
                 self.events.extend(finding.map(|finding| Event::Found { asker, id, finding }));
             }
-            Command::Shadow(feed, command) => self.track(feed, now_ms).on_shadow(command),
+            Command::Shadow(feed, command) => self.feed(feed, now_ms).on_shadow(command),
         }
     }
 
     /// Does a bounded piece of work on each feed. Returns whether there may be more to do at once.
     pub fn step(&mut self, now_ms: u64) -> bool {
-        let is_busy = self.tracks.values_mut().fold(false, |is_busy, track| track.step(now_ms) | is_busy);
+        let uploading_bytes = self.feeds.values().map(|feed| feed.context.reports.upload_bytes()).sum();
+        let states = || self.feeds.values().flat_map(FeedRunner::states).collect();
+        for decline in self.memory.relieve(now_ms, uploading_bytes, states) {
+            self.feeds.values_mut().for_each(|feed| feed.release(&decline.units));
+            self.events.push(Event::Declined(decline));
+        }
+        let is_busy = self.feeds.values_mut().fold(false, |is_busy, feed| feed.step(now_ms) | is_busy);
         if now_ms >= self.status_at_ms {
             self.status_at_ms = now_ms + STATUS_INTERVAL_MS;
-            let samples =
-                self.tracks.values_mut().map(|it| it.shared.meter.sample(&mut it.scan_groups, now_ms));
-            self.events.push(Event::Status(samples.reduce(Activity::and).unwrap_or_default()));
+            let is_empty = self.feeds.values().all(|feed| feed.queues.is_empty());
+            // The main lane's status also shows that it is alive.
+            if !(std::mem::replace(&mut self.was_empty, is_empty) && is_empty && self.lane != Lane::MAIN) {
+                let samples = self.feeds.values_mut().map(FeedRunner::sample);
+                self.events.push(Event::Status(samples.reduce(Activity::and).unwrap_or_default()));
+            }
         }
         is_busy
     }

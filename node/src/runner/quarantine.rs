@@ -7,10 +7,11 @@
 use std::sync::{Arc, Mutex, PoisonError};
 
 use dunlin_cluster::wire::{Entry, EntryKind};
-use dunlin_engine::{Arrival, Config, Engine, Limits};
+use dunlin_engine::{Arrival, Config, Engine};
 use dunlin_protocol::{Offset, UnitId};
 
 use super::scan_group::ScanGroup;
+use super::{Assignment, engine_limits};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct CrashMarker {
@@ -19,33 +20,35 @@ pub struct CrashMarker {
 }
 
 /// Leaves a crash marker where it outlasts the process, or takes it away. It need not outlast the machine.
-pub type Trail = Box<dyn FnMut(Option<CrashMarker>) + Send>;
+pub type MarkerWriter = Box<dyn FnMut(Option<CrashMarker>) + Send>;
 
-/// Clones leave their crash markers on one trail.
+/// Clones write their crash markers to one place.
 #[derive(Clone)]
 pub(super) struct Quarantine {
     last_crash_marker: Option<CrashMarker>,
     present: Option<CrashMarker>,
-    trail: Arc<Mutex<Trail>>,
+    writer: Arc<Mutex<MarkerWriter>>,
 }
 
 impl Quarantine {
-    pub fn new(last_crash_marker: Option<CrashMarker>, trail: Trail) -> Self {
-        Self { last_crash_marker, present: last_crash_marker, trail: Arc::new(Mutex::new(trail)) }
+    pub fn new(last_crash_marker: Option<CrashMarker>, writer: MarkerWriter) -> Self {
+        Self { last_crash_marker, present: last_crash_marker, writer: Arc::new(Mutex::new(writer)) }
     }
 
-    /// The unit that must not run again, and why.
-    pub fn verdict(&self) -> Option<(UnitId, String)> {
+    /// The position of the unit that must fail, and why. It is said once, so that the unit can be resumed.
+    pub fn take_verdict(&mut self, assignments: &[Assignment]) -> Option<(usize, String)> {
         let CrashMarker { offset, unit } = self.last_crash_marker?;
+        let position = assignments.iter().position(|assignment| Some(assignment.id) == unit)?;
+        self.last_crash_marker = None;
         Some((
-            unit?,
+            position,
             format!("it is quarantined, because the events at offset {offset} twice took its node down"),
         ))
     }
 
     fn set(&mut self, crash_marker: Option<CrashMarker>) {
         if std::mem::replace(&mut self.present, crash_marker) != crash_marker {
-            self.trail.lock().unwrap_or_else(PoisonError::into_inner)(crash_marker);
+            self.writer.lock().unwrap_or_else(PoisonError::into_inner)(crash_marker);
         }
     }
 
@@ -57,14 +60,14 @@ impl Quarantine {
         self.set(None);
     }
 
-    pub fn rehearse_if_suspect(&mut self, entry: &Entry, scan_group: &ScanGroup, limits: &Limits) {
+    pub fn rehearse_if_suspect(&mut self, entry: &Entry, scan_group: &ScanGroup) {
         if self.last_crash_marker != Some(CrashMarker { offset: entry.offset, unit: None }) {
             return;
         }
         tracing::warn!("the last process ended at offset {}; trying it on each unit alone", entry.offset);
         for (&unit, member) in &scan_group.members {
             self.set(Some(CrashMarker { offset: entry.offset, unit: Some(unit) }));
-            let mut alone = Engine::new(Config { ordered: false, limits: limits.clone() });
+            let mut alone = Engine::new(Config { ordered: false, limits: engine_limits(scan_group.limits) });
             if scan_group
                 .engine_set
                 .engine_of(unit)

@@ -8,7 +8,7 @@ use dunlin_engine::{Arrival, Config, Engine};
 use dunlin_protocol::{Timestamp, UnitId};
 
 use super::loader::{self, Compiler, Joiner};
-use super::{Assignment, Event, FeedRunner, results};
+use super::{Assignment, Event, FeedRunner, RunnerConfig, engine_limits, results};
 
 /// The most state that the copies may start with.
 const BUDGET_BYTES: usize = 256 << 20;
@@ -17,10 +17,10 @@ const MAX_CHAIN: usize = 16;
 
 #[derive(Debug)]
 pub enum ShadowCommand {
-    /// Changes the cast, runs the records, and moves the clock. It is answered by one [`ShadowEvent`].
+    /// Changes which units have copies, runs the records, and moves the clock. It is answered by one [`ShadowEvent`].
     Play {
         leaving: Vec<UnitId>,
-        entering: Vec<Understudy>,
+        entering: Vec<ShadowUnit>,
         records: Vec<Arc<Record>>,
         now: Option<Timestamp>,
     },
@@ -28,7 +28,7 @@ pub enum ShadowCommand {
 }
 
 #[derive(Debug)]
-pub struct Understudy {
+pub struct ShadowUnit {
     pub assignment: Assignment,
     /// Its checkpoint, if a keeper was within reach: `Some(None)` is a unit that is as it started.
     pub state: Option<Option<Arc<Vec<u8>>>>,
@@ -47,12 +47,19 @@ pub(super) struct Shadow {
     state_bytes: usize,
 }
 
+/// The copies run in the main lane, so one that is costly is skipped.
+fn new_engine(config: &RunnerConfig) -> Engine {
+    let mut engine = Engine::new(Config::default());
+    engine.set_bounds(engine_limits(config.limits), Some(config.isolation.step_budget));
+    engine
+}
+
 impl FeedRunner {
     pub(super) fn on_shadow(&mut self, command: ShadowCommand) {
         let shadow = self.shadow.take();
         let ShadowCommand::Play { leaving, entering, records, now } = command else { return };
         let mut shadow = shadow.unwrap_or_else(|| Shadow {
-            engine: Engine::new(Config { ordered: false, limits: self.shared.config.limits.clone() }),
+            engine: new_engine(&self.context.config),
             units: BTreeMap::new(),
             compiler: Compiler::default(),
             state_bytes: 0,
@@ -64,14 +71,12 @@ impl FeedRunner {
         }
         let (ids, mut own): (Vec<_>, _) =
             (entering.iter().map(|it| it.assignment.id).collect(), BTreeMap::new());
-        for (units, state) in
-            self.scan_groups.iter().flat_map(|scan_group| scan_group.engine_set.snapshot_together(&ids))
-        {
+        for (units, state) in self.scan_groups().flat_map(|group| group.engine_set.snapshot_together(&ids)) {
             let state = Arc::new(state);
             own.extend(units.into_iter().map(|unit| (unit, state.clone())));
         }
         let mut joiners = Vec::new();
-        for Understudy { assignment, state } in entering {
+        for ShadowUnit { assignment, state } in entering {
             match shadow.prepare(&assignment, own.remove(&assignment.id).map(Some).or(state)) {
                 Some(joiner) => joiners.push(joiner),
                 None => event.skipped.push(assignment),
@@ -89,7 +94,7 @@ impl FeedRunner {
             shadow.collect(now, &mut event);
         }
         self.shadow = Some(shadow);
-        self.shared.line.tell(Event::Shadow(self.shared.line.feed, event));
+        self.context.channel.tell(Event::Shadow(self.context.channel.feed, event));
     }
 }
 
@@ -106,6 +111,7 @@ impl Shadow {
             through: 0,
             mark: ResultMark::default(),
             state,
+            switched_at: 0,
             logged: None,
         })
     }
@@ -129,7 +135,7 @@ impl Shadow {
 
     fn collect(&mut self, stamp: Timestamp, event: &mut ShadowEvent) {
         for _ in 0..MAX_CHAIN {
-            let output = self.engine.take_output();
+            let output = self.engine.take_sound_output();
             let packaged =
                 results::package(output, |unit| Some((self.units.get(&unit)?, ResultMark::default())));
             if packaged.is_empty() {
@@ -140,7 +146,9 @@ impl Shadow {
                 event.results.push(results);
             }
         }
-        let failures = self.engine.take_failures();
-        event.skipped.extend(failures.iter().filter_map(|failure| self.units.get(&failure.unit).cloned()));
+        let failed = self.engine.take_failures().into_iter().map(|failure| failure.unit);
+        event
+            .skipped
+            .extend(failed.chain(self.engine.take_overrun()).filter_map(|unit| self.units.remove(&unit)));
     }
 }

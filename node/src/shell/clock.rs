@@ -15,6 +15,10 @@ fn read(clock: ClockId) -> Duration {
     clock_gettime(clock).try_into().unwrap_or_default()
 }
 
+pub(super) fn steady_ns() -> u64 {
+    read(STEADY).as_nanos() as u64
+}
+
 pub(super) fn thread_cpu() -> Duration {
     read(ClockId::ThreadCPUTime)
 }

@@ -9,20 +9,20 @@ pub type Ask = (Request, oneshot::Sender<Result<Reply, Refusal>>);
 #[derive(Clone)]
 pub struct PeerHandle {
     asks: mpsc::Sender<Ask>,
-    outlook: watch::Receiver<Outlook>,
+    summary: watch::Receiver<Summary>,
 }
 
 /// What can be known of the peer without waking it. It is never older than a reply.
 #[derive(Clone, Copy, Default, PartialEq)]
-pub struct Outlook {
+pub struct Summary {
     pub is_ready: bool,
     pub is_unreachable: bool,
     pub streams_digest: u64,
 }
 
 impl PeerHandle {
-    pub fn new(asks: mpsc::Sender<Ask>, outlook: watch::Receiver<Outlook>) -> Self {
-        Self { asks, outlook }
+    pub fn new(asks: mpsc::Sender<Ask>, summary: watch::Receiver<Summary>) -> Self {
+        Self { asks, summary }
     }
 
     /// Every request ends by itself, with the reply of its kind or with a refusal.
@@ -35,16 +35,16 @@ impl PeerHandle {
 
     /// Whether the peer has joined a cluster and takes requests.
     pub fn is_ready(&self) -> bool {
-        self.outlook.borrow().is_ready
+        self.summary.borrow().is_ready
     }
 
     /// Whether other peers have tried to open links to this one, and none has succeeded.
     pub fn is_unreachable(&self) -> bool {
-        self.outlook.borrow().is_unreachable
+        self.summary.borrow().is_unreachable
     }
 
     /// The answer to [`Request::Streams`] stays the same for as long as this does.
     pub fn streams_digest(&self) -> u64 {
-        self.outlook.borrow().streams_digest
+        self.summary.borrow().streams_digest
     }
 }

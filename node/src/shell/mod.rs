@@ -1,6 +1,6 @@
 //! The threads, sockets and clocks that drive a peer in production.
 //!
-//! One thread runs the [`Peer`], and blocks only on its disk. Another runs the engine. Tokio's threads carry
+//! One thread runs the [`Peer`], and blocks only on its disk. Each lane of the engine has another. Tokio's threads carry
 //! the network and the HTTP API, and reach the peer through one bounded queue.
 
 mod clock;
@@ -12,16 +12,17 @@ mod restore;
 mod thread_pool;
 
 use std::net::SocketAddr;
+use std::num::NonZeroUsize;
 use std::path::Path;
 use std::sync::Arc;
-use std::sync::atomic::AtomicU64;
 use std::time::Duration;
 
 use anyhow::Context;
 use clock::Clock;
 use data::DataDirectory;
 use dunlin_cluster::gossip::PeerRecord;
-use handle::{Outlook, PeerHandle};
+use engine_thread::{EngineThread, EngineTime};
+use handle::{PeerHandle, Summary};
 use peer_thread::{Arrival, PeerThread};
 pub use restore::restore;
 pub use thread_pool::Threads;
@@ -32,7 +33,7 @@ use crate::load::LoadMeter;
 use crate::net::{NetEvent, Network};
 use crate::peer::config::PeerConfig;
 use crate::peer::{Input, Peer, TICK_MS};
-use crate::runner::{Runner, RunnerConfig};
+use crate::runner::{Lane, Runner, RunnerConfig};
 
 const QUEUED_ARRIVALS: usize = 1_024;
 const QUEUED_ASKS: usize = 256;
@@ -45,7 +46,8 @@ const HANDOVER_PATIENCE: Duration = Duration::from_secs(10);
 /// A peer whose data directory is open, and that has yet to meet the network.
 pub struct Driver {
     peer: Peer,
-    runner: Runner,
+    /// By lane.
+    runners: Vec<Runner>,
     data: DataDirectory,
     clock: Clock,
     threads: Arc<Threads>,
@@ -54,20 +56,26 @@ pub struct Driver {
 
 impl Driver {
     /// `cpu_limit` is the number of cores that the engine is throttled to.
-    pub fn open(config: PeerConfig, data: &Path, cpu_limit: Option<f32>) -> anyhow::Result<Self> {
+    pub fn open(mut config: PeerConfig, data: &Path, cpu_limit: Option<f32>) -> anyhow::Result<Self> {
         let (clock, directory) = (Clock::start(), DataDirectory::open(data)?);
+        dunlin_engine::time_calls_by(clock::steady_ns);
         let cores = std::thread::available_parallelism().map_or(1, usize::from);
         let usable =
             cpu_limit.map_or(cores, |limit| cores.min(limit.ceil() as usize)).min(DEFAULT_MAX_THREADS);
-        let threads = Arc::new(Threads::new(config.threads.map_or(usable, usize::from))?);
-        let runner_config = RunnerConfig { thread_pool: threads.clone(), ..RunnerConfig::new(&config) };
+        config.slow_lanes = config.threads.or(NonZeroUsize::new(usable)).unwrap_or(NonZeroUsize::MIN);
+        let threads = Arc::new(Threads::new(config.slow_lanes.get())?);
+        let runner_config = RunnerConfig { thread_pool: threads.clone(), ..config.runner() };
+        let runner = |lane| {
+            let (last_marker, writer) = directory.crash_marker(lane)?;
+            Ok(Runner::new(runner_config.clone(), lane, last_marker, writer))
+        };
+        let runners: std::io::Result<_> = config.lanes().map(runner).collect();
         let unusable = || format!("cannot use the data directory {}", data.display());
         let peer =
             Peer::open(config, directory.disk(), clock.now(), getrandom::u64()?).with_context(unusable)?;
-        let (last_crash_marker, trail) = directory.trail().with_context(unusable)?;
         Ok(Self {
             peer,
-            runner: Runner::new(runner_config, last_crash_marker, trail),
+            runners: runners.with_context(unusable)?,
             data: directory,
             clock,
             threads,
@@ -89,19 +97,25 @@ impl Driver {
         network: Network,
         mut net_events: mpsc::Receiver<NetEvent>,
     ) -> anyhow::Result<(PeerHandle, Running)> {
-        let Self { peer, runner, data, clock, threads, cpu_limit } = self;
+        let Self { peer, runners, data, clock, threads, cpu_limit } = self;
         let (inbox, arrivals) = mpsc::channel(QUEUED_ARRIVALS);
-        let (commands, orders) = std::sync::mpsc::sync_channel(QUEUED_COMMANDS);
         let (asks, mut asked) = mpsc::channel(QUEUED_ASKS);
-        let ((shown, outlook), (ended, end)) = (watch::channel(Outlook::default()), watch::channel(None));
-        let engine_cpu_ns = Arc::new(AtomicU64::new(0));
+        let ((shown, summary), (ended, end)) = (watch::channel(Summary::default()), watch::channel(None));
+        let time = Arc::new(EngineTime::new(runners.len()));
 
-        let (events, cpu_ns) = (inbox.clone(), engine_cpu_ns.clone());
-        let engine =
-            move || engine_thread::run(runner, &orders, &events, clock, &threads, cpu_limit, &cpu_ns);
-        std::thread::Builder::new().name("engine".into()).spawn(engine)?;
+        let (engine, mut commands) = (
+            EngineThread { events: inbox.clone(), clock, threads, cpu_limit, time: time.clone() },
+            Vec::new(),
+        );
+        for (lane, runner) in (0..).map(Lane).zip(runners) {
+            let (engine, (sender, receiver)) =
+                (engine.clone(), std::sync::mpsc::sync_channel(QUEUED_COMMANDS));
+            let name = if lane == Lane::MAIN { "engine".into() } else { format!("slow-lane-{}", lane.0) };
+            std::thread::Builder::new().name(name).spawn(move || engine.run(lane, runner, &receiver))?;
+            commands.push(sender);
+        }
         let meter = LoadMeter::new(cpu_limit);
-        let thread = PeerThread::new(peer, network, commands, shown, meter, engine_cpu_ns);
+        let thread = PeerThread::new(peer, network, commands, shown, meter, time);
         std::thread::Builder::new().name("peer".into()).spawn(move || {
             let outcome = thread.run(arrivals, clock);
             drop(data);
@@ -128,7 +142,7 @@ impl Driver {
                 }
             }
         });
-        Ok((PeerHandle::new(asks, outlook), Running { inbox, end, _tasks: tasks }))
+        Ok((PeerHandle::new(asks, summary), Running { inbox, end, _tasks: tasks }))
     }
 }
 

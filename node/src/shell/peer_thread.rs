@@ -2,15 +2,14 @@
 
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::mpsc::{SyncSender, TrySendError};
-use std::time::Duration;
 
 use anyhow::{Context, bail};
 use tokio::sync::{mpsc, oneshot, watch};
 
 use super::clock::Clock;
-use super::handle::{Ask, Outlook};
+use super::engine_thread::EngineTime;
+use super::handle::{Ask, Summary};
 use crate::load::LoadMeter;
 use crate::net::Network;
 use crate::peer::request::{Refusal, Reply};
@@ -21,7 +20,7 @@ const ARRIVALS_PER_STEP: usize = 256;
 const LOAD_INTERVAL_MS: u64 = 250;
 /// Time for the last frames to leave, once all is handed over.
 const LINGER_MS: u64 = 100;
-const DISK_FAULT: &str = "the peer stops, because its disk has failed";
+const FAULT: &str = "the peer stops, because it cannot trust its disk or its log";
 
 pub(super) enum Arrival {
     Input(Input),
@@ -33,36 +32,34 @@ pub(super) enum Arrival {
 pub(super) struct PeerThread {
     peer: Peer,
     network: Network,
-    runner: SyncSender<Command>,
-    /// What the runner's queue had no room for. The two threads would deadlock if both could block. It stays
-    /// short: the runner is answered only what it has asked, and is given no units while it is stuck.
-    backlog: VecDeque<Command>,
+    /// By lane, each with what its queue had no room for. The threads would deadlock if both could block. That backlog
+    /// stays short: a runner is answered only what it has asked, and is given no units while it is stuck.
+    runners: Vec<(SyncSender<Command>, VecDeque<Command>)>,
     askers: BTreeMap<Ticket, oneshot::Sender<Result<Reply, Refusal>>>,
     last_ticket: Ticket,
-    outlook: watch::Sender<Outlook>,
+    summary: watch::Sender<Summary>,
     meter: LoadMeter,
-    engine_cpu_ns: Arc<AtomicU64>,
+    engine_time: Arc<EngineTime>,
 }
 
 impl PeerThread {
     pub fn new(
         peer: Peer,
         network: Network,
-        runner: SyncSender<Command>,
-        outlook: watch::Sender<Outlook>,
+        runners: Vec<SyncSender<Command>>,
+        summary: watch::Sender<Summary>,
         meter: LoadMeter,
-        engine_cpu_ns: Arc<AtomicU64>,
+        engine_time: Arc<EngineTime>,
     ) -> Self {
         Self {
             peer,
             network,
-            runner,
-            backlog: VecDeque::new(),
+            runners: runners.into_iter().map(|runner| (runner, VecDeque::new())).collect(),
             askers: BTreeMap::new(),
             last_ticket: 0,
-            outlook,
+            summary,
             meter,
-            engine_cpu_ns,
+            engine_time,
         }
     }
 
@@ -77,8 +74,9 @@ impl PeerThread {
             let now = clock.now();
             if now.ms >= sample_at_ms {
                 sample_at_ms = now.ms + LOAD_INTERVAL_MS;
-                let engine_cpu = Duration::from_nanos(self.engine_cpu_ns.load(Ordering::Relaxed));
-                batch.push(Arrival::Input(Input::Load(self.meter.sample(engine_cpu))));
+                batch.push(Arrival::Input(Input::Load(self.meter.sample(self.engine_time.total()))));
+                let gone = self.askers.extract_if(.., |_, asker| asker.is_closed());
+                batch.extend(gone.map(|(ticket, _)| Arrival::Input(Input::Cancel(ticket))));
             }
             self.peer.set_time(now);
             for arrival in batch.drain(..) {
@@ -92,11 +90,11 @@ impl PeerThread {
                     Arrival::Fault(cause) => bail!(cause),
                     Arrival::Halt => return Ok(()),
                 };
-                self.peer.handle(input).context(DISK_FAULT)?;
+                self.peer.handle(input).context(FAULT)?;
             }
-            self.peer.flush().context(DISK_FAULT)?;
+            self.peer.flush().context(FAULT)?;
             self.carry_out()?;
-            self.peer.sync().context(DISK_FAULT)?;
+            self.peer.sync().context(FAULT)?;
             self.carry_out()?;
 
             if self.peer.has_left() && now.ms >= *left_at_ms.get_or_insert(now.ms) + LINGER_MS {
@@ -106,30 +104,32 @@ impl PeerThread {
     }
 
     fn carry_out(&mut self) -> anyhow::Result<()> {
-        let outlook = Outlook {
+        let summary = Summary {
             is_ready: self.peer.is_ready(),
             is_unreachable: self.network.is_unreachable(),
             streams_digest: self.peer.streams_digest(),
         };
-        self.outlook.send_if_modified(|shown| std::mem::replace(shown, outlook) != outlook);
+        self.summary.send_if_modified(|shown| std::mem::replace(shown, summary) != summary);
         for output in self.peer.take_outputs() {
             match output {
                 Output::Send { to, frame } => self.network.send(to, frame),
                 Output::Reply(ticket, reply) => {
                     _ = self.askers.remove(&ticket).map(|asker| asker.send(reply))
                 }
-                Output::Runner(command) => self.backlog.push_back(command),
+                Output::Runner(lane, command) => self.runners[lane.0].1.push_back(command),
                 Output::Publish(record) => self.network.publish(record),
             }
         }
-        while let Some(command) = self.backlog.pop_front() {
-            match self.runner.try_send(command) {
-                Ok(()) => {}
-                Err(TrySendError::Full(command)) => {
-                    self.backlog.push_front(command);
-                    break;
+        for (runner, backlog) in &mut self.runners {
+            while let Some(command) = backlog.pop_front() {
+                match runner.try_send(command) {
+                    Ok(()) => {}
+                    Err(TrySendError::Full(command)) => {
+                        backlog.push_front(command);
+                        break;
+                    }
+                    Err(TrySendError::Disconnected(_)) => bail!("the engine's thread has ended"),
                 }
-                Err(TrySendError::Disconnected(_)) => bail!("the engine's thread has ended"),
             }
         }
         Ok(())

@@ -6,7 +6,10 @@ use std::net::SocketAddr;
 
 use serde::{Deserialize, Serialize};
 
-use dunlin_protocol::{ClusterId, FeedId, PeerId, QueryType};
+use dunlin_protocol::{ClusterId, FeedId, PeerId, QueryType, RangeSet, UnitId};
+
+use crate::log::QueryLimits;
+use crate::release::Release;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Role {
@@ -84,6 +87,15 @@ pub struct ReplicaStatus {
     pub full: bool,
 }
 
+/// Units that a node does not run, although others may.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Declined {
+    pub cause: String,
+    pub units: RangeSet,
+}
+
+/// The fields up to `cluster_protocol` keep their bytes in every release, so that any peer can name any other, and
+/// say why the two cannot talk.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct PeerRecord {
     pub id: PeerId,
@@ -95,6 +107,9 @@ pub struct PeerRecord {
     pub address: SocketAddr,
     /// None while the peer is blank.
     pub cluster: Option<ClusterId>,
+    pub release: Release,
+    /// The cluster's version of the protocol, as far as this peer has heard.
+    pub cluster_protocol: u8,
     pub load: Load,
     /// The cores that it would use if it kept up with the feed.
     pub demand: f32,
@@ -114,10 +129,12 @@ pub struct PeerRecord {
     /// Its engine has work and does not get on with it.
     pub stuck: bool,
     pub replicas: BTreeMap<FeedId, ReplicaStatus>,
-    /// It cannot read this release's checkpoints. Whoever receives the record finds that out.
-    #[doc(hidden)]
-    #[serde(skip)]
-    pub is_outdated: bool,
+    /// What its operator allows one query.
+    pub limits: QueryLimits,
+    pub declined: Vec<Declined>,
+    /// Some of the units in its slow lanes, and the greatest lag there, which `lag` leaves out.
+    pub slow_units: Vec<UnitId>,
+    pub slow_lag: u64,
 }
 
 impl PeerRecord {
@@ -130,6 +147,8 @@ impl PeerRecord {
             role: Role::Node,
             address,
             cluster: None,
+            release: Release::THIS,
+            cluster_protocol: 0,
             load: Load::default(),
             demand: 0.0,
             events_per_second: 0.0,
@@ -142,7 +161,10 @@ impl PeerRecord {
             stopping: false,
             stuck: false,
             replicas: BTreeMap::new(),
-            is_outdated: false,
+            limits: QueryLimits::default(),
+            declined: Vec::new(),
+            slow_units: Vec::new(),
+            slow_lag: 0,
         }
     }
 
@@ -157,6 +179,16 @@ impl PeerRecord {
 
     pub fn is_leaving(&self) -> bool {
         self.draining || self.stopping
+    }
+
+    /// The version of the protocol that it sends.
+    pub fn protocol(&self) -> u8 {
+        self.cluster_protocol.max(self.release.oldest)
+    }
+
+    /// Why it does not run this unit, if it has declined it.
+    pub fn decline_of(&self, unit: UnitId) -> Option<&str> {
+        self.declined.iter().find(|declined| declined.units.contains(unit.0)).map(|declined| &*declined.cause)
     }
 }
 
@@ -185,10 +217,11 @@ mod tests {
         (record.cluster, record.no_move_reason) = (Some(ClusterId(9)), Some(NoMoveReason::Indivisible));
         (record.load.cores, record.spooled, record.stopping) = (1.0, 10, true);
         let golden: &[&[u8]] = &[
-            &[7, 1, 1, b'n', 0, 0, 127, 0, 0, 1, 80, 1, 9],
+            &[7, 1, 1, b'n', 0, 0, 127, 0, 0, 1, 80, 1, 9, 2, 2, 2, 0],
             &[0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0x80, 0x3f, 0, 0, 0, 0, 0, 0, 0, 0, 1, 1],
             &[1, 2, 3, 4, 0, 0, 0, 0, 0, 0, 0, 0, 5, 6, 10, 0, 0, 1, 0],
             &[1, 0, 7, 8, 0, 0, 1, 0],
+            &[0, 0, 0, 0, 0, 0],
         ];
         assert_eq!(postcard::to_stdvec(&record).unwrap(), golden.concat());
     }

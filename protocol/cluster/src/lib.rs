@@ -7,4 +7,6 @@
 pub mod crdt;
 pub mod gossip;
 pub mod log;
+pub mod release;
+pub mod stored;
 pub mod wire;

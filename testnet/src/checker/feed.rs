@@ -9,8 +9,10 @@ use dunlin_protocol::{Events, FeedId, Offset, Timestamp, UnitId, hash};
 
 use super::{Fate, Summary};
 
-/// The only failures that the promises allow a sound query.
-const EXCUSES: [&str; 2] = ["filled the disk", "trimmed while it was being started"];
+/// The only causes for which the promises allow a query's state to be given up.
+const EXCUSES: [&str; 3] = ["filled the disk", "trimmed while it was being started", "the log filled up"];
+/// How the limit on state fails a unit, and a part that waits for another.
+const OVER_LIMIT: [&str; 2] = ["its state has grown", "bytes of events waited"];
 
 #[derive(Default)]
 pub(super) struct FeedChecker {
@@ -23,17 +25,19 @@ pub(super) struct FeedChecker {
     sent: BTreeMap<Producer, (u64, Fate)>,
     logged: BTreeMap<Producer, (u64, Offset)>,
     /// For each unit, the results that the log has yet to show: their hashes, and the offsets of their causes.
-    owed: BTreeMap<UnitId, VecDeque<(u64, Offset)>>,
+    missing: BTreeMap<UnitId, VecDeque<(u64, Offset)>>,
     /// Nothing is due from these before they are resumed.
     paused: BTreeSet<UnitId>,
     stopped: BTreeSet<UnitId>,
     /// The parts that fail with each part.
-    kin: BTreeMap<UnitId, Vec<UnitId>>,
+    parts: BTreeMap<UnitId, Vec<UnitId>>,
     history: Option<Vec<Record>>,
     summary: Summary,
     /// The hashes of the results for each other feed, with their offsets here, and of those from each.
     pub exports: BTreeMap<FeedId, Vec<(u64, Offset)>>,
     pub imports: BTreeMap<FeedId, Vec<u64>>,
+    /// Whether the nodes have so low a limit on state that a sound query may fail.
+    allows_failures: bool,
     pub violation: Option<anyhow::Error>,
 }
 
@@ -42,8 +46,8 @@ fn hash_of(events: &Events) -> u64 {
 }
 
 impl FeedChecker {
-    pub fn new(id: FeedId, keeps_history: bool) -> Self {
-        Self { id, history: keeps_history.then(Vec::new), ..Self::default() }
+    pub fn new(id: FeedId, keeps_history: bool, allows_failures: bool) -> Self {
+        Self { id, allows_failures, history: keeps_history.then(Vec::new), ..Self::default() }
     }
 
     pub fn offset_of(&self, producer: &Producer) -> Option<Offset> {
@@ -71,17 +75,17 @@ impl FeedChecker {
         let hash = record.events().map_or(0, hash_of);
         self.summary.digest =
             [record.offset, record.stamp as u64, hash].into_iter().fold(self.summary.digest, hash::mix);
-        let mut owe = |cause: &Record, caused: Vec<Results>| {
+        let mut expect = |cause: &Record, caused: Vec<Results>| {
             for (unit, hash) in
                 caused.iter().flat_map(|results| results.units().zip(row_hashes(&results.events)))
             {
-                self.owed.entry(unit).or_default().push_back((hash, cause.offset));
+                self.missing.entry(unit).or_default().push_back((hash, cause.offset));
             }
             Ok::<(), String>(())
         };
-        self.replay.push(record).and_then(|caused| owe(record, caused)).map_err(anyhow::Error::msg)?;
+        self.replay.push(record).and_then(|caused| expect(record, caused)).map_err(anyhow::Error::msg)?;
         self.replay
-            .backfill(record, self.history.iter().flatten().map(Ok), owe)
+            .backfill(record, self.history.iter().flatten().map(Ok), expect)
             .map_err(anyhow::Error::msg)?;
         self.history.iter_mut().for_each(|history| history.push(record.clone()));
         match &record.body {
@@ -110,6 +114,7 @@ impl FeedChecker {
             | Body::Checkpoint(_)
             | Body::StatePart(_)
             | Body::Progress { .. }
+            | Body::Semantics { .. }
             | Body::Delivered { .. } => {}
         }
         Ok(())
@@ -119,7 +124,7 @@ impl FeedChecker {
         for (&source, hash) in results.event_sources.iter().zip(row_hashes(&results.events)) {
             let source = &results.sources[source as usize];
             let name = || format!("{}/{} (unit {})", source.app, source.query, source.unit.0);
-            match self.owed.get_mut(&source.unit).and_then(VecDeque::pop_front) {
+            match self.missing.get_mut(&source.unit).and_then(VecDeque::pop_front) {
                 Some((expected, _)) if expected == hash => self.summary.results += 1,
                 Some((_, cause)) => {
                     bail!("a result of {} is not the one that the replay gives for offset {cause}", name())
@@ -135,35 +140,49 @@ impl FeedChecker {
             Control::Finished(units) => {
                 for unit in units {
                     self.stopped.remove(unit);
-                    let missing = self.owed.remove(unit).map_or(0, |owed| owed.len());
+                    let missing = self.missing.remove(unit).map_or(0, |it| it.len());
                     ensure!(missing == 0, "unit {} has finished with {missing} results missing", unit.0);
                 }
             }
-            Control::Failed { unit, reason } if EXCUSES.iter().any(|excuse| reason.contains(excuse)) => {
-                self.kin.remove(unit).into_iter().flatten().for_each(|unit| _ = self.owed.remove(&unit));
-                self.owed.remove(unit);
+            Control::GaveUp { unit, reason } if EXCUSES.iter().any(|excuse| reason.contains(excuse)) => {
+                self.parts.remove(unit).into_iter().flatten().for_each(|unit| _ = self.missing.remove(&unit));
+                self.missing.remove(unit);
             }
-            Control::Failed { unit, reason } => bail!("unit {} has failed: {reason}", unit.0),
+            // Its replay goes on, and so shows any state that the unit has lost when it is resumed.
+            Control::Failed { unit, cause }
+                if self.allows_failures && OVER_LIMIT.iter().any(|it| cause.contains(it)) =>
+            {
+                self.paused.extend(self.parts.get(unit).into_iter().flatten().chain([unit]));
+            }
+            Control::GaveUp { unit, reason } | Control::Failed { unit, cause: reason } => {
+                bail!("unit {} has failed: {reason}", unit.0)
+            }
             Control::Pause { units, paused: true } => {
                 self.paused.extend(units.iter().filter(|unit| !self.stopped.contains(unit)));
             }
-            Control::Pause { units, paused: false } => self.paused.retain(|unit| !units.contains(unit)),
+            Control::Pause { units, paused: false } => {
+                self.paused.retain(|unit| !units.contains(unit) || self.stopped.contains(unit))
+            }
             Control::Change(change) => {
                 let ids = (change.first_unit.0..)
                     .map(UnitId)
                     .zip(&change.starts)
                     .filter(|(_, it)| it.part.is_some());
-                self.kin.extend(ids.map(|(id, spec)| (id, spec.kin(id).collect())));
-                // A unit that is stopped while it is paused owes nothing more.
+                self.parts.extend(ids.map(|(id, spec)| (id, spec.kin(id).collect())));
+                // A unit that is stopped while it is paused has nothing more to give.
                 for unit in &change.stops {
                     if self.paused.remove(unit) {
-                        _ = self.owed.remove(unit)
+                        _ = self.missing.remove(unit)
                     } else {
                         _ = self.stopped.insert(*unit)
                     }
                 }
             }
-            Control::Refused { .. } | Control::Forgot(_) | Control::Opened(_) => {}
+            Control::Refused { .. }
+            | Control::Forgot(_)
+            | Control::Opened(_)
+            | Control::Terms(_)
+            | Control::Protocol(_) => {}
         }
         Ok(())
     }
@@ -190,9 +209,9 @@ impl FeedChecker {
             }
             summary.spooled_batches += u64::from(fate == Fate::Spooled);
         }
-        for (unit, owed) in self.owed.iter().filter(|(unit, _)| !self.paused.contains(unit)) {
-            if let Some((_, cause)) = owed.front().filter(|(_, cause)| self.is_due(*cause)) {
-                bail!("unit {} lacks {} results, from that of offset {cause} on", unit.0, owed.len());
+        for (unit, missing) in self.missing.iter().filter(|(unit, _)| !self.paused.contains(unit)) {
+            if let Some((_, cause)) = missing.front().filter(|(_, cause)| self.is_due(*cause)) {
+                bail!("unit {} lacks {} results, from that of offset {cause} on", unit.0, missing.len());
             }
         }
         Ok(summary)

@@ -43,6 +43,8 @@ impl fmt::Display for Summary {
 pub struct Checker {
     feeds: BTreeMap<FeedId, FeedChecker>,
     keeps_history: bool,
+    /// Set it before the first record, if the nodes have so low a limit on state that a sound query may fail.
+    pub allows_failures: bool,
 }
 
 impl Checker {
@@ -56,7 +58,9 @@ impl Checker {
     }
 
     fn of(&mut self, feed: FeedId) -> &mut FeedChecker {
-        self.feeds.entry(feed).or_insert_with(|| FeedChecker::new(feed, self.keeps_history))
+        self.feeds
+            .entry(feed)
+            .or_insert_with(|| FeedChecker::new(feed, self.keeps_history, self.allows_failures))
     }
 
     /// The offset of the record that it wants next.

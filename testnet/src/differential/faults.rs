@@ -3,7 +3,7 @@
 //! A batch window in a join keeps every past batch, unless the query outputs expired rows. And `unionSet` never drops
 //! a member that has left its window once and come back.
 
-use dunlin_plan::{Aggregator, Input, Query, Retraction, Side, Source, Window};
+use dunlin_plan::{Aggregator, Query, QueryInput, Retraction, Side, Source, Window};
 use dunlin_query::App;
 use serde_json::Value as Json;
 
@@ -19,7 +19,7 @@ pub fn sound_lines(app: &App, input: &[Json]) -> Option<usize> {
     queries.filter_map(of_query).min()
 }
 
-fn faulty_windows(query: &Query) -> Vec<(&Window, &Input)> {
+fn faulty_windows(query: &Query) -> Vec<(&Window, &QueryInput)> {
     let has_union = query.select.retraction != Retraction::Never
         && query.select.aggregates.iter().any(|aggregate| aggregate.aggregator == Aggregator::UnionSet);
     let Source::Join(sides) = &query.source else {
@@ -34,7 +34,11 @@ fn faulty_windows(query: &Query) -> Vec<(&Window, &Input)> {
 }
 
 /// The earliest line whose results can depend on a row having left the window.
-fn first_departure((window, of): (&Window, &Input), is_self_join: bool, input: &[Json]) -> Option<usize> {
+fn first_departure(
+    (window, of): (&Window, &QueryInput),
+    is_self_join: bool,
+    input: &[Json],
+) -> Option<usize> {
     let mut events = (0..input.len()).filter(|&line| input[line]["stream"] == *of.relation.name());
     let after = |span: i64| {
         let time = input.first()?["ts"].as_i64()? + span;

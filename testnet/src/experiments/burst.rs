@@ -3,9 +3,9 @@
 use std::path::Path;
 use std::time::{Duration, Instant};
 
+use dunlin::balance::BalanceConfig;
 use dunlin::cli::terminal::counted;
 use dunlin::client::Operate;
-use dunlin::peer::config::BalanceConfig;
 
 use super::{RETAIN_ALL, Sender};
 use crate::real::Cluster;

@@ -3,9 +3,9 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 
+use dunlin::balance::BalanceConfig;
 use dunlin::balance::{self, Balancer, Handout, NEWCOMER_MS, Node, Parcel};
 use dunlin::load::TIME_CONSTANT;
-use dunlin::peer::config::BalanceConfig;
 use dunlin_cluster::gossip::{Load, PeerRecord};
 use dunlin_cluster::wire::Reason;
 use dunlin_protocol::{PeerId, UnitId, UnitSpec};
@@ -153,6 +153,8 @@ impl Model {
             sharing: None,
             state_bytes: 0,
             is_newcomer: self.arrived_at_ms[unit].is_some_and(|at_ms| self.now_ms < at_ms + NEWCOMER_MS),
+            is_slow: false,
+            declined_by: Vec::new(),
             spec,
         }
     }

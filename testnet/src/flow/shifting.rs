@@ -1,7 +1,7 @@
 //! ARD's experiment: the streams' rates are redrawn every ten minutes, for an hour.
 
+use dunlin::balance::BalanceConfig;
 use dunlin::balance::PolicyName;
-use dunlin::peer::config::BalanceConfig;
 
 use super::calibration::Costs;
 use super::model::{Model, STEP_MS};

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use dunlin::peer::config::BalanceConfig;
+use dunlin::balance::BalanceConfig;
 use dunlin_protocol::{ColumnSet, QueryType, StreamUse, UnitSpec};
 
 use super::calibration::{Costs, Phase};

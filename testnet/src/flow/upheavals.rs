@@ -1,7 +1,7 @@
 //! Bursts, joins and the first placement, with every policy as it is configured by default.
 
+use dunlin::balance::BalanceConfig;
 use dunlin::balance::PolicyName;
-use dunlin::peer::config::BalanceConfig;
 
 use super::calibration::{Costs, Phase};
 use super::model::{Model, STEP_MS};

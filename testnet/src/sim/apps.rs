@@ -86,6 +86,10 @@ const QUERIES: &[&str] = &[
      from every t=Twice$ -> l=Left[key == t.key] within #00 millisec select t.twice, l.value insert into Pairs$",
 ];
 
+/// It is charged some milliseconds for each event that passes, and takes a fraction of that.
+pub(super) const HOG: &str = "@info(name='hog') from Left[key < 2]
+    select sum(str:length(str:repeat(label, 500000))) as total insert into Out;";
+
 pub(super) enum Traffic {
     /// Small apps of every kind of state, on both clocks, that feed each other.
     Random {
@@ -119,6 +123,12 @@ impl Traffic {
         let Self::Random { prelude, .. } = self else { panic!("a workload has one kind") };
         let queries = QUERIES.iter().chain(&NOTES[..1]).enumerate();
         queries.fold(prelude.clone(), |app, (position, template)| app + &query(template, 7, position))
+    }
+
+    /// These queries over the streams of random apps.
+    pub fn app_of(&self, queries: &str) -> String {
+        let prelude = if let Self::Random { prelude, .. } = self { prelude } else { "" };
+        format!("{prelude}{queries}")
     }
 
     pub fn of(workload: Workload) -> Self {

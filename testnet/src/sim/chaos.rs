@@ -1,19 +1,22 @@
 //! Faults and operations at random. Each seed also picks the configuration, and leaves some faults out
 //! altogether, so that the others get the chance to go deep.
 
+use std::num::NonZeroUsize;
+
 use clap::ValueEnum;
 use dunlin::balance::PolicyName;
 use dunlin::peer::Input;
 use dunlin::peer::config::PeerConfig;
 use dunlin::peer::request::Request;
 use dunlin_cluster::gossip::{Load, Role};
+use dunlin_cluster::release::Release;
 use dunlin_dispatcher::Disk;
 use fastrand::Rng;
 
-use super::apps::Traffic;
+use super::apps::{HOG, Traffic};
 use super::clients::Errand;
 use super::host::{self, name};
-use super::operations::MAIN_APP;
+use super::operations::{MAIN_APP, NEXT_RELEASE, submission_of};
 use super::world::{IDLE_LOAD, World};
 
 const MAX_HOSTS: usize = 6;
@@ -46,16 +49,18 @@ enum Fault {
     Pause,
     Move,
     Drain,
+    Hog,
+    Upgrade,
 }
 
 #[rustfmt::skip]
-const WEIGHTS: [(Fault, usize); 25] = {
+const WEIGHTS: [(Fault, usize); 27] = {
     use Fault::*;
     [
         (Kill, 4), (KillAll, 1), (PowerCutInWrite, 3), (Restart, 8), (Stop, 1), (Freeze, 3), (HangEngine, 1),
         (Partition, 3), (CutOneWay, 2), (CutOneLink, 2), (BreakLinks, 2), (Storm, 3), (Heal, 5), (MendAll, 3),
         (ClockJump, 1), (FillDisk, 2), (Wipe, 1), (Damage, 2), (Overload, 2), (Join, 1),
-        (Submit, 5), (Remove, 1), (Pause, 2), (Move, 3), (Drain, 1),
+        (Submit, 5), (Remove, 1), (Pause, 2), (Move, 3), (Drain, 1), (Hog, 1), (Upgrade, 3),
     ]
 };
 
@@ -71,11 +76,24 @@ pub(super) fn world(seed: u64, nodes: Option<usize>) -> World {
     template.balance.policy = PolicyName::value_variants()[if rng.bool() { 0 } else { rng.usize(1..7) }];
     let traffic = if rng.u8(..3) == 0 { Traffic::on_several_feeds() } else { Traffic::random() };
     let mut world = World::new(rng.fork(), nodes, template, traffic);
-    world.part_bytes = [200, 1 << 20][rng.usize(..2)];
+    world.tuning.part_bytes = [200, 1 << 20][rng.usize(..2)];
+    // With a small budget, ordinary queries go back and forth between the lanes.
+    world.tuning.isolation.step_budget = [40, 400, 2_000_000, 2_000_000][rng.usize(..4)];
+    world.tuning.isolation.stay_ms = [1_000, 30_000][rng.usize(..2)];
+    (world.checks_invariants, world.sources.is_on) = (true, rng.u8(..3) == 0);
     world.longest_sync_ms = [1, 5, 40][rng.usize(..3)];
     world.clients.rate = rng.u32(20..200).into();
     if nodes > 1 && rng.u8(..4) == 0 {
         world.hosts[rng.usize(..nodes)].config.role = Role::Dispatcher;
+    }
+    let (has_low_limits, has_little_memory) = (rng.u8(..4) == 0, rng.u8(..4) == 0);
+    world.checker.allows_failures = has_low_limits;
+    for host in &mut world.hosts {
+        host.config.slow_lanes = NonZeroUsize::MIN.saturating_add(rng.usize(..2));
+        if has_low_limits {
+            host.config.limits.state_bytes = [1_000, 3_000, 3_000, 10_000][rng.usize(..4)];
+        }
+        host.memory_bytes = [Some(8_000), Some(30_000), None][rng.usize(..3)].filter(|_| has_little_memory);
     }
     world
 }
@@ -240,13 +258,28 @@ fn strike(world: &mut World, fault: Fault) -> anyhow::Result<Option<String>> {
             format!("remove {app} via {who}")
         }
         Fault::Move => {
-            let Ok(request) = world.move_request(host) else { return Ok(None) };
+            let Ok(mut request) = world.move_request(host) else { return Ok(None) };
+            if world.sources.is_on && world.rng.bool() {
+                request = world.move_request_in("source", host)?;
+            }
             world.ask(other, request, Errand::Ignored);
             format!("move a query to {who}")
         }
         Fault::Drain => {
             world.ask(other, Request::Drain { node: who.clone() }, Errand::Ignored);
             format!("drain {who}")
+        }
+        Fault::Hog => {
+            let request = submission_of("hog", &world.clients.traffic.app_of(HOG), false)?;
+            world.ask(host, request, Errand::Edit("hog".into()));
+            format!("submit a hog via {who}")
+        }
+        Fault::Upgrade => {
+            // One in four skips the release that speaks both protocols.
+            let release = Release { oldest: if world.rng.u8(..4) == 0 { 3 } else { 2 }, ..NEXT_RELEASE };
+            let is_abrupt = world.rng.bool();
+            world.upgrade(host, release, is_abrupt)?;
+            format!("{who} now speaks {release}")
         }
     }))
 }

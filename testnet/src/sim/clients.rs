@@ -1,6 +1,7 @@
 //! The cluster's users: one producer beside each host, a reader for the checker, and whoever else asks.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use anyhow::bail;
 use dunlin::peer::request::{Refusal, RefusalKind, Reply, Request, Sent};
@@ -10,6 +11,7 @@ use dunlin_dispatcher::Feed;
 use dunlin_protocol::{Events, FeedId};
 
 use super::apps::Traffic;
+use super::sources::Link;
 use super::world::World;
 use crate::checker::Fate;
 
@@ -62,6 +64,8 @@ pub(super) enum Errand {
     Send { sender: usize, sequence: u64, events: Events },
     Audit(FeedId),
     Edit(String),
+    Duties,
+    Source(Arc<Link>),
     Kept,
     Ignored,
 }
@@ -125,7 +129,7 @@ impl World {
         }
     }
 
-    /// What only this host's disk held is no longer pending.
+    /// What only this host's disk held can no longer be expected in the log.
     pub fn write_off(&mut self, host: usize) {
         for Spooled { producer, events, .. } in
             self.clients.spooled.extract_if(.., |spooled| spooled.host == host)
@@ -201,14 +205,16 @@ impl World {
             }
             (Errand::Audit(feed), Some(Ok(Reply::Records(records)))) => {
                 let from = self.checker.end(feed);
-                records
-                    .iter()
-                    .filter(|record| record.end() > from)
-                    .for_each(|record| self.checker.record(feed, record));
+                for record in records.iter().filter(|record| record.end() > from) {
+                    self.checker.record(feed, record);
+                    self.sources.check(record)?;
+                }
             }
             (Errand::Edit(app), Some(Ok(_))) => self.clients.accepted_apps.push((app, host)),
+            (Errand::Duties, Some(Ok(Reply::Duties(duties)))) => self.on_duties(host, &duties),
+            (Errand::Source(link), reply) => link.deliver(reply),
             (Errand::Kept, reply) => _ = self.clients.replies.insert(ticket, reply),
-            (Errand::Audit(_) | Errand::Edit(_) | Errand::Ignored, _) => {}
+            (Errand::Audit(_) | Errand::Edit(_) | Errand::Duties | Errand::Ignored, _) => {}
         }
         Ok(())
     }

@@ -5,12 +5,14 @@ use std::collections::BTreeMap;
 use anyhow::{Context, bail, ensure};
 use dunlin::peer::request::{RefusalKind, Reply, Request};
 use dunlin::peer::{Input, Peer};
-use dunlin_cluster::log::OtherFeeds;
+use dunlin::runner::recorded_limits;
+use dunlin_cluster::log::{OtherFeeds, Terms};
+use dunlin_cluster::release::Release;
 use dunlin_dispatcher::Feed;
 use dunlin_protocol::FeedId;
 
 use super::host::{self, Process};
-use super::operations::MAIN_APP;
+use super::operations::NEXT_RELEASE;
 use super::world::{IDLE_LOAD, World};
 use crate::checker::Summary;
 
@@ -51,8 +53,45 @@ impl World {
         Ok(())
     }
 
+    /// Gives every host the usual limits and memory, and finishes an upgrade that has begun.
+    fn reconfigure_all(&mut self) {
+        let is_upgrading = self.hosts.iter().any(|host| host.config.release != Release::THIS);
+        for number in 0..self.hosts.len() {
+            let (host, usual) = (&mut self.hosts[number], self.template.limits.clone());
+            let is_behind = is_upgrading && host.config.release == Release::THIS;
+            if is_behind {
+                host.config.release = NEXT_RELEASE;
+            }
+            let is_limited =
+                std::mem::replace(&mut host.config.limits, usual.clone()).state_bytes != usual.state_bytes;
+            if host.memory_bytes.take().is_some() || is_limited || is_behind {
+                self.kill(number);
+            }
+        }
+    }
+
+    /// What the logs have yet to record about the peers.
+    fn outdated_terms(&self) -> Option<String> {
+        let (peer, limits) = (self.best_informed(FeedId::MAIN)?, recorded_limits(&self.template.limits));
+        let (registries, release) = (peer.tables().2, peer.record().release);
+        let terms = Some(Terms { limits, semantics: release.semantics });
+        if registries.iter().any(|registry| registry.terms() != terms) {
+            return Some("a log has outdated terms".into());
+        }
+        (registries[0].protocol() != release.newest).then(|| "the protocol has not been raised".into())
+    }
+
+    /// Forgets the peers whose disks were wiped, as their operator would.
+    fn forget_the_wiped(&mut self, host: usize) -> anyhow::Result<()> {
+        for id in self.wiped.clone() {
+            _ = self.await_reply(host, Request::Forget { peer: format!("{id:?}") })?;
+        }
+        Ok(())
+    }
+
     pub fn finale(&mut self) -> anyhow::Result<Summary> {
         self.note("all faults are mended");
+        self.reconfigure_all();
         self.mend_all()?;
         let healed_at_ms = self.now_ms;
         self.wait_until(LIMIT_MS, |world| {
@@ -63,13 +102,32 @@ impl World {
                 .find(is_stalled)
                 .map(|host| format!("{} has had no event committed", host::name(host)))
         })?;
+        let counted = self.sources.counted;
+        self.wait_until(LIMIT_MS, |world| {
+            let registry = world.best_informed(FeedId::MAIN)?.tables().2[0];
+            let is_live = registry.live_units().any(|(_, unit)| unit.spec.is_connector());
+            (world.sources.is_on && is_live && world.sources.counted == counted)
+                .then(|| "the source stands still".into())
+        })?;
         self.note("every peer has had events committed again");
         self.clients.is_sending = false;
         self.wait_until(LIMIT_MS, |world| world.disagreement())?;
         self.note("the spools are empty, the tables are equal, and every unit has one owner");
 
-        let host = self.active_hosts()[0];
-        _ = self.await_reply(host, Request::Pause { app: MAIN_APP.into(), query: None, paused: false })?;
+        let host = self.writer().context("no writer is known")?;
+        self.forget_the_wiped(host)?;
+        self.wait_until(LIMIT_MS, |world| world.outdated_terms())?;
+        // Pausing and resuming gives a query the present limits, and ends a failure.
+        let apps = self
+            .peer(host)
+            .into_iter()
+            .flat_map(|peer| peer.tables().0.iter().map(|(app, _)| app.to_string()));
+        for app in apps.collect::<Vec<_>>() {
+            for &paused in if self.checker.allows_failures { &[true, false][..] } else { &[false] } {
+                _ = self.await_reply(host, Request::Pause { app: app.clone(), query: None, paused })?;
+            }
+        }
+        self.wait_until(LIMIT_MS, |world| world.disagreement())?;
         self.settle()?;
         let end = |feed| self.peers().filter_map(|peer| Some(peer.feed(feed)?.readable().end)).max();
         let ends: Vec<_> = self.feeds().into_iter().filter_map(|feed| Some((feed, end(feed)?))).collect();

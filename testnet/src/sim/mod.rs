@@ -1,7 +1,7 @@
 //! Whole clusters under virtual time, from one seed.
 //!
 //! The peers and their engines are the production state machines. Only the disks, the network, gossip and
-//! the clocks are models. A run is chaos first, when only safety is pending, and then a heal, after which the
+//! the clocks are models. A run is chaos first, in which nothing may go wrong but anything may stall, and then a heal, after which the
 //! cluster must also get on and agree.
 
 mod apps;
@@ -10,10 +10,12 @@ mod clients;
 mod finale;
 mod gossip;
 mod host;
+mod lanes;
 mod network;
 mod operations;
 mod scale;
 mod script;
+mod sources;
 #[cfg(test)]
 mod tests;
 mod world;

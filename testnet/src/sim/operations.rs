@@ -7,6 +7,7 @@ use anyhow::{Context, anyhow};
 use dunlin::peer::request::Request;
 use dunlin::peer::{Input, Peer};
 use dunlin_cluster::log::{Registry, Segment};
+use dunlin_cluster::release::Release;
 use dunlin_protocol::FeedId;
 use dunlin_query::Options;
 
@@ -14,6 +15,8 @@ use super::host;
 use super::world::World;
 
 pub(super) const MAIN_APP: &str = "main";
+/// It speaks a further protocol, and has other semantics, although its results are the same.
+pub(super) const NEXT_RELEASE: Release = Release { newest: 3, semantics: 3, ..Release::THIS };
 /// A real peer gives up handing over after this long.
 const STOP_PATIENCE_MS: u64 = 10_000;
 
@@ -37,6 +40,9 @@ impl World {
         self.start_all()?;
         let request = self.submission(MAIN_APP, false)?;
         self.await_reply(0, request)??;
+        if self.sources.is_on {
+            self.await_reply(0, submission_of("source", super::sources::APP, false)?)??;
+        }
         self.clients.is_sending = true;
         Ok(())
     }
@@ -49,13 +55,17 @@ impl World {
 
     /// A request to move any query of the main app.
     pub fn move_request(&mut self, to: usize) -> anyhow::Result<Request> {
+        self.move_request_in(MAIN_APP, to)
+    }
+
+    pub fn move_request_in(&mut self, app: &str, to: usize) -> anyhow::Result<Request> {
         let (_, _, registries) = self.best_informed(FeedId::MAIN).context("no peer is up")?.tables();
         let units = registries.into_iter().flat_map(|registry| {
-            registry.app(MAIN_APP).into_iter().flat_map(|app| &app.units).filter_map(|&id| registry.unit(id))
+            registry.app(app).into_iter().flat_map(|app| &app.units).filter_map(|&id| registry.unit(id))
         });
         let queries: Vec<_> = units.filter_map(|unit| Some(unit.spec.labels().next()?.to_string())).collect();
         Ok(Request::Move {
-            app: MAIN_APP.into(),
+            app: app.into(),
             query: self.rng.choice(queries).unwrap_or_default(),
             node: host::name(to),
         })
@@ -71,6 +81,17 @@ impl World {
         Ok(())
     }
 
+    /// Restarts a host with another release.
+    pub fn upgrade(&mut self, host: usize, release: Release, is_abrupt: bool) -> anyhow::Result<()> {
+        if is_abrupt {
+            self.kill(host)
+        } else {
+            self.stop(&[host])?
+        }
+        self.hosts[host].config.release = release;
+        self.start(host)
+    }
+
     pub fn wipe(&mut self, host: usize) {
         self.kill(host);
         self.hosts[host].disk = Arc::default();
@@ -78,7 +99,7 @@ impl World {
             // With itself as its only seed, a blank peer would found another cluster.
             self.hosts[host].config.seeds = (0..2).map(host::address).collect();
         }
-        self.places.retain(|_, place| *place != host);
+        self.wiped.extend(self.places.extract_if(.., |_, place| *place == host).map(|(id, _)| id));
         self.write_off(host);
     }
 

@@ -6,7 +6,7 @@ use std::io;
 use anyhow::{anyhow, bail};
 use dunlin::peer::config::PeerConfig;
 use dunlin::peer::{Input, Output, Peer, TICK_MS};
-use dunlin::runner::IDLE_MS;
+use dunlin::runner::{Isolation, Lane};
 use dunlin_cluster::gossip::Load;
 use dunlin_dispatcher::{MemoryDisk, unless_full};
 use dunlin_protocol::PeerId;
@@ -15,21 +15,22 @@ use fastrand::Rng;
 use super::apps::Traffic;
 use super::clients::Clients;
 use super::gossip;
-use super::host::{self, Host};
+use super::host::{self, Host, Tuning};
 use super::network::Network;
+use super::sources::Sources;
 use crate::checker::Checker;
 
 pub(super) const IDLE_LOAD: Load = Load { cpu: 0.1, memory: 0.1, cores: 1.0 };
 const POLL_MS: u64 = 50;
 
-enum Event {
+pub(super) enum Event {
     Tick,
     Gossip,
     Frame(PeerId, Vec<u8>),
     Step,
     /// The disk has finished the sync that the last step began.
     Synced,
-    RunEngine,
+    RunLane(Lane),
 }
 
 pub(super) struct World {
@@ -38,13 +39,18 @@ pub(super) struct World {
     pub hosts: Vec<Host>,
     pub network: Network,
     pub clients: Clients,
+    pub sources: Sources,
     pub checker: Checker,
     pub timeline: Vec<String>,
     /// What a new host is configured like.
     pub template: PeerConfig,
-    pub part_bytes: usize,
+    pub tuning: Tuning,
     pub longest_sync_ms: u64,
+    /// Whether the peers check their invariants, which takes a look at every unit.
+    pub checks_invariants: bool,
     pub places: BTreeMap<PeerId, usize>,
+    /// The peers that will never be back.
+    pub wiped: Vec<PeerId>,
     /// By time and then by order of scheduling, each for one life of one host.
     events: BTreeMap<(u64, u64), (usize, u32, Event)>,
     scheduled: u64,
@@ -59,12 +65,15 @@ impl World {
             hosts: Vec::new(),
             network: Network::default(),
             clients: Clients::new(traffic),
+            sources: Sources::default(),
             checker: Checker::with_history(),
             timeline: Vec::new(),
             template,
-            part_bytes: 1 << 20,
+            tuning: Tuning { part_bytes: 1 << 20, isolation: Isolation::default() },
             longest_sync_ms: 2,
+            checks_invariants: false,
             places: BTreeMap::new(),
+            wiped: Vec::new(),
             events: BTreeMap::new(),
             scheduled: 0,
         };
@@ -88,7 +97,7 @@ impl World {
         self.timeline.push(format!("{:>7.3} s  {text}", self.now_ms as f64 / 1000.0));
     }
 
-    fn schedule(&mut self, delay_ms: u64, host: usize, event: Event) {
+    pub fn schedule(&mut self, delay_ms: u64, host: usize, event: Event) {
         self.scheduled += 1;
         self.events.insert((self.now_ms + delay_ms, self.scheduled), (host, self.hosts[host].life, event));
     }
@@ -96,7 +105,7 @@ impl World {
     /// A peer whose disk is full may be unable to start.
     pub fn start(&mut self, host: usize) -> anyhow::Result<()> {
         if self.hosts[host].process.is_none() {
-            let booted = unless_full(self.hosts[host].boot(self.now_ms, self.part_bytes, &mut self.rng));
+            let booted = unless_full(self.hosts[host].boot(self.now_ms, self.tuning, &mut self.rng));
             self.survive(host, booted.map(drop))?;
             if let Some(process) = &self.hosts[host].process {
                 self.places.insert(process.peer.record().id, host);
@@ -117,12 +126,17 @@ impl World {
         self.hang_up_on(host);
     }
 
-    /// The only error that a peer may stop for is the power cut that it was dealt.
+    /// The only error that a peer may stop for is the power cut that it was dealt, or a release that is too old.
     fn survive(&mut self, host: usize, outcome: io::Result<()>) -> anyhow::Result<()> {
         match outcome {
             Err(error) if error.to_string() == MemoryDisk::POWER_CUT => {
                 self.note(format!("{} loses power in the middle of a write", host::name(host)));
                 self.kill(host);
+                Ok(())
+            }
+            // A late joiner may get the record that leaves its release behind.
+            Err(error) if error.to_string().contains("has moved on to protocol") => {
+                self.note(format!("{} does not start: {error}", host::name(host)));
                 Ok(())
             }
             other => other.map_err(|error| anyhow!("{} stopped: {error}", host::name(host))),
@@ -160,6 +174,8 @@ impl World {
             }
             self.now_ms = next_ms;
             self.drive_clients();
+            self.drive_sources();
+            self.watch_hosts()?;
             if self.checker.has_failed() {
                 self.checker.verdict()?;
             }
@@ -219,7 +235,7 @@ impl World {
                     self.schedule(0, host, Event::Step);
                 }
             }
-            Event::RunEngine => self.run_engine(host, now.ms),
+            Event::RunLane(lane) => self.run_lane(host, lane, now.ms)?,
         }
         Ok(())
     }
@@ -241,32 +257,6 @@ impl World {
         self.schedule(gossip::INTERVAL_MS, host, Event::Gossip);
     }
 
-    fn wake_engine(&mut self, host: usize, delay_ms: u64) {
-        let at_ms = self.now_ms + delay_ms;
-        if let Some(process) = &mut self.hosts[host].process
-            && process.runner_due_at_ms.is_none_or(|due_at_ms| at_ms < due_at_ms)
-        {
-            process.runner_due_at_ms = Some(at_ms);
-            self.schedule(delay_ms, host, Event::RunEngine);
-        }
-    }
-
-    fn run_engine(&mut self, host: usize, own_ms: u64) {
-        let now_ms = self.now_ms;
-        let Some(process) = &mut self.hosts[host].process else { return };
-        if process.runner_due_at_ms.take_if(|due_at_ms| *due_at_ms <= now_ms).is_none() {
-            return;
-        }
-        let mut is_busy = false;
-        if now_ms >= process.runner_hangs_until_ms {
-            process.commands.drain(..).for_each(|command| process.runner.handle(command, own_ms));
-            is_busy = process.runner.step(own_ms);
-            process.runner.take_events().into_iter().for_each(|event| self.give(host, Input::Runner(event)));
-        }
-        let delay_ms = if is_busy { self.rng.u64(..=1) } else { IDLE_MS };
-        self.wake_engine(host, delay_ms);
-    }
-
     fn carry_out(&mut self, host: usize) -> anyhow::Result<()> {
         let Some(process) = &mut self.hosts[host].process else { return Ok(()) };
         let from = process.peer.record().id;
@@ -283,13 +273,13 @@ impl World {
                     }
                 }
                 (Output::Reply(ticket, reply), _) => self.on_reply(ticket, Some(reply))?,
-                (Output::Runner(command), Some(process)) => {
-                    process.commands.push(command);
+                (Output::Runner(lane, command), Some(process)) => {
+                    process.lanes[lane.0].commands.push(command);
                     let delay_ms = self.rng.u64(..=2);
-                    self.wake_engine(host, delay_ms);
+                    self.wake_lane(host, lane, delay_ms);
                 }
                 (Output::Publish(record), Some(process)) => process.hearsay.publish(record),
-                (Output::Runner(_) | Output::Publish(_), None) => {}
+                (Output::Runner(..) | Output::Publish(_), None) => {}
             }
         }
         Ok(())

@@ -4,7 +4,7 @@ use std::io;
 use std::sync::Arc;
 
 use dunlin_cluster::crdt::Edit;
-use dunlin_cluster::log::{Body, Control, Input, Opening, Producer};
+use dunlin_cluster::log::{Body, Control, InputBatch, Opening, Producer};
 use dunlin_cluster::wire::{Answer, Call, Denial, Receipt, Report};
 use dunlin_protocol::{FeedId, MAX_FEEDS, Offset};
 
@@ -16,7 +16,7 @@ use crate::feed::space::Space;
 use crate::ledger::Seen;
 
 /// A connector must be able to note its position in a full log, since only that lets the log be trimmed.
-fn is_position(input: &Input) -> bool {
+fn is_position(input: &InputBatch) -> bool {
     matches!(input.events.batches(), [batch] if batch.schema().stream.app.is_some())
 }
 
@@ -40,7 +40,9 @@ impl Writer {
             Call::Append { input, spooled } => {
                 return self.append_input(cx, input, spooled, space, view).map(Answer::Appended);
             }
-            Call::Report(reports) => return self.append_reports(cx, reports, space).map(Answer::Reported),
+            Call::Report { semantics, reports } => {
+                return self.append_reports(cx, semantics, reports, space).map(Answer::Reported);
+            }
             Call::Relay(records) => self.append_relayed(cx, records, space)?,
             Call::Open(opening) => self.append_opening(cx, opening)?,
             // These two do no harm if they are in the log twice.
@@ -59,7 +61,7 @@ impl Writer {
     fn append_input(
         &mut self,
         cx: &mut Context,
-        mut input: Input,
+        mut input: InputBatch,
         spooled: bool,
         space: Space,
         view: View<'_>,
@@ -103,6 +105,7 @@ impl Writer {
     fn append_reports(
         &mut self,
         cx: &mut Context,
+        semantics: u32,
         reports: Vec<Report>,
         space: Space,
     ) -> Result<Receipt, CallError> {
@@ -113,7 +116,7 @@ impl Writer {
         let horizon = cx.replica.log.horizon(space.state_age_bytes());
         let mut receipt = Receipt::default();
         for report in reports {
-            let admission = self.tip.admit(report, horizon)?;
+            let admission = self.tip.admit(report, semantics, horizon)?;
             receipt.stale.extend(admission.stale);
             receipt.out_of_step.extend(admission.out_of_step);
             for body in admission.bodies {

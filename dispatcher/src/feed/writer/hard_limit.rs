@@ -1,7 +1,8 @@
-//! The last resort of a full log: it fails the units that keep its oldest file from being trimmed.
+//! The last resort of a full log: it gives up the units that keep its oldest file from being trimmed.
 //!
 //! That drops their state, so it is done only to units that are behind and are not catching up. Inputs are refused
-//! long before, so a unit that moves on at all will reach the end.
+//! long before, so a unit that moves on at all will reach the end. A unit that has failed does not move on, and is
+//! given up as soon as inputs are refused on its account.
 
 use dunlin_protocol::{Offset, UnitId};
 
@@ -16,6 +17,7 @@ const PATIENCE_MS: u64 = 30_000;
 const STATE_BYTES_PER_MS: u64 = 2 << 10;
 
 const FILLED_THE_DISK: &str = "it was so far behind that the log it still needed filled the disk";
+const FAILED_TOO_LONG: &str = "the log filled up before it was resumed, and its state was dropped";
 const TRIMMED: &str = "the log was trimmed while it was being started from there; submit it again";
 
 #[derive(Default)]
@@ -26,7 +28,7 @@ pub(super) struct HardLimit {
 
 impl HardLimit {
     /// Each with the reason that its user is shown.
-    pub fn units_to_fail(
+    pub fn units_to_give_up(
         &mut self,
         cx: &Context,
         tip: &Ledger,
@@ -37,6 +39,15 @@ impl HardLimit {
         let (log, start) = (&cx.replica.log, cx.replica.start());
         if pins.oldest < start {
             return pinning(start).map(|(unit, _)| (unit, TRIMMED)).collect();
+        }
+        if !space.has_room()
+            && let Some(end) = log.first_file_end().filter(|&end| end <= log.horizon(space.retention_bytes()))
+        {
+            let has_failed =
+                |(unit, _): (UnitId, _)| tip.registry().unit(unit).is_some_and(|it| it.failure.is_some());
+            if pins.oldest < end && pinning(end).all(has_failed) && pinning(end).next().is_some() {
+                return pinning(end).map(|(unit, _)| (unit, FAILED_TOO_LONG)).collect();
+            }
         }
         self.stalled.take_if(|(pin, _)| *pin != pins.oldest || !space.is_at_hard_limit());
         if !space.is_at_hard_limit() {
@@ -78,7 +89,7 @@ mod tests {
         let ((mut cx, space), mut limit) = (behind_by(records), HardLimit::default());
         pins.map(|oldest| {
             cx.now.ms += PATIENCE_MS / 2;
-            limit.units_to_fail(&cx, cx.replica.ledger(), space, Pins { oldest, holder: None }).len()
+            limit.units_to_give_up(&cx, cx.replica.ledger(), space, Pins { oldest, holder: None }).len()
         })
     }
 

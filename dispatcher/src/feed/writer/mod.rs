@@ -17,7 +17,7 @@ use std::sync::Arc;
 use backlog::Backlog;
 use dunlin_cluster::log::{Body, Control, Record};
 use dunlin_cluster::wire::{Answer, Denial, Keeper};
-use dunlin_protocol::{Offset, PeerId};
+use dunlin_protocol::{Offset, PeerId, RangeSet};
 use hard_limit::HardLimit;
 pub(super) use reconfiguration::Proposal;
 use reconfiguration::Reconfiguration;
@@ -105,7 +105,7 @@ impl Writer {
         Ok(offset)
     }
 
-    fn append_control(&mut self, cx: &mut Context, control: Control) -> io::Result<Offset> {
+    pub fn append_control(&mut self, cx: &mut Context, control: Control) -> io::Result<Offset> {
         self.append(cx, Body::Control(Arc::new(control)))
     }
 
@@ -125,10 +125,15 @@ impl Writer {
         Ok(())
     }
 
-    pub fn await_settling(&mut self, cx: &mut Context, caller: Caller) -> Result<(), CallError> {
+    pub fn await_settling(
+        &mut self,
+        cx: &mut Context,
+        caller: Caller,
+        units: Option<RangeSet>,
+    ) -> Result<(), CallError> {
         if let Some(end) = self.settling.answer_for(caller) {
             cx.answer(caller, Ok(Answer::Settled(end)));
-        } else if !self.settling.wait(caller, cx.now.ms, || self.tip.registry().depth()) {
+        } else if !self.settling.wait(caller, units, cx.now.ms, || self.tip.registry().depth()) {
             return Err(Denial::Retry.into());
         }
         Ok(())
@@ -171,9 +176,9 @@ impl Writer {
                 return Ok(Some(proposal));
             }
             if is_confirmed {
-                for (unit, reason) in self.hard_limit.units_to_fail(cx, &self.tip, space, pins) {
-                    tracing::error!("unit {} has failed: {reason}", unit.0);
-                    self.append_control(cx, Control::Failed { unit, reason: reason.into() })?;
+                for (unit, reason) in self.hard_limit.units_to_give_up(cx, &self.tip, space, pins) {
+                    tracing::error!("unit {} is given up: {reason}", unit.0);
+                    self.append_control(cx, Control::GaveUp { unit, reason: reason.into() })?;
                 }
             }
         }

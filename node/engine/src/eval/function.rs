@@ -49,10 +49,15 @@ impl Scope<'_> {
         call: impl Fn(&[Datum]) -> Option<Datum>,
     ) -> Datum {
         let arguments: Vec<_> = arguments.iter().map(|argument| self.value(argument)).collect();
-        call(&arguments).unwrap_or_else(|| {
-            self.env.meter.fault(&format!("`{name}` cannot work with its arguments"));
+        let meter = self.env.meter;
+        let bytes = arguments.iter().filter_map(Datum::as_bytes).map(<[u8]>::len).sum();
+        let value = meter.call(name, bytes, || call(&arguments)).unwrap_or_else(|| {
+            meter.fault(&format!("`{name}` cannot work with its arguments"));
             Datum::Null
-        })
+        });
+        drop(arguments);
+        meter.computed(&value);
+        value
     }
 }
 

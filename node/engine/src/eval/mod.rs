@@ -8,7 +8,8 @@ use std::cmp::Ordering;
 
 use dunlin_plan::{Arithmetic, Comparison, Datum, Expr, Lookup, RelationKind, TimeRange};
 use dunlin_protocol::Timestamp;
-pub(crate) use meter::{Meter, Usage};
+pub use meter::time_calls_by;
+pub(crate) use meter::{LONG_TEXT_BYTES, Meter, Usage};
 pub(crate) use simplify::{folded, indexable};
 
 use crate::rows::{Key, Row, time_of};
@@ -226,7 +227,7 @@ fn real(operator: Arithmetic, left: f64, right: f64) -> Option<f64> {
     }))
 }
 
-/// The same for many pairs, with NaN for null.
+/// Applies the operator to many pairs of doubles, with NaN for null.
 pub(crate) fn reals(operator: Arithmetic, left: &[f64], right: &[f64]) -> Vec<f64> {
     let pairs = left.iter().zip(right);
     match operator {

@@ -107,7 +107,8 @@ fn separated(left: &Expr, comparison: Comparison, right: &Expr) -> Option<Expr> 
     }
 }
 
-/// The same, if `right` is a multiple of a term. Division by zero gives null, so each ratio speaks for one sign.
+/// What a comparison of doubles implies if `right` is a multiple of a term. Division by zero gives null, so each ratio
+/// speaks for one sign.
 fn ratio(left: &Expr, comparison: Comparison, right: &Expr) -> Option<Expr> {
     let (Arithmetic::Multiply, term, Datum::Double(factor), _) = step(right)? else { return None };
     let (factor, number) = (Some(factor.get()).filter(|&factor| is_tame(factor))?, Datum::double);

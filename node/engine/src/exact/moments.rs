@@ -45,7 +45,7 @@ struct FixedMoments {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 struct WideMoments {
     sum: WideSum,
-    /// Of the finite values.
+    /// The sum of the squares of the finite values.
     squares: Dyadic,
 }
 

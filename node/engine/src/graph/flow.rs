@@ -31,7 +31,7 @@ pub(super) struct Frame {
 /// The targets that have yet to see a chunk.
 #[derive(Clone)]
 pub(super) struct Pending {
-    /// Those that it has not got to.
+    /// The targets that it has not reached yet.
     pub rest: Range<u32>,
     /// Unless all of them want it: those that do, last first.
     pub chosen: Option<Vec<u32>>,
@@ -208,9 +208,9 @@ impl Run<'_> {
         if let (Some(query), &Exit::Unit(unit, outlets)) = (frame.query, &self.exit) {
             if let Some(outlet) = outlets[query as usize] {
                 let origin = Origin { unit, query: self.plan.queries[query as usize].origin };
-                delivery
-                    .rows()
-                    .for_each(|(_, row)| self.post.outbox.push(outlet, row, origin, self.moment.cause));
+                delivery.rows().for_each(|(_, row)| {
+                    self.destinations.output_buffer.push(outlet, row, origin, self.moment.cause)
+                });
             } else if self.plan.unit.channels[frame.channel as usize].relation.is_stored() {
                 self.write(query, frame.channel, delivery);
                 return Pending { rest: 0..0, chosen: None };

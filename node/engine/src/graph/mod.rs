@@ -24,14 +24,14 @@ use self::routing::Router;
 use self::timers::{Due, Timers};
 use crate::eval::{Env, Lookups, Meter, Scope};
 use crate::operator::nested::NestedState;
-use crate::operator::{Bench, Delivery, QueryState, SourceState};
+use crate::operator::{Delivery, QueryState, SourceState, Workspace};
 use crate::output::Cause;
 use crate::physical::Physical;
 use crate::physical::strategy::Strategy;
 use crate::physical::wiring::Step;
 use crate::rows::{NEVER, OrderedMap, Row, size_of_cells, time_of};
 use crate::shared::buffer::{AsOf, Buffer};
-use crate::shared::mail::{Firing, Post};
+use crate::shared::mailbox::{Destinations, Firing};
 use crate::shared::readers::Readers;
 use crate::store::Store;
 use crate::timeline::Timeline;
@@ -145,9 +145,9 @@ pub(crate) struct Run<'a> {
     pub tallies: &'a mut [Tally],
     pub timeline: Timeline<'a>,
     pub meter: &'a Meter,
-    pub bench: &'a mut Bench,
+    pub workspace: &'a mut Workspace,
     pub stack: &'a mut Stack,
-    pub post: Post<'a>,
+    pub destinations: Destinations<'a>,
     pub moment: Moment,
 }
 
@@ -156,7 +156,7 @@ pub(crate) struct Run<'a> {
 pub(crate) struct Moment {
     now: Timestamp,
     cause: Cause,
-    /// That of the present event, and the last target that it was handed to. A timer comes before all targets.
+    /// The position of the present event, and the last target that it was handed to. A timer comes before all targets.
     pub position: usize,
     pub target: Option<u32>,
     /// While a timer fires, the first query whose own timers of this millisecond are not over.
@@ -216,12 +216,12 @@ impl Run<'_> {
             && let Source::Nested(nested) = &query.source
         {
             let env = Env::bare(self.timeline.at(0), self.meter).with_constants(self.constants);
-            self.bench.exchange.begin(self.timeline.first_event);
+            self.workspace.exchange.begin(self.timeline.first_event);
             state.share(
                 (nested, &query.inputs, &self.plan.queries[0]),
                 clock,
                 &env,
-                &mut self.bench.exchange,
+                &mut self.workspace.exchange,
             );
         }
     }

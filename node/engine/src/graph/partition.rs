@@ -56,8 +56,8 @@ impl Run<'_> {
             let planned = (&plan.unit.queries[index as usize], &plan.queries[index as usize]);
             let state = graph.queries[index as usize].open(key, planned, &env).1;
             graph.timers.arm(state, planned.0, index, key);
-            state.note_waits(planned, &env, &mut self.bench.results.waits);
-            routing::translate(plan, (index, key), &mut self.bench.results.waits, &mut self.stack.waits);
+            state.note_waits(planned, &env, &mut self.workspace.results.waits);
+            routing::translate(plan, (index, key), &mut self.workspace.results.waits, &mut self.stack.waits);
         }
         self.stack
             .waits

@@ -12,7 +12,7 @@ use crate::operator::select::{Readers, Results};
 use crate::output::Origin;
 use crate::rows::{Kind, Sink};
 use crate::shared::buffer::AsOf;
-use crate::shared::mail::{Content, Parcel};
+use crate::shared::mailbox::{Content, Message};
 
 /// What a query has done in this engine, for explanations. It is in no snapshot.
 #[derive(Clone, Default)]
@@ -76,10 +76,10 @@ impl Run<'_> {
             if input.is_some() { Some(instances.open(key, planned, &env)) } else { instances.find(key) };
         let Some((place, state)) = found else { return };
         let mut fanout = match &mut self.exit {
-            Exit::Readers(readers) => Some(readers.fanout(&mut self.post, self.meter)),
+            Exit::Readers(readers) => Some(readers.fanout(&mut self.destinations, self.meter)),
             Exit::Unit(..) => None,
         };
-        let out = (&mut *self.bench, fanout.as_mut().map(|fanout| fanout as &mut dyn Readers));
+        let out = (&mut *self.workspace, fanout.as_mut().map(|fanout| fanout as &mut dyn Readers));
         match input {
             Some(input) => state.receive(planned, input, &env, out),
             None if state.armed == env.now => {
@@ -94,11 +94,11 @@ impl Run<'_> {
             graph.timers.set(env.now.saturating_add(within).saturating_add(1), Due::Sweep(index));
         }
         instances.close_if_idle(place);
-        if !self.bench.results.waits.is_empty() {
+        if !self.workspace.results.waits.is_empty() {
             super::routing::translate(
                 self.plan,
                 (index, key),
-                &mut self.bench.results.waits,
+                &mut self.workspace.results.waits,
                 &mut self.stack.waits,
             );
         }
@@ -106,20 +106,20 @@ impl Run<'_> {
     }
 
     /// Takes the chunks that one event or timer has given in a query's shared source, and follows them up.
-    pub fn take_parcels(&mut self, parcels: &[Parcel]) {
-        let Parcel { query: index, firing, .. } = &parcels[0];
+    pub fn take_messages(&mut self, messages: &[Message]) {
+        let Message { query: index, firing, .. } = &messages[0];
         let planned @ (query, _) =
             (&self.plan.unit.queries[*index as usize], &self.plan.queries[*index as usize]);
-        let results = &mut self.bench.results;
+        let results = &mut self.workspace.results;
         results.clear(&query.select);
-        for parcel in parcels {
-            let (cells, keys) = match &parcel.content {
+        for message in messages {
+            let (cells, keys) = match &message.content {
                 Content::Rows { cells, keys } => (cells.clone(), keys.clone()),
                 Content::Failure(reason) => abandon(reason.clone()),
             };
             let chunks = &mut results.chunks;
-            chunks.cells.extend_from_slice(&self.post.mail.cells[cells]);
-            chunks.keys.extend_from_slice(&self.post.mail.keys[keys]);
+            chunks.cells.extend_from_slice(&self.destinations.mailbox.cells[cells]);
+            chunks.keys.extend_from_slice(&self.destinations.mailbox.keys[keys]);
             chunks.kinds.resize(chunks.cells.len() / chunks.width, Kind::Current);
             chunks.end();
         }
@@ -129,7 +129,7 @@ impl Run<'_> {
             let env = Env { is_before_timers: self.moment.ringing.is_some(), ..env };
             let instances = &mut self.graph.queries[*index as usize];
             let (place, state) = instances.open(&firing.key, planned, &env);
-            state.throttle(query, &env, self.bench, false);
+            state.throttle(query, &env, self.workspace, false);
             self.graph.timers.arm(state, query, *index, &firing.key);
             instances.close_if_idle(place);
         }
@@ -137,11 +137,11 @@ impl Run<'_> {
         self.finish();
     }
 
-    /// Sends the results on the bench on their way.
+    /// Passes the results in the workspace on to their readers.
     #[inline]
     fn pass_on(&mut self, (index, query): (u32, &Query), key: &Datum, received: usize) {
-        self.tallies[index as usize].add(received, &mut self.bench.results);
-        let chunks = &mut self.bench.results.chunks;
+        self.tallies[index as usize].add(received, &mut self.workspace.results);
+        let chunks = &mut self.workspace.results.chunks;
         let Exit::Unit(unit, outlets) = self.exit else { return };
         if chunks.len() == 0 || self.moment.catches_faults && self.meter.has_fault() {
             return;
@@ -152,8 +152,9 @@ impl Run<'_> {
             self.stack.push(chunks, channel, key.clone(), Some(index));
         } else if let Some(outlet) = outlets[index as usize] {
             let origin = Origin { unit, query: self.plan.queries[index as usize].origin };
-            (0..chunks.len())
-                .for_each(|row| self.post.outbox.push(outlet, chunks.get(row), origin, self.moment.cause));
+            (0..chunks.len()).for_each(|row| {
+                self.destinations.output_buffer.push(outlet, chunks.get(row), origin, self.moment.cause)
+            });
         }
     }
 }

@@ -15,14 +15,14 @@ use crate::watch::WaitTable;
 /// The index of a channel with many targets.
 #[derive(Default)]
 pub(super) struct Router {
-    index: Index<Way>,
+    index: Index<Recipient>,
     /// By the filter and the key that its subscriptions have in common.
     tables: OrderedMap<(Option<Expr>, Option<Expr>), WaitTable>,
     /// The place among those of each subscription that watches.
     places: OrderedMap<u32, usize>,
 }
 
-enum Way {
+enum Recipient {
     Target(u32),
     Table(usize),
 }
@@ -39,13 +39,13 @@ impl Router {
         for (number, Subscription { target, filter, watch, why: _ }) in (0..).zip(&plan.subscriptions) {
             let Some(router) = &mut all[plan.targets[*target as usize].channel as usize] else { continue };
             let Some(watch) = watch else {
-                router.index.insert(bound(filter).as_ref(), (Way::Target(*target), None), false);
+                router.index.insert(bound(filter).as_ref(), (Recipient::Target(*target), None), false);
                 continue;
             };
             let entry = router.tables.entry((bound(&watch.filter), bound(&watch.key)));
             router.places.insert(number, entry.index());
             if let indexmap::map::Entry::Vacant(entry) = entry {
-                router.index.insert(entry.key().0.as_ref(), (Way::Table(entry.index()), None), false);
+                router.index.insert(entry.key().0.as_ref(), (Recipient::Table(entry.index()), None), false);
                 entry.insert(WaitTable::default());
             }
         }
@@ -153,9 +153,9 @@ impl Run<'_> {
         let Router { index, tables, .. } = &mut *router;
         let is_wanted = |key: &Datum, subscription: u32| graph.waits_for(plan, subscription, key, &env);
         for (_, row) in delivery.rows() {
-            index.probe_row(row, |way| match *way {
-                Way::Target(target) => chosen.push(target),
-                Way::Table(place) => {
+            index.probe_row(row, |recipient| match *recipient {
+                Recipient::Target(target) => chosen.push(target),
+                Recipient::Table(place) => {
                     let Some(((_, key), table)) = tables.get_index_mut(place).filter(|it| !it.1.is_empty())
                     else {
                         return;

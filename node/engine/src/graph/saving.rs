@@ -11,7 +11,7 @@ use crate::eval::Env;
 use crate::operator::QueryState;
 use crate::physical::Physical;
 use crate::physical::strategy::Strategy;
-use crate::state::{Head, HeldEvent, Misfit, OperatorState, State, Timer, TimerKind, UnitState};
+use crate::state::{Head, HeldEvent, OperatorState, State, StateMismatch, Timer, TimerKind, UnitState};
 use crate::store::Store;
 
 fn is_here(plan: &Physical, query: u32) -> bool {
@@ -113,7 +113,7 @@ impl Graph {
     }
 
     /// It takes only the operators that run in this graph.
-    pub fn load(plan: &Physical, saved: &UnitState, env: &Env<'_>) -> Result<Self, Misfit> {
+    pub fn load(plan: &Physical, saved: &UnitState, env: &Env<'_>) -> Result<Self, StateMismatch> {
         let Head { has_started, draws, timers_set, credit_bytes, ref held, clock: _, backlog: _ } =
             saved.head;
         let mut graph = Self { draws, credit_bytes, ..Self::new(plan, env, has_started) };
@@ -138,7 +138,7 @@ impl Graph {
             plan.channels
                 .get(channel as usize)
                 .and_then(|it| it.by_reader.get(reader as usize))
-                .ok_or(Misfit)?;
+                .ok_or(StateMismatch)?;
             graph.timers.set(until, Due::Event { number, channel, reader, is_filtered, row: row.clone() });
         }
         graph.timers.numbered = timers_set;
@@ -152,7 +152,7 @@ impl Graph {
         plan: &Physical,
         operator: Operator,
         saved: &OperatorState,
-    ) -> Result<(), Misfit> {
+    ) -> Result<(), StateMismatch> {
         match operator {
             Operator::Source { query, .. } if is_here(plan, query) => {
                 for &Timer { deadline, number, ref key, kind } in &saved.timers {
@@ -172,7 +172,7 @@ impl Graph {
                 for (key, state) in
                     saved.instances.iter().filter(|_| plan.unit.partitions[index as usize].counts_keys)
                 {
-                    let &State::Key(last_event) = state else { return Err(Misfit) };
+                    let &State::Key(last_event) = state else { return Err(StateMismatch) };
                     self.keys[index as usize].insert(key.clone(), last_event);
                 }
                 saved.timers.iter().for_each(|timer| self.timers.set(timer.deadline, Due::Purge(index)));

@@ -12,7 +12,7 @@ use crate::eval::Env;
 use crate::operator::QueryState;
 use crate::rows::NEVER;
 use crate::rows::{Row, size_of_cells};
-use crate::shared::mail::Parcel;
+use crate::shared::mailbox::Message;
 
 /// A sweep of a partition is followed by at least a millisecond of rest for so many keys.
 const KEYS_PER_MS_OF_REST: usize = 256;
@@ -108,7 +108,7 @@ impl Timers {
         }
     }
 
-    /// That of the events which wait. A query's timer counts with its state.
+    /// The size of the events that wait. A query's timer counts with its state.
     pub fn size_bytes(&self) -> usize {
         let of_event =
             |(_, due): &(_, Due)| if let Due::Event { row, .. } = due { 64 + size_of_cells(row) } else { 0 };
@@ -126,23 +126,23 @@ fn next_firing(trigger: &Trigger, now: Timestamp) -> Timestamp {
 
 impl Run<'_> {
     /// Fires the first timer that is due before the event at `position`, or by the end of the step. Those of the
-    /// queries whose sources run elsewhere are among `parcels`. Returns false if there is none.
+    /// queries whose sources run elsewhere are among `messages`. Returns false if there is none.
     #[inline]
-    pub fn fire_next(&mut self, position: Option<usize>, parcels: &mut &[Parcel]) -> bool {
+    pub fn fire_next(&mut self, position: Option<usize>, messages: &mut &[Message]) -> bool {
         let until = position.map_or(self.timeline.end(), |position| self.timeline.at(position));
         let own = self.graph.timers.peek().filter(|(deadline, _)| *deadline <= until);
-        let precedes_own = |parcel: &&Parcel| {
-            let due = Due::Query { query: parcel.query, number: 0, key: Datum::Null };
-            own.is_none_or(|own| (parcel.firing.deadline, &due) <= (own.0, &own.1))
+        let precedes_own = |message: &&Message| {
+            let due = Due::Query { query: message.query, number: 0, key: Datum::Null };
+            own.is_none_or(|own| (message.firing.deadline, &due) <= (own.0, &own.1))
         };
-        let is_due = |parcel: &&Parcel| position.is_none_or(|position| parcel.firing.position <= position);
-        if let Some(first) = parcels.first().filter(is_due).filter(precedes_own) {
-            let (together, rest) = parcels.split_at(first.run_in(parcels));
-            let Parcel { query, firing, .. } = first;
-            *parcels = rest;
+        let is_due = |message: &&Message| position.is_none_or(|position| message.firing.position <= position);
+        if let Some(first) = messages.first().filter(is_due).filter(precedes_own) {
+            let (together, rest) = messages.split_at(first.run_in(messages));
+            let Message { query, firing, .. } = first;
+            *messages = rest;
             self.moment.seen = self.moment.seen.max(firing.position);
             self.begin_timer(firing.deadline, self.rank_of(*query) + 1, Some(*query));
-            self.take_parcels(together);
+            self.take_messages(together);
         } else if own.is_some()
             && let Some((deadline, due)) = self.graph.timers.pop()
         {

@@ -14,10 +14,10 @@ const SAMPLED_ROWS: usize = 8;
 /// One filter, or one of its alternatives.
 #[derive(Clone, Copy)]
 pub(super) struct Entry {
-    pub tap: u32,
+    pub listener: u32,
     /// Whether the filter has more conditions than its key and these ranges.
     pub has_more: bool,
-    /// Whether one row may find other entries of the tap too.
+    /// Whether one row may find other entries of the listener too.
     pub may_repeat: bool,
     pub first: Option<Range>,
     pub second: Option<Range>,
@@ -29,7 +29,7 @@ struct Filed {
     high: f64,
     second_low: f64,
     second_high: f64,
-    tap: u32,
+    listener: u32,
     /// The second range's term plus one, or 0, above the two flags of its entry.
     bits: u32,
 }
@@ -87,12 +87,13 @@ impl Entry {
     }
 
     fn filed(&self) -> Filed {
-        let (Range { low, high, .. }, Self { tap, has_more, may_repeat, second, .. }) = (self.range(), *self);
+        let (Range { low, high, .. }, Self { listener, has_more, may_repeat, second, .. }) =
+            (self.range(), *self);
         let (second_low, second_high) = second.map_or((0.0, 0.0), |second| (second.low, second.high));
         let bits = second.map_or(0, |second| second.term + 1) << 2
             | u32::from(may_repeat) << 1
             | u32::from(has_more);
-        Filed { low, high, second_low, second_high, tap, bits }
+        Filed { low, high, second_low, second_high, listener, bits }
     }
 }
 
@@ -102,7 +103,7 @@ impl Filed {
         let second = (self.bits >> 2).checked_sub(1).map_or(0.0, number);
         // Without a branch, which no predictor could guess.
         found.push(Found {
-            tap: self.tap,
+            listener: self.listener,
             row: row as u16,
             has_more: self.bits & 1 != 0,
             may_repeat: self.may_repeat(),
@@ -187,7 +188,7 @@ impl Bucket {
         let entries = &mut self.runs[at].entries;
         let from = entries
             .partition_point(|other| other.sort_key(entry.shape()) < entry.filed().sort_key(entry.shape()));
-        if let Some(found) = entries[from..].iter().position(|other| other.tap == entry.tap) {
+        if let Some(found) = entries[from..].iter().position(|other| other.listener == entry.listener) {
             entries.remove(from + found);
         }
         if entries.is_empty() {
@@ -195,7 +196,7 @@ impl Bucket {
         }
     }
 
-    /// Adds the taps whose ranges hold in `row` to `found`.
+    /// Adds the listeners whose ranges hold in `row` to `found`.
     #[inline(always)]
     pub fn probe(&self, number: impl Fn(u32) -> f64 + Copy, row: usize, found: &mut Vec<Found>) {
         for run in &self.runs {
@@ -207,7 +208,7 @@ impl Bucket {
     }
 
     /// The same for all `rows`, in a bucket whose entries all have a range. Where the first range rules out too
-    /// little, the run's taps go to `scan` instead, each with whether it may repeat.
+    /// little, the run's listeners go to `scan` instead, each with whether it may repeat.
     pub fn probe_slice(
         &self,
         lanes: &Lanes<'_, '_>,
@@ -217,7 +218,7 @@ impl Bucket {
     ) {
         for run in &self.runs {
             if run.is_better_scanned(lanes, rows) {
-                run.entries.iter().for_each(|entry| scan(entry.tap, entry.may_repeat(), found));
+                run.entries.iter().for_each(|entry| scan(entry.listener, entry.may_repeat(), found));
                 continue;
             }
             for row in 0..rows {
@@ -254,7 +255,7 @@ impl<'a, 'v> Lanes<'a, 'v> {
 }
 
 pub(super) struct Found {
-    pub tap: u32,
+    pub listener: u32,
     pub row: u16,
     pub has_more: bool,
     pub may_repeat: bool,

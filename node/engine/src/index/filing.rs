@@ -1,7 +1,7 @@
 //! Where a filter is filed: under conditions of which at least one holds for every row that passes it.
 //!
 //! [`Mentions::arrange`] chooses, by moving the most telling part of each conjunction to its front. From then on
-//! [`filings`] follows from the test alone, so a tap need not remember its places in order to leave them.
+//! [`filings`] follows from the test alone, so a listener need not remember its places in order to leave them.
 
 use dunlin_plan::{Anchor, Datum, Expr};
 
@@ -28,9 +28,13 @@ pub(super) struct Filing {
 }
 
 /// The places of a test that was arranged.
-pub(super) fn filings(test: &Test, tap: u32) -> Vec<Filing> {
+pub(super) fn filings(test: &Test, listener: u32) -> Vec<Filing> {
     let mut filings = Vec::new();
-    collect(test, Entry { tap, has_more: false, may_repeat: false, first: None, second: None }, &mut filings);
+    collect(
+        test,
+        Entry { listener, has_more: false, may_repeat: false, first: None, second: None },
+        &mut filings,
+    );
     filings
 }
 
@@ -92,11 +96,11 @@ pub(super) struct Estimate {
     pub has_key: bool,
 }
 
-/// About how many filed taps mention each constant. One that many have in common tells them apart badly, and is
+/// About how many filed listeners mention each constant. One that many have in common tells them apart badly, and is
 /// probably common in the rows as well.
 #[derive(Default)]
 pub(super) struct Mentions {
-    /// By hash. Empty until a tap is filed.
+    /// By hash. Empty until a listener is filed.
     counts: Vec<u32>,
     total: u32,
 }
@@ -121,7 +125,7 @@ fn of_literal(searcher: u32, literal: u32) -> usize {
 }
 
 impl Mentions {
-    /// `change` is 1 for a tap that is filed, and -1 for one that leaves.
+    /// `change` is 1 for a listener that is filed, and -1 for one that leaves.
     pub fn count(&mut self, test: &Test, change: i32) {
         self.counts.resize(1 << COUNTER_BITS, 0);
         let mut add = |counter: usize| {

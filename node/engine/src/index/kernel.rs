@@ -60,7 +60,7 @@ pub(crate) fn prefetch<T: ?Sized>(value: &T) {
     prefetch_bytes(std::ptr::from_ref(value).cast(), size_of_val(value));
 }
 
-/// The same for the entry of a slab that has the key `wanted`, given the `known` one. Asking the slab would wait for it.
+/// Prefetches the entry of a slab that has the key `wanted`, given the `known` one. Asking the slab would wait for it.
 #[inline(always)]
 pub(crate) fn prefetch_entry<T>((key, known): (u32, &T), wanted: u32) {
     prefetch_bytes(
@@ -73,7 +73,8 @@ pub(crate) fn prefetch_entry<T>((key, known): (u32, &T), wanted: u32) {
 fn prefetch_bytes(start: *const i8, length: usize) {
     const LINE_BYTES: usize = 64;
     const MAX_BYTES: usize = 12 * LINE_BYTES;
-    // The number of turns follows from the length alone, since one that depended on the address could not be predicted.
+    // The number of iterations follows from the length alone, since one that depended on the address could not be
+    // predicted.
     let last = length.min(MAX_BYTES).saturating_sub(1);
     for offset in (0..=last.div_ceil(LINE_BYTES)).map(|line| last.min(line * LINE_BYTES)) {
         #[cfg(target_arch = "x86_64")]

@@ -1,8 +1,8 @@
 //! The filter index of one stream, which all units share and which is updated in place.
 //!
-//! A *tap* is one reader's filter on the stream. It is filed under conditions of which one must hold for a row to
+//! A *listener* is one reader's filter on the stream. It is filed under conditions of which one must hold for a row to
 //! pass: values of a term, literals in a text, or ranges. Under a value or a literal it is filed further by its
-//! ranges. Taps without such conditions are scanned with vector instructions.
+//! ranges. Listeners without such conditions are scanned with vector instructions.
 
 mod automaton;
 mod bucket;
@@ -29,22 +29,23 @@ use self::probe::Scratch;
 use self::test::{Terms, Test};
 use self::text::Texts;
 pub(crate) use self::view::View;
+use crate::eval::Meter;
 use crate::eval::{folded, indexable};
-use crate::slice::Part;
+use crate::slice::StreamRows;
 
-/// Up to this many taps are scanned whatever their filters, which is quicker than probing row by row.
-const FEW_TAPS: usize = 4;
+/// Up to this many listeners are scanned whatever their filters, which is quicker than probing row by row.
+const FEW_LISTENERS: usize = 4;
 
-pub(crate) struct Tap<T> {
+pub(crate) struct Listener<T> {
     pub target: T,
     pub test: Test,
-    /// Its place in the list of scanned taps, or `None` if it is filed or unlisted.
+    /// Its place in the list of scanned listeners, or `None` if it is filed or unlisted.
     pub scanned_at: Option<u32>,
 }
 
 pub(crate) struct Index<T> {
-    pub taps: Slab<Tap<T>>,
-    /// Each with the unit that scans it, unless the stream does.
+    pub listeners: Slab<Listener<T>>,
+    /// The scanned listeners, each with the unit that scans it, unless the stream does.
     pub scanned: Vec<(u32, Option<u32>)>,
     /// The stream's rows so far.
     pub rows: u64,
@@ -57,17 +58,17 @@ pub(crate) struct Index<T> {
     unkeyed: Bucket,
     /// The keys whose buckets have had insertions since they were sorted.
     unsorted: Vec<(Lookup, Datum)>,
-    /// How many entries belong to taps that one row may find more than once.
+    /// How many entries belong to listeners that one row may find more than once.
     repeating: usize,
     scratch: Cell<Option<Box<Scratch>>>,
 }
 
 impl<T> Default for Index<T> {
     fn default() -> Self {
-        let (taps, scanned, rows, unlisted, terms, texts) = Default::default();
+        let (listeners, scanned, rows, unlisted, terms, texts) = Default::default();
         let (mentions, keyed, unkeyed, unsorted, repeating, scratch) = Default::default();
         Self {
-            taps,
+            listeners,
             scanned,
             rows,
             unlisted,
@@ -91,35 +92,35 @@ impl<T> Index<T> {
         (target, unit): (T, Option<u32>),
         wants_mask: bool,
     ) -> u32 {
-        let listed = self.taps.len() + 1 - self.unlisted.len();
-        let filter = filter.map(if listed > FEW_TAPS && !wants_mask { indexable } else { folded });
+        let listed = self.listeners.len() + 1 - self.unlisted.len();
+        let filter = filter.map(if listed > FEW_LISTENERS && !wants_mask { indexable } else { folded });
         let test = Test::new(filter.as_deref(), &mut self.terms, &mut self.texts);
-        let tap = self.taps.insert(Tap { target, test, scanned_at: None }) as u32;
-        if listed == FEW_TAPS + 1 {
+        let listener = self.listeners.insert(Listener { target, test, scanned_at: None }) as u32;
+        if listed == FEW_LISTENERS + 1 {
             self.file_the_first();
         }
-        if listed <= FEW_TAPS || !self.file(tap, wants_mask) {
-            self.list_as_scanned(tap, unit);
+        if listed <= FEW_LISTENERS || !self.file(listener, wants_mask) {
+            self.list_as_scanned(listener, unit);
         }
-        tap
+        listener
     }
 
-    /// Adds a tap that no probe visits. Its test is evaluated only on request, through a [`View`].
+    /// Adds a listener that no probe visits. Its test is evaluated only on request, through a [`View`].
     pub fn insert_unlisted(&mut self, filter: Option<&Expr>, target: T) -> u32 {
         let test = Test::new(filter.map(folded).as_deref(), &mut self.terms, &mut self.texts);
-        let tap = self.taps.insert(Tap { target, test, scanned_at: None }) as u32;
-        self.unlisted.insert(tap);
-        tap
+        let listener = self.listeners.insert(Listener { target, test, scanned_at: None }) as u32;
+        self.unlisted.insert(listener);
+        listener
     }
 
-    fn list_as_scanned(&mut self, tap: u32, unit: Option<u32>) {
-        self.taps[tap as usize].scanned_at = Some(self.scanned.len() as u32);
-        self.scanned.push((tap, unit));
+    fn list_as_scanned(&mut self, listener: u32, unit: Option<u32>) {
+        self.listeners[listener as usize].scanned_at = Some(self.scanned.len() as u32);
+        self.scanned.push((listener, unit));
     }
 
     /// Returns false if an index would not help.
-    fn file(&mut self, tap: u32, wants_mask: bool) -> bool {
-        let Tap { test, scanned_at, .. } = &mut self.taps[tap as usize];
+    fn file(&mut self, listener: u32, wants_mask: bool) -> bool {
+        let Listener { test, scanned_at, .. } = &mut self.listeners[listener as usize];
         if !self
             .mentions
             .arrange(test, &self.terms, &self.texts)
@@ -130,7 +131,7 @@ impl<T> Index<T> {
         *scanned_at = None;
         *test = std::mem::replace(test, Test::All(Box::default())).compacted();
         self.mentions.count(test, 1);
-        for Filing { key, entry } in filings(test, tap) {
+        for Filing { key, entry } in filings(test, listener) {
             self.repeating += usize::from(entry.may_repeat);
             let Some((lookup, value)) = key else {
                 self.unkeyed.insert(entry);
@@ -147,11 +148,11 @@ impl<T> Index<T> {
         true
     }
 
-    /// Files the taps that the stream has scanned only because they were few.
+    /// Files the listeners that the stream has scanned only because they were few.
     fn file_the_first(&mut self) {
-        for (tap, unit) in std::mem::take(&mut self.scanned) {
-            if unit.is_some() || !self.file(tap, false) {
-                self.list_as_scanned(tap, unit);
+        for (listener, unit) in std::mem::take(&mut self.scanned) {
+            if unit.is_some() || !self.file(listener, false) {
+                self.list_as_scanned(listener, unit);
             }
         }
     }
@@ -160,16 +161,16 @@ impl<T> Index<T> {
         self.keyed.binary_search_by_key(&lookup, |(known, _)| *known)
     }
 
-    pub fn remove(&mut self, tap: u32) -> T {
-        let Tap { target, test, scanned_at } = self.taps.remove(tap as usize);
+    pub fn remove(&mut self, listener: u32) -> T {
+        let Listener { target, test, scanned_at } = self.listeners.remove(listener as usize);
         if let Some(at) = scanned_at {
             self.scanned.swap_remove(at as usize);
             if let Some(&(moved, _)) = self.scanned.get(at as usize) {
-                self.taps[moved as usize].scanned_at = Some(at);
+                self.listeners[moved as usize].scanned_at = Some(at);
             }
-        } else if !self.unlisted.remove(&tap) {
+        } else if !self.unlisted.remove(&listener) {
             self.mentions.count(&test, -1);
-            filings(&test, tap).into_iter().for_each(|filing| self.unfile(filing));
+            filings(&test, listener).into_iter().for_each(|filing| self.unfile(filing));
         }
         test.release(&mut self.terms, &mut self.texts);
         target
@@ -202,12 +203,12 @@ impl<T> Index<T> {
         }
     }
 
-    pub fn describe(&self, tap: u32, schema: &Schema) -> String {
-        let Tap { test, scanned_at, .. } = &self.taps[tap as usize];
+    pub fn describe(&self, listener: u32, schema: &Schema) -> String {
+        let Listener { test, scanned_at, .. } = &self.listeners[listener as usize];
         match scanned_at {
             _ if test.conjuncts().is_empty() => return "every row".to_owned(),
             Some(_) => return "scanned with vector instructions".to_owned(),
-            None if self.unlisted.contains(&tap) => return "tested on request".to_owned(),
+            None if self.unlisted.contains(&listener) => return "tested on request".to_owned(),
             None => {}
         }
         let name = |term: &Expr| match term {
@@ -221,7 +222,7 @@ impl<T> Index<T> {
             Some((Lookup::Literals(searcher), _)) => format!("text in {}", name(self.texts.term(searcher).0)),
             Some((Lookup::Missing(_), _)) | None => "a range".to_owned(),
         };
-        let mut ways: Vec<_> = filings(test, tap).into_iter().map(way).collect();
+        let mut ways: Vec<_> = filings(test, listener).into_iter().map(way).collect();
         ways.sort();
         ways.dedup();
         if ways.is_empty() {
@@ -231,21 +232,21 @@ impl<T> Index<T> {
         }
     }
 
-    /// Has the processor fetch a tap that is scanned.
+    /// Has the processor fetch a listener that is scanned.
     #[inline]
-    pub fn prefetch(&self, tap: u32) {
+    pub fn prefetch(&self, listener: u32) {
         if let Some(&(first, _)) = self.scanned.first() {
-            kernel::prefetch_entry((first, &self.taps[first as usize]), tap);
+            kernel::prefetch_entry((first, &self.listeners[first as usize]), listener);
         }
     }
 
-    pub fn view<'a>(&'a self, part: &'a Part<'a>) -> View<'a> {
-        View::new(part, &self.terms, &self.texts, self.scanned.len())
+    pub fn view<'a>(&'a self, part: &'a StreamRows<'a>, meter: &'a Meter) -> View<'a> {
+        View::new(part, &self.terms, &self.texts, self.scanned.len(), meter)
     }
 
-    /// Makes `mask` name the rows that pass `tap`, and returns true, if the tap is in the list of scanned ones.
-    pub fn scan(&self, tap: u32, view: &View<'_>, mask: &mut Vec<u64>) -> bool {
-        let tap = &self.taps[tap as usize];
-        tap.scanned_at.inspect(|_| view.scan(&tap.test, mask)).is_some()
+    /// Makes `mask` name the rows that pass `listener`, and returns true, if the listener is in the list of scanned ones.
+    pub fn scan(&self, listener: u32, view: &View<'_>, mask: &mut Vec<u64>) -> bool {
+        let listener = &self.listeners[listener as usize];
+        listener.scanned_at.inspect(|_| view.scan(&listener.test, mask)).is_some()
     }
 }

@@ -1,4 +1,4 @@
-//! Finds the taps that pass, for the rows of a slice or for a single row.
+//! Finds the listeners that pass, for the rows of a slice or for a single row.
 
 use std::cell::RefCell;
 
@@ -13,8 +13,8 @@ use super::text::Hits;
 use super::{Index, View, kernel};
 use crate::eval::{Env, Meter};
 
-/// So many taps stay in the cache.
-const CACHED_TAPS: usize = 4096;
+/// So many listeners stay in the cache.
+const CACHED_LISTENERS: usize = 4096;
 
 /// What probes of single rows reuse, so that they allocate nothing.
 #[derive(Default)]
@@ -93,28 +93,28 @@ fn look_up(
     }
 }
 
-/// Leaves the taps that are filed under alternatives with each row once, and their rows in order.
+/// Leaves the listeners that are filed under alternatives with each row once, and their rows in order.
 fn merge_repeats(found: &mut Vec<Found>) {
     let mut repeats: Vec<_> = found.extract_if(.., |found| found.may_repeat).collect();
     keep_distinct(&mut repeats);
     found.append(&mut repeats);
 }
 
-/// Of equals, one that needs no further test is kept.
+/// Removes duplicates. Among equal entries it keeps one that needs no further test.
 fn keep_distinct(found: &mut Vec<Found>) {
-    found.sort_unstable_by_key(|found| (found.row, found.tap, found.has_more));
-    found.dedup_by_key(|found| (found.row, found.tap));
+    found.sort_unstable_by_key(|found| (found.row, found.listener, found.has_more));
+    found.dedup_by_key(|found| (found.row, found.listener));
 }
 
 impl<T> Index<T> {
-    /// Visits each filed tap with each row that passes it. A tap's rows come in order.
+    /// Visits each filed listener with each row that passes it. A listener's rows come in order.
     pub fn probe<'a>(&'a self, view: &View<'_>, mut visit: impl FnMut(&'a T, usize)) {
         let (mut found, lanes) = (Vec::new(), Lanes::new(view, self.terms.id_bound()));
         let mut mask = Vec::new();
-        self.unkeyed.probe_slice(&lanes, view.part.len(), &mut found, |tap, may_repeat, found| {
-            view.scan(&self.taps[tap as usize].test, &mut mask);
+        self.unkeyed.probe_slice(&lanes, view.part.len(), &mut found, |listener, may_repeat, found| {
+            view.scan(&self.listeners[listener as usize].test, &mut mask);
             kernel::for_each_row(&mask, |row| {
-                found.push(Found { tap, row: row as u16, has_more: false, may_repeat })
+                found.push(Found { listener, row: row as u16, has_more: false, may_repeat })
             });
         });
         for (lookup, buckets) in &self.keyed {
@@ -125,13 +125,16 @@ impl<T> Index<T> {
         if self.repeating > 0 {
             merge_repeats(&mut found);
         }
-        let ahead = if self.taps.len() > CACHED_TAPS { 16 } else { found.len() };
-        // Taps lie all over memory, so they are fetched some way ahead.
-        for (at, &Found { tap, row, has_more, .. }) in found.iter().enumerate() {
-            let (key, tap) = (tap, &self.taps[tap as usize]);
-            found.get(at + ahead).into_iter().for_each(|later| kernel::prefetch_entry((key, tap), later.tap));
-            if !has_more || view.passes(&tap.test, row.into()) {
-                visit(&tap.target, row.into());
+        let ahead = if self.listeners.len() > CACHED_LISTENERS { 16 } else { found.len() };
+        // Listeners lie all over memory, so they are fetched some way ahead.
+        for (at, &Found { listener, row, has_more, .. }) in found.iter().enumerate() {
+            let (key, listener) = (listener, &self.listeners[listener as usize]);
+            found
+                .get(at + ahead)
+                .into_iter()
+                .for_each(|later| kernel::prefetch_entry((key, listener), later.listener));
+            if !has_more || view.passes(&listener.test, row.into()) {
+                visit(&listener.target, row.into());
             }
         }
     }
@@ -166,7 +169,7 @@ impl<T> Index<T> {
         }
     }
 
-    /// Visits each listed tap that a row of cells passes, filed or scanned, once and in no particular order.
+    /// Visits each listed listener that a row of cells passes, filed or scanned, once and in no particular order.
     /// The row's last cell is its time.
     pub fn probe_row<'a>(&'a self, row: &[Datum], mut visit: impl FnMut(&'a T)) {
         // Taken out, so that `visit` may probe this index again.
@@ -182,11 +185,11 @@ impl<T> Index<T> {
         if self.repeating > 0 {
             keep_distinct(found);
         }
-        let filed = found.iter().map(|found| (found.tap, found.has_more));
-        for (tap, has_more) in filed.chain(self.scanned.iter().map(|&(tap, _)| (tap, true))) {
-            let tap = &self.taps[tap as usize];
-            if !has_more || tap.test.passes(&cells) {
-                visit(&tap.target);
+        let filed = found.iter().map(|found| (found.listener, found.has_more));
+        for (listener, has_more) in filed.chain(self.scanned.iter().map(|&(listener, _)| (listener, true))) {
+            let listener = &self.listeners[listener as usize];
+            if !has_more || listener.test.passes(&cells) {
+                visit(&listener.target);
             }
         }
         self.scratch.set(Some(scratch));

@@ -1,5 +1,5 @@
-//! The rows of a slice in the order of a number. Where many filters and folds read that, one sort serves them all: a
-//! range is then the difference of two masks that are ready, and an extreme is among the first few rows.
+//! The rows of a slice in the order of a number. Where many filters and tumbling aggregates read that, one sort serves
+//! them all: a range is then the difference of two masks that are ready, and an extreme is among the first few rows.
 
 /// So many masks are kept ready, at even steps of rank.
 const MASKS: usize = 128;

@@ -9,7 +9,7 @@ use dunlin_plan::{Datum, Expr, Predicate};
 use super::text::Texts;
 use crate::interner::Interner;
 
-/// Each with the columns that it reads.
+/// The terms of a stream's filters, each with the columns that it reads.
 pub(crate) type Terms = Interner<Expr, Vec<u16>>;
 
 /// Packed, so that a [`Test`] takes three words.

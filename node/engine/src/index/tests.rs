@@ -4,7 +4,7 @@ use dunlin_plan::{Arithmetic, Comparison, Datum, Expr, Field, Function, Pick, is
 use fastrand::Rng;
 
 use super::filing::filings;
-use super::{FEW_TAPS, Index};
+use super::{FEW_LISTENERS, Index};
 use crate::eval::{Env, Meter};
 
 const TEXT: u16 = 0;
@@ -62,49 +62,55 @@ fn row(random: &mut Rng) -> Vec<Datum> {
 }
 
 #[test]
-fn a_row_visits_each_listed_tap_that_it_passes_once() {
+fn a_row_visits_each_listed_listener_that_it_passes_once() {
     let (meter, mut visits) = (Meter::default(), 0);
     for seed in 0..10 {
         let (mut random, mut index, mut live) = (Rng::with_seed(seed), Index::default(), Vec::new());
         for target in 0..500 {
             let (filter, is_listed) = (filter(&mut random, target as u8 % 4), random.u8(..8) > 0);
-            let tap = match is_listed {
+            let listener = match is_listed {
                 true => index.insert(Some(&filter), (target, None), false),
                 false => index.insert_unlisted(Some(&filter), target),
             };
-            if is_listed && index.taps.len() - index.unlisted.len() > FEW_TAPS {
-                assert_eq!(index.taps[tap as usize].scanned_at.is_none(), is_indexed(&filter), "{filter:?}");
+            if is_listed && index.listeners.len() - index.unlisted.len() > FEW_LISTENERS {
+                assert_eq!(
+                    index.listeners[listener as usize].scanned_at.is_none(),
+                    is_indexed(&filter),
+                    "{filter:?}"
+                );
             }
-            live.push((target, tap, filter, is_listed));
+            live.push((target, listener, filter, is_listed));
             if random.u8(..3) == 0 {
-                let (target, tap, ..) = live.remove(random.usize(..live.len()));
-                assert_eq!(index.remove(tap), target);
+                let (target, listener, ..) = live.remove(random.usize(..live.len()));
+                assert_eq!(index.remove(listener), target);
             }
             index.settle();
             let (row, mut got) = (row(&mut random), Vec::new());
             index.probe_row(&row, |&target| got.push(target));
             got.sort_unstable();
-            let passing = live.iter().filter(|tap| tap.3 && Env::bare(0, &meter).passes(Some(&tap.2), &row));
-            assert_eq!(got, passing.map(|tap| tap.0).collect::<Vec<_>>(), "seed {seed}: {row:?}");
+            let passing = live
+                .iter()
+                .filter(|listener| listener.3 && Env::bare(0, &meter).passes(Some(&listener.2), &row));
+            assert_eq!(got, passing.map(|listener| listener.0).collect::<Vec<_>>(), "seed {seed}: {row:?}");
             visits += got.len();
         }
-        live.iter().for_each(|&(target, tap, ..)| assert_eq!(index.remove(tap), target));
+        live.iter().for_each(|&(target, listener, ..)| assert_eq!(index.remove(listener), target));
         assert!(index.keyed.is_empty() && index.unkeyed.is_empty() && index.repeating == 0);
     }
     assert!(visits > 50_000);
 }
 
 #[test]
-fn a_range_that_all_taps_have_in_common_is_not_the_one_that_they_are_sorted_by() {
+fn a_range_that_all_listeners_have_in_common_is_not_the_one_that_they_are_sorted_by() {
     let mut index = Index::default();
     let bound =
         |column, comparison, value: i32| compare(field(column), comparison, Datum::double(value.into()));
     for k in 0..100 {
         let common = [bound(WHOLE, Comparison::Greater, 0), bound(WHOLE, Comparison::Less, 100)];
         let filter = Expr::all_of(common.into_iter().chain([bound(REAL, Comparison::Greater, 4000 + k)]));
-        let tap = index.insert(filter.as_ref(), ((), None), false);
+        let listener = index.insert(filter.as_ref(), ((), None), false);
         if k >= 10 {
-            let first = filings(&index.taps[tap as usize].test, tap)[0].entry.first.unwrap();
+            let first = filings(&index.listeners[listener as usize].test, listener)[0].entry.first.unwrap();
             assert_eq!(*index.terms.key(first.term), field(REAL));
         }
     }

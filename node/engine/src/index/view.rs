@@ -1,5 +1,5 @@
-//! One stream's rows in a slice, with what all filters and folds share about them. Each term is worked out
-//! at most once, and only if someone asks.
+//! One stream's rows in a slice, with what all filters and tumbling aggregates share about them. Each term is worked
+//! out at most once, and only if someone asks.
 
 use std::borrow::Cow;
 use std::cell::{Cell, OnceCell, RefCell};
@@ -13,7 +13,7 @@ use super::test::{Range, Subject, Terms, Test, number};
 use super::text::{Hits, Texts};
 use crate::eval::{Env, Meter, reals};
 use crate::packed::Packed;
-use crate::slice::Part;
+use crate::slice::StreamRows;
 
 /// A computed term is evaluated for all rows at once when it has this many users.
 const POPULAR: usize = 8;
@@ -54,22 +54,28 @@ struct Searches {
 }
 
 pub(crate) struct View<'a> {
-    pub part: &'a Part<'a>,
+    pub part: &'a StreamRows<'a>,
     terms: &'a Terms,
     texts: &'a Texts,
     searches: RefCell<Searches>,
-    /// How many taps are scanned.
+    /// How many listeners are scanned.
     scanners: usize,
     by_term: Vec<OnceCell<Numbers<'a>>>,
     by_column: Vec<OnceCell<Numbers<'a>>>,
     keys: Vec<OnceCell<Vec<Packed>>>,
-    /// Filters here are pure, so nothing that it counts matters.
-    meter: Meter,
+    /// Has no limits, since expressions here are pure, but may have a budget.
+    pub meter: &'a Meter,
     cells: RefCell<Vec<Datum>>,
 }
 
 impl<'a> View<'a> {
-    pub(super) fn new(part: &'a Part<'a>, terms: &'a Terms, texts: &'a Texts, scanners: usize) -> Self {
+    pub(super) fn new(
+        part: &'a StreamRows<'a>,
+        terms: &'a Terms,
+        texts: &'a Texts,
+        scanners: usize,
+        meter: &'a Meter,
+    ) -> Self {
         let blanks = |count| (0..count).map(|_| OnceCell::new()).collect();
         let (by_term, by_column) = (blanks(terms.id_bound()), blanks(part.batch.columns().len()));
         let keys = part.batch.columns().iter().map(|_| Default::default()).collect();
@@ -82,7 +88,7 @@ impl<'a> View<'a> {
             by_term,
             by_column,
             keys,
-            meter: Meter::default(),
+            meter,
             cells: RefCell::default(),
         }
     }
@@ -168,7 +174,7 @@ impl<'a> View<'a> {
     fn evaluate(&self, expr: &Expr, columns: &[u16], row: usize) -> Datum {
         let mut cells = self.cells.borrow_mut();
         self.part.load(row, columns, &mut cells);
-        Env::bare(0, &self.meter).value(expr, &cells)
+        Env::bare(0, self.meter).value(expr, &cells)
     }
 
     #[inline]

@@ -12,7 +12,7 @@ use smallvec::SmallVec;
 use crate::eval::{Scope, plain_nan};
 use crate::exact::{ExactMoments, ExactSum};
 use crate::rows::set;
-use crate::state::{Misfit, Total};
+use crate::state::{StateMismatch, Total};
 
 #[derive(Clone, Debug)]
 pub(crate) enum Accumulator {
@@ -207,13 +207,13 @@ impl Accumulator {
         }
     }
 
-    pub fn load(&mut self, total: &Total) -> Result<(), Misfit> {
+    pub fn load(&mut self, total: &Total) -> Result<(), StateMismatch> {
         match (self, total.clone()) {
             (Self::Count(own), Total::Count(count)) => *own = count,
             (own @ Self::Whole { .. }, Total::Whole { count, sum }) => *own = Self::Whole { count, sum },
-            (Self::Real(own), Total::Real(sum)) => *own = ExactSum::from_stored(sum).ok_or(Misfit)?,
+            (Self::Real(own), Total::Real(sum)) => *own = ExactSum::from_stored(sum).ok_or(StateMismatch)?,
             (Self::Moments(own), Total::Moments(sums)) => {
-                **own = ExactMoments::from_stored(sums).ok_or(Misfit)?
+                **own = ExactMoments::from_stored(sums).ok_or(StateMismatch)?
             }
             (Self::Best(own), Total::Best(best)) => *own = best,
             (Self::Contenders(own), Total::Contenders(contenders)) => *own = contenders.into(),
@@ -222,7 +222,7 @@ impl Accumulator {
             (own @ Self::Truth { .. }, Total::Truth { trues, falses }) => {
                 *own = Self::Truth { trues, falses }
             }
-            _ => return Err(Misfit),
+            _ => return Err(StateMismatch),
         }
         Ok(())
     }
@@ -288,8 +288,8 @@ impl Totals {
         self.0.iter().map(Accumulator::save).collect()
     }
 
-    pub fn load(&mut self, totals: &[Total]) -> Result<(), Misfit> {
-        (totals.len() == self.0.len()).then_some(()).ok_or(Misfit)?;
+    pub fn load(&mut self, totals: &[Total]) -> Result<(), StateMismatch> {
+        (totals.len() == self.0.len()).then_some(()).ok_or(StateMismatch)?;
         self.0.iter_mut().zip(totals).try_for_each(|(own, total)| own.load(total))
     }
 

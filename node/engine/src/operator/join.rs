@@ -1,7 +1,7 @@
 //! Joins. Each row that enters or leaves one side's window meets the rows that the other side holds, and
 //! its results are a chunk of their own.
 
-use dunlin_plan::{Datum, Emit, Input, Query, Side};
+use dunlin_plan::{Datum, Emit, Query, QueryInput, Side};
 use dunlin_protocol::Timestamp;
 
 use super::select::Selector;
@@ -17,7 +17,7 @@ pub(crate) struct JoinState(pub [WindowState; 2]);
 pub(super) struct Prober<'a> {
     slot: usize,
     own: &'a Side,
-    other: (&'a Side, &'a Input, &'a WindowState),
+    other: (&'a Side, &'a QueryInput, &'a WindowState),
     pub selector: Selector<'a>,
 }
 

@@ -10,7 +10,7 @@ mod saving;
 pub(crate) mod select;
 pub(crate) mod window;
 
-use dunlin_plan::{Datum, Expr, Input, Query, Rate, Source, Windowed};
+use dunlin_plan::{Datum, Expr, Query, QueryInput, Rate, Source, Windowed};
 use dunlin_protocol::Timestamp;
 
 use self::join::JoinState;
@@ -55,15 +55,15 @@ impl<'a> Delivery<'a> {
     }
 
     #[inline]
-    fn passing(self, input: &'a Input, env: &'a Env<'a>) -> impl Iterator<Item = (Kind, &'a Row)> {
+    fn passing(self, input: &'a QueryInput, env: &'a Env<'a>) -> impl Iterator<Item = (Kind, &'a Row)> {
         let filter = input.filter.as_ref().filter(|_| !self.is_filtered);
         self.rows().filter(move |&(kind, row)| kind == Kind::Reset || env.passes(filter, row))
     }
 }
 
-/// Room for a query to work in, shared by all of an engine's units.
+/// Memory that the running query works in. All of an engine's units reuse it.
 #[derive(Default)]
-pub(crate) struct Bench {
+pub(crate) struct Workspace {
     pub results: Results,
     pub exchange: Exchange,
     narrowed: Vec<Datum>,
@@ -115,7 +115,7 @@ const NO_WINDOW: &Windowed =
 /// Takes a chunk through an input's filters and window. With `forgets`, a row expires at once if there is none.
 #[inline]
 fn feed(
-    (input, plan, window): (&Input, &Windowed, &mut WindowState),
+    (input, plan, window): (&QueryInput, &Windowed, &mut WindowState),
     (delivery, narrowed): (Delivery<'_>, &mut Vec<Datum>),
     forgets: bool,
     env: &Env<'_>,
@@ -162,17 +162,17 @@ impl QueryState {
         Self { source, groups: Groups::None, rate, armed: NEVER }
     }
 
-    /// Leaves the query's results on the bench, unless it has `readers`.
+    /// Leaves the query's results in the workspace, unless it has `readers`.
     #[inline]
     pub fn receive(
         &mut self,
         planned @ (query, _): Planned<'_>,
         (slot, delivery): (u16, Delivery<'_>),
         env: &Env<'_>,
-        (bench, readers): (&mut Bench, Option<&mut dyn Readers>),
+        (workspace, readers): (&mut Workspace, Option<&mut dyn Readers>),
     ) {
         let readers = readers.map(|readers| readers as &mut dyn Readers);
-        let Bench { results, narrowed, moved, exchange, .. } = bench;
+        let Workspace { results, narrowed, moved, exchange, .. } = workspace;
         let mut selector = Selector::new(planned, &mut self.groups, env, (results, readers));
         let input = &query.inputs[usize::from(slot)];
         let events = delivery
@@ -199,19 +199,19 @@ impl QueryState {
             _ => {}
         }
         if self.rate.is_some() {
-            self.throttle(query, env, bench, false);
+            self.throttle(query, env, workspace, false);
         }
     }
 
-    /// Does what is due now, and leaves the results on the bench.
+    /// Does what is due now, and leaves the results in the workspace.
     pub fn fire(
         &mut self,
         planned @ (query, _): Planned<'_>,
         env: &Env<'_>,
-        (bench, readers): (&mut Bench, Option<&mut dyn Readers>),
+        (workspace, readers): (&mut Workspace, Option<&mut dyn Readers>),
     ) {
         let readers = readers.map(|readers| readers as &mut dyn Readers);
-        let mut selector = Selector::new(planned, &mut self.groups, env, (&mut bench.results, readers));
+        let mut selector = Selector::new(planned, &mut self.groups, env, (&mut workspace.results, readers));
         match (&mut self.source, &query.source) {
             (SourceState::Window(window), Source::Windowed(plan)) => {
                 window.fire(plan, env, &mut Single { after: plan.after.as_ref(), selector });
@@ -226,15 +226,15 @@ impl QueryState {
             (SourceState::Nested(state), Source::Nested(plan)) => state.fire(plan, &mut selector),
             _ => {}
         }
-        self.throttle(query, env, bench, true);
+        self.throttle(query, env, workspace, true);
     }
 
-    /// Takes the results on the bench through the output rate. `is_timer` says that the query's own has fired.
+    /// Takes the results in the workspace through the output rate. `is_timer` says that the query's own has fired.
     pub fn throttle(
         &mut self,
         query: &Query,
         env: &Env<'_>,
-        Bench { results, throttled, .. }: &mut Bench,
+        Workspace { results, throttled, .. }: &mut Workspace,
         is_timer: bool,
     ) {
         let (Some(state), Some(rate)) = (&mut self.rate, query.rate) else { return };

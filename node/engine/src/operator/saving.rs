@@ -10,7 +10,7 @@ use super::select::Groups;
 use super::window::WindowState;
 use super::{Planned, QueryState, SourceState};
 use crate::eval::Env;
-use crate::state::{Misfit, State};
+use crate::state::{State, StateMismatch};
 
 impl QueryState {
     /// The operators that the query with this place may have, in the order in which they are saved and loaded.
@@ -41,7 +41,7 @@ impl QueryState {
         place: usize,
         saved: &State,
         env: &Env<'_>,
-    ) -> Result<(), Misfit> {
+    ) -> Result<(), StateMismatch> {
         match (saved, &mut self.source, &query.source) {
             (State::Window(saved), SourceState::Window(own), Source::Windowed(plan)) => {
                 own.load(plan, saved)?
@@ -60,7 +60,7 @@ impl QueryState {
             (State::Rate(saved), ..) if self.rate.is_some() => {
                 self.rate = Some(Box::new(RateState::load(saved)))
             }
-            _ => return Err(Misfit),
+            _ => return Err(StateMismatch),
         }
         Ok(())
     }

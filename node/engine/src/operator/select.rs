@@ -13,7 +13,7 @@ use crate::physical::QueryPlan;
 use crate::physical::needs::Need;
 use crate::rows::OrderedMap;
 use crate::rows::{Chunks, Key, Kind, Row, Sink};
-use crate::state::{Misfit, Total};
+use crate::state::{StateMismatch, Total};
 
 /// A chunk with more groups than this looks them up by hash.
 const FEW_GROUPS: usize = 8;
@@ -78,7 +78,7 @@ impl Groups {
         saved
     }
 
-    pub fn load(plan: &Select, saved: &[(Key, Vec<Total>)]) -> Result<Self, Misfit> {
+    pub fn load(plan: &Select, saved: &[(Key, Vec<Total>)]) -> Result<Self, StateMismatch> {
         let mut groups = OrderedMap::default();
         for (key, totals) in saved {
             groups
@@ -162,7 +162,9 @@ impl Results {
     ) -> bool {
         let (start, chunks) = (self.chunks.cells.len(), &mut self.chunks);
         for column in &plan.columns {
-            chunks.cells.push(scope.value(column));
+            let cell = scope.value(column);
+            scope.env.meter.select(&cell);
+            chunks.cells.push(cell);
         }
         if having.is_some_and(|having| !Scope { selected: &chunks.cells[start..], ..*scope }.holds(having)) {
             chunks.cells.truncate(start);

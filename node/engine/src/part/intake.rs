@@ -8,7 +8,7 @@ use super::{Backlog, Chunk, OrderingKey, Watermark};
 use crate::config::abandon;
 use crate::eval::Env;
 use crate::rows::size_of_cells;
-use crate::slice::{Part as Rows, Slice};
+use crate::slice::{Slice, StreamRows};
 
 impl Worker<'_> {
     pub(super) fn take_in(&mut self, slice: &Slice<'_>) {
@@ -49,8 +49,8 @@ impl Worker<'_> {
         }
     }
 
-    /// Each with its position, its channel, and its row.
-    fn take_events(&mut self, events: &[(usize, usize, &Rows<'_>, usize)]) {
+    /// Each event comes as its position, its channel, its stream's rows, and its row among those.
+    fn take_events(&mut self, events: &[(usize, usize, &StreamRows<'_>, usize)]) {
         let (plan, part) = (&self.part.plan.clone(), &mut *self.part);
         let time_at =
             |position: usize| part.clocks.domains[0].times.get(position).copied().unwrap_or(NO_TIME);
@@ -86,7 +86,7 @@ impl Worker<'_> {
     }
 
     /// The rows of one chunk have one ordering key.
-    fn take_linked(&mut self, link: &Link, width: usize, rows: &Rows<'_>, row: usize) {
+    fn take_linked(&mut self, link: &Link, width: usize, rows: &StreamRows<'_>, row: usize) {
         let [time, event, path, now, ringing] = std::array::from_fn(|column| rows.datum(column as u16, row));
         let number = |datum: &Datum| datum.as_i64().unwrap_or(0);
         let key = OrderingKey {
@@ -109,7 +109,7 @@ impl Worker<'_> {
         self.part.is_in_record = true;
     }
 
-    fn take_watermark(&mut self, cut: &Cut, sender: u16, rows: &Rows<'_>, row: usize) {
+    fn take_watermark(&mut self, cut: &Cut, sender: u16, rows: &StreamRows<'_>, row: usize) {
         let [events, deadline] = [0, 1].map(|column| rows.datum(column, row).as_i64().unwrap_or(0));
         if let Some(place) = cut.upstream.iter().position(|&(number, _)| number == sender) {
             self.part.backlog.watermarks[place] = Watermark { events: events as u64, deadline };

@@ -19,17 +19,17 @@ use dunlin_protocol::{NO_TIME, Timestamp, UnitId};
 use dunlin_query::UnitPlan;
 
 use self::work::Worker;
-use crate::clock::{Clocks, Motion};
+use crate::clock::{ClockMove, Clocks};
 use crate::config::{Failure, Limits, reason_of};
 use crate::eval::Meter;
 use crate::graph::{Graph, Stack, Tally};
-use crate::operator::Bench;
-use crate::output::Outbox;
+use crate::operator::Workspace;
+use crate::output::OutputBuffer;
 use crate::physical::Physical;
 use crate::rows::size_of_cells;
-use crate::runtime::{Beginning, Runtime};
+use crate::runtime::{Beginning, Runtime, cost};
 use crate::slice::Slice;
-use crate::state::{Backlog, Chunk, Misfit, OrderingKey, Reading, UnitState, Watermark};
+use crate::state::{Backlog, Chunk, OrderingKey, Reading, StateMismatch, UnitState, Watermark};
 
 impl Backlog {
     fn new(cut: &Cut, start: Option<Timestamp>) -> Self {
@@ -53,21 +53,21 @@ impl Backlog {
         self.due_bytes + 16 * self.firsts.len()
     }
 
-    /// That of all the parts before this one.
+    /// The lowest watermark of the parts before this one.
     fn watermark(&self) -> Watermark {
         self.watermarks.iter().fold(Watermark::LAST, |all, &one| all.and(one))
     }
 }
 
-/// It has no taps, and shares nothing.
-pub(crate) struct Part {
+/// Runs one part of a cut unit. It has no listeners in the indexes, and shares no work with other units.
+pub(crate) struct PartRunner {
     pub id: UnitId,
     pub plan: Arc<UnitPlan>,
     pub physical: Physical,
     pub graph: Graph,
     pub tallies: Box<[Tally]>,
     backlog: Backlog,
-    /// Its own, in domain 0, because it stops with the part.
+    /// The part's own clock, in domain 0. It is not shared, because it stops with the part.
     clocks: Clocks,
     /// A record that concerns it has begun.
     is_in_record: bool,
@@ -79,18 +79,18 @@ pub(crate) struct Part {
     /// By [`Cut::links`], and then for its watermarks.
     links: Vec<u32>,
     meter: Meter,
-    bench: Bench,
+    workspace: Workspace,
     stack: Stack,
 }
 
-impl Part {
+impl PartRunner {
     pub fn new(
         id: UnitId,
         plan: Arc<UnitPlan>,
         from: Beginning<'_>,
         limits: &Limits,
-    ) -> Result<Self, Misfit> {
-        let cut = plan.cut.as_deref().ok_or(Misfit)?;
+    ) -> Result<Self, StateMismatch> {
+        let cut = plan.cut.as_deref().ok_or(StateMismatch)?;
         let backlog = match from {
             Beginning::Fresh(now) => Backlog::new(cut, now),
             Beginning::Saved(state) => state
@@ -98,7 +98,7 @@ impl Part {
                 .backlog
                 .clone()
                 .filter(|backlog| backlog.watermarks.len() == cut.upstream.len())
-                .ok_or(Misfit)?,
+                .ok_or(StateMismatch)?,
         };
         let (physical, mut clocks) = (Physical::new(plan.shape.clone()), Clocks::default());
         clocks.join(0, &plan.clock, from.reading());
@@ -116,7 +116,7 @@ impl Part {
             outlets: Box::default(),
             links: Vec::new(),
             meter: Meter::new(limits.clone()),
-            bench: Bench::default(),
+            workspace: Workspace::default(),
             stack: Stack::default(),
         })
     }
@@ -156,9 +156,9 @@ impl Part {
         is_news
     }
 
-    fn move_clock(&mut self, slice: &Slice<'_>, motion: Motion) {
+    fn move_clock(&mut self, slice: &Slice<'_>, clock_move: ClockMove) {
         if !self.backlog.is_stopped && self.plan.clock != Clock::Unused {
-            self.clocks.step(slice, motion);
+            self.clocks.step(slice, clock_move);
         }
         let domain = &mut self.clocks.domains[0];
         if self.backlog.start == Some(NO_TIME) {
@@ -170,25 +170,25 @@ impl Part {
 
 #[derive(Default)]
 pub(crate) struct Parts {
-    pub all: BTreeMap<UnitId, Part>,
+    pub all: BTreeMap<UnitId, PartRunner>,
     /// The units that were stopped and have given their last result, until they are taken.
     pub ended: Vec<UnitId>,
 }
 
 impl Parts {
-    pub fn insert(&mut self, mut part: Part, outbox: &mut Outbox) {
-        self.remove(part.id, outbox);
+    pub fn insert(&mut self, mut part: PartRunner, output_buffer: &mut OutputBuffer) {
+        self.remove(part.id, output_buffer);
         let streams =
             part.plan.cut.iter().flat_map(|cut| cut.links.iter().map(|it| &it.schema).chain(&cut.marks));
-        part.links = streams.map(|schema| outbox.acquire(schema)).collect();
-        part.outlets = outbox.acquire_for(&part.plan);
+        part.links = streams.map(|schema| output_buffer.acquire(schema)).collect();
+        part.outlets = output_buffer.acquire_for(&part.plan);
         self.all.insert(part.id, part);
     }
 
     /// Returns whether it was there.
-    pub fn remove(&mut self, id: UnitId, outbox: &mut Outbox) -> bool {
+    pub fn remove(&mut self, id: UnitId, output_buffer: &mut OutputBuffer) -> bool {
         let Some(part) = self.all.remove(&id) else { return false };
-        part.outlets.iter().flatten().chain(&part.links).for_each(|&outlet| outbox.release(outlet));
+        part.outlets.iter().flatten().chain(&part.links).for_each(|&outlet| output_buffer.release(outlet));
         true
     }
 
@@ -196,34 +196,38 @@ impl Parts {
         self.each(runtime, |worker| worker.end_record());
     }
 
-    pub fn step(&mut self, slice: &Slice<'_>, motion: Motion, runtime: &mut Runtime) {
+    pub fn step(&mut self, slice: &Slice<'_>, clock_move: ClockMove, runtime: &mut Runtime) {
         self.each(runtime, |worker| {
             if !worker.part.is_in_record {
-                worker.part.move_clock(&Slice::default(), motion);
+                worker.part.move_clock(&Slice::default(), clock_move);
                 worker.follow_clock();
             }
             if slice.len > 0 {
-                worker.part.move_clock(slice, motion);
+                worker.part.move_clock(slice, clock_move);
                 worker.take_in(slice);
             }
         });
     }
 
-    fn each(
-        &mut self,
-        Runtime { outbox, failures, steps, .. }: &mut Runtime,
-        action: impl Fn(&mut Worker<'_>),
-    ) {
-        let mut gone = Vec::new();
+    fn each(&mut self, runtime: &mut Runtime, action: impl Fn(&mut Worker<'_>)) {
+        let (mut gone, budget) = (Vec::new(), runtime.budget());
+        let Runtime { output_buffer, failures, steps, limits, effort, .. } = runtime;
         for (&id, part) in &mut self.all {
-            let mut worker = Worker { part, outbox, step: *steps };
-            match catch_unwind(AssertUnwindSafe(|| action(&mut worker))) {
+            (part.meter.limits, part.meter.budget) = (limits.clone(), budget);
+            let work_before = part.work;
+            let mut worker = Worker { part, output_buffer, step: *steps };
+            let outcome = catch_unwind(AssertUnwindSafe(|| {
+                action(&mut worker);
+                worker.part.meter.check_budget((worker.part.work - work_before) / cost::PER_STEP);
+            }));
+            *effort += worker.part.work - work_before;
+            match outcome {
                 Ok(()) if worker.has_ended() => self.ended.push(id),
                 Ok(()) => continue,
                 Err(payload) => failures.push(Failure { unit: id, reason: reason_of(payload) }),
             }
             gone.push(id);
         }
-        gone.into_iter().for_each(|id| _ = self.remove(id, outbox));
+        gone.into_iter().for_each(|id| _ = self.remove(id, output_buffer));
     }
 }

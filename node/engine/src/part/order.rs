@@ -21,7 +21,8 @@ impl OrderingKey {
         Self::before(time, event).then(&[EVENT, reader.into()])
     }
 
-    /// That of a timer, if `self` is the last one taken. One that is overdue fires once that event is over.
+    /// The key of a timer, given that `self` is the last key taken. A timer that is overdue fires once that event is
+    /// over.
     pub fn of_timer(&self, deadline: Timestamp, steps: &[u64]) -> Self {
         if deadline > self.time {
             return Self::before(deadline, 0).then(steps);

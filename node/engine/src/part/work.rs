@@ -3,19 +3,19 @@
 use dunlin_plan::{Clock, Datum};
 use dunlin_protocol::{NO_TIME, Timestamp};
 
-use super::{Backlog, Chunk, OrderingKey, Part, Watermark};
+use super::{Backlog, Chunk, OrderingKey, PartRunner, Watermark};
 use crate::config::abandon;
 use crate::eval::Env;
 use crate::graph::{Exit, Export, Graph, Moment, Run};
-use crate::output::{Cause, Origin, Outbox};
+use crate::output::{Cause, Origin, OutputBuffer};
 use crate::rows::{NEVER, time_of};
 use crate::runtime::cost;
-use crate::shared::mail::{Mail, Post};
+use crate::shared::mailbox::{Destinations, Mailbox};
 use crate::timeline::Timeline;
 
 pub(super) struct Worker<'a> {
-    pub part: &'a mut Part,
-    pub outbox: &'a mut Outbox,
+    pub part: &'a mut PartRunner,
+    pub output_buffer: &'a mut OutputBuffer,
     /// The engine's count of events and ticks.
     pub step: u64,
 }
@@ -79,7 +79,7 @@ impl Worker<'_> {
     fn work_through(&mut self, until: Timestamp) -> bool {
         let (bound, mut has_worked, mut times_rung) = (self.bound(), false, 0);
         while self.part.backlog.start.is_none() {
-            let Part { backlog, graph, .. } = &mut *self.part;
+            let PartRunner { backlog, graph, .. } = &mut *self.part;
             let timer = graph.next_timer().filter(|&(deadline, _)| deadline <= until);
             let timer = timer.map(|(deadline, steps)| backlog.last.of_timer(deadline, &steps));
             let limit = timer.as_ref().map_or(&bound, |timer| timer.min(&bound));
@@ -105,7 +105,7 @@ impl Worker<'_> {
     /// Without a chunk, it is the next timer's.
     fn work_on(&mut self, key: OrderingKey, chunk: Option<Chunk>) {
         let cause = self.cause();
-        let Part {
+        let PartRunner {
             id,
             plan,
             physical,
@@ -116,7 +116,7 @@ impl Worker<'_> {
             outlets,
             links,
             meter,
-            bench,
+            workspace,
             stack,
             ..
         } = &mut *self.part;
@@ -134,9 +134,12 @@ impl Worker<'_> {
             tallies,
             timeline: Timeline::at_rest(self.step),
             meter,
-            bench,
+            workspace,
             stack,
-            post: Post { outbox: self.outbox, mail: &mut Mail::default() },
+            destinations: Destinations {
+                output_buffer: self.output_buffer,
+                mailbox: &mut Mailbox::default(),
+            },
             moment: Moment::after(cause),
         };
         let (now, ringing) = match chunk {
@@ -166,7 +169,7 @@ impl Worker<'_> {
                 let wanted = cut.links[place].columns.iter().map(|&column| row[usize::from(column)].clone());
                 let row: Vec<_> =
                     head.iter().cloned().chain(wanted).chain([Datum::Long(time_of(row))]).collect();
-                self.outbox.push(links[place], &row, Origin { unit: *id, query: u32::MAX }, cause);
+                self.output_buffer.push(links[place], &row, Origin { unit: *id, query: u32::MAX }, cause);
             }
         }
         backlog.last = key;
@@ -187,7 +190,12 @@ impl Worker<'_> {
         let has_listeners = self.part.plan.cut.as_ref().is_some_and(|cut| cut.marks.is_some());
         if let Some(&outlet) = self.part.links.last().filter(|_| has_listeners) {
             let row = [events as i64, deadline, 0].map(Datum::Long);
-            self.outbox.push(outlet, &row, Origin { unit: self.part.id, query: u32::MAX }, self.cause());
+            self.output_buffer.push(
+                outlet,
+                &row,
+                Origin { unit: self.part.id, query: u32::MAX },
+                self.cause(),
+            );
         }
     }
 }

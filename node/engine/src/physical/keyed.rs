@@ -17,14 +17,14 @@ use super::{Physical, columns_of, pattern_needs};
 pub(crate) struct Keyed {
     pub program: Arc<Program>,
     pub within: Option<i64>,
-    pub start: Feed,
+    pub start: KeyedInput,
     /// By [`Program::waits`].
-    pub feeds: Box<[Feed]>,
+    pub keyed_inputs: Box<[KeyedInput]>,
 }
 
 /// The events that are offered to some matches.
 #[derive(Clone, Debug, Serialize)]
-pub(crate) struct Feed {
+pub(crate) struct KeyedInput {
     pub rows: Selection,
     /// What they are looked up by, unless they start matches.
     pub key: Option<Expr>,
@@ -49,7 +49,7 @@ pub(crate) struct Wait {
     pub input: u16,
     /// The key as a function of a match's registers. `None` if it is that of the partition.
     pub value: Option<Expr>,
-    /// What the input's filter asks besides that of the feed.
+    /// What the input's filter asks besides that of the keyed input.
     pub rest: Option<Expr>,
 }
 
@@ -77,15 +77,15 @@ impl Keyed {
         let keys =
             targets.iter().filter(|_| query.partition.is_some()).map(|target| target.step.key(unit).cloned());
         let partition_keys: Box<[_]> = keys.collect::<Option<_>>()?;
-        let feed = |slot: u16, filter: Option<Expr>, key: Option<Expr>, rest: Option<&Expr>| {
+        let keyed_input = |slot: u16, filter: Option<Expr>, key: Option<Expr>, rest: Option<&Expr>| {
             let target = targets[usize::from(slot)];
             let stream = plan.routes.get(target.channel).filter(|route| route.row.is_none())?.stream.clone();
             let columns = target.loads.iter().copied().chain(columns_of(rest)).collect();
-            Some(Feed { rows: Selection { stream, filter }, key, columns })
+            Some(KeyedInput { rows: Selection { stream, filter }, key, columns })
         };
         let mut needs = pattern_needs::of(query, pattern).into_iter();
         let first = needs.next()?;
-        let start = feed(first.slot, first.filter, None, None)?;
+        let start = keyed_input(first.slot, first.filter, None, None)?;
         let wait = |Need { slot, filter, wait, why: _ }| {
             let (key, Waiter::Part { step, part, value, .. }) = wait.map(|wait| (wait.key, wait.of))? else {
                 return None;
@@ -100,21 +100,26 @@ impl Keyed {
                 common.iter().flat_map(Expr::conjuncts).filter(|it| !telling.contains(it)).cloned(),
             );
             Some((
-                feed(slot, Expr::all_of(telling), Some(key), rest.as_ref())?,
+                keyed_input(slot, Expr::all_of(telling), Some(key), rest.as_ref())?,
                 Wait { step, part, input: slot, value, rest },
             ))
         };
-        let (feeds, waits): (Vec<_>, Vec<_>) = needs.map(wait).collect::<Option<_>>()?;
+        let (keyed_inputs, waits): (Vec<_>, Vec<_>) = needs.map(wait).collect::<Option<_>>()?;
         let program = Program {
             pattern: Pattern { within: None, ..(**pattern).clone() },
             partition_keys,
             waits: waits.into(),
         };
-        Some(Self { program: Arc::new(program), within: pattern.within, start, feeds: feeds.into() })
+        Some(Self {
+            program: Arc::new(program),
+            within: pattern.within,
+            start,
+            keyed_inputs: keyed_inputs.into(),
+        })
     }
 }
 
-impl Feed {
+impl KeyedInput {
     pub fn bound(&self, constants: &[Datum]) -> Self {
         let key = self.key.as_ref().map(|key| key.bound(constants));
         Self { rows: self.rows.bound(constants), key, columns: self.columns.clone() }

@@ -34,7 +34,7 @@ pub(crate) struct Physical {
     pub queries: Box<[QueryPlan]>,
     pub channels: Box<[ChannelPlan]>,
     pub partitions: Box<[PartitionPlan]>,
-    /// Those of one channel are in the order in which they see a row.
+    /// The targets of one channel are in the order in which they see a row.
     pub targets: Box<[Target]>,
     pub subscriptions: Box<[Subscription]>,
     /// The query whose results go straight to the output, if it is the only one that runs and nothing holds them back.

@@ -1,8 +1,8 @@
 //! Which rows can matter to a query. Leaving out any others changes nothing, and handing over more does no harm.
 
 use dunlin_plan::{
-    Comparison, Emit, Expr, Function, Input, Query, Rate, RelationKind, Side, Source, Unit, Window, Windowed,
-    library,
+    Comparison, Emit, Expr, Function, Query, QueryInput, Rate, RelationKind, Side, Source, Unit, Window,
+    Windowed, library,
 };
 use dunlin_protocol::{Schema, Type};
 
@@ -170,7 +170,7 @@ fn acts_only_by_pairs(query: &Query, sides: &[Side; 2], slot: u16) -> bool {
 
 /// Whether only rows that pass a filter of the rule's own are written to a table or a named window.
 fn is_sparse(unit: &Unit, channel: u32) -> bool {
-    let is_filtered = |input: &Input| input.filter.as_ref().is_some_and(has_constant);
+    let is_filtered = |input: &QueryInput| input.filter.as_ref().is_some_and(has_constant);
     let mut writers = unit.queries.iter().filter(|query| query.channel == Some(channel));
     let keeps_rows = matches!(
         unit.channels[channel as usize].relation.kind,
@@ -278,7 +278,7 @@ fn side(
 }
 
 /// Whether two values of `expr` are equal just if they are one and the same key. Those of floats are not.
-pub(super) fn is_key(expr: &Expr, Input { relation, .. }: &Input) -> bool {
+pub(super) fn is_key(expr: &Expr, QueryInput { relation, .. }: &QueryInput) -> bool {
     fn ty(expr: &Expr, schema: &Schema) -> Option<Type> {
         match expr {
             Expr::Field(field) => {
@@ -298,7 +298,7 @@ pub(super) fn is_key(expr: &Expr, Input { relation, .. }: &Input) -> bool {
 }
 
 /// What an input's filter says besides that one of several readers must want the row.
-pub(super) fn common_filter(input: &Input, readers: usize, own: Option<&Expr>) -> Option<Expr> {
+pub(super) fn common_filter(input: &QueryInput, readers: usize, own: Option<&Expr>) -> Option<Expr> {
     let is_news = |test: &&Expr| {
         readers == 1 || !matches!(test, Expr::Or(_)) && own.is_none_or(|own| !own.conjuncts().contains(test))
     };

@@ -1,8 +1,8 @@
 //! The rows that can matter to a SiddhiQL pattern or sequence: those that may start a match, and those that a partial
 //! match waits for.
 
-use dunlin_plan::pattern::{Part, Pattern, Role, Step, Which};
-use dunlin_plan::{Expr, Input, Pick, Query};
+use dunlin_plan::pattern::{Pattern, Role, Step, StepPart, Which};
+use dunlin_plan::{Expr, Pick, Query, QueryInput};
 
 use super::all_of;
 use super::needs::{Filing, Need, Waiter, common_filter, has_constant, is_key};
@@ -15,7 +15,7 @@ pub(super) fn of(query: &Query, pattern: &Pattern) -> Vec<Need> {
     let mut needs = Vec::new();
     for (at, step) in pattern.steps.iter().enumerate() {
         // A key of a partition that has no state is as good as new, so nothing there could tell that it waits.
-        let is_simple = matches!(&step.parts[..], [Part { role: Role::Present, .. }]);
+        let is_simple = matches!(&step.parts[..], [StepPart { role: Role::Present, .. }]);
         let is_always_open = is_simple || query.partition.is_some() || pattern.is_sequence;
         let can_start = at <= first_needed && pattern.starts_lazily;
         for (number, part) in step.parts.iter().enumerate() {
@@ -45,7 +45,7 @@ pub(super) fn of(query: &Query, pattern: &Pattern) -> Vec<Need> {
 }
 
 /// An expression that sees the arriving row in slot 1, as one over that row alone.
-fn of_event(expr: &Expr, input: &Input) -> Expr {
+fn of_event(expr: &Expr, input: &QueryInput) -> Expr {
     let attributes = input.relation.schema.attributes.len();
     expr.replaced(|expr| match *expr {
         Expr::Field(field) if usize::from(field.column) < attributes => Some(Expr::field(0, field.column)),
@@ -55,7 +55,7 @@ fn of_event(expr: &Expr, input: &Input) -> Expr {
 }
 
 /// What a part asks of the arriving row alone.
-fn filter_of(query: &Query, pattern: &Pattern, part: &Part) -> Option<Expr> {
+fn filter_of(query: &Query, pattern: &Pattern, part: &StepPart) -> Option<Expr> {
     let input = &query.inputs[usize::from(part.input)];
     let local =
         part.condition.iter().flat_map(Expr::conjuncts).filter(|it| it.slots() & 1 == 0 && it.is_pure());
@@ -66,7 +66,7 @@ fn filter_of(query: &Query, pattern: &Pattern, part: &Part) -> Option<Expr> {
 }
 
 /// An equality that the part requires, as a function of the row and a function of registers that no longer change.
-fn key_of(pattern: &Pattern, at: usize, part: &Part, input: &Input) -> Option<(Expr, Expr)> {
+fn key_of(pattern: &Pattern, at: usize, part: &StepPart, input: &QueryInput) -> Option<(Expr, Expr)> {
     // A match that waits at a step still collects for the counts just before it.
     let open =
         pattern.steps[..at].iter().rposition(|step| step.count.is_none()).map_or(0, |before| before + 1);

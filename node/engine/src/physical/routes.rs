@@ -6,7 +6,7 @@
 
 use std::sync::Arc;
 
-use dunlin_plan::{Datum, Expr, Input, Pick, Reader, RelationKind, Unit};
+use dunlin_plan::{Datum, Expr, Pick, QueryInput, Reader, RelationKind, Unit};
 use dunlin_protocol::Schema;
 use serde::Serialize;
 
@@ -55,7 +55,7 @@ impl Route {
 }
 
 /// An expression over the columns that a query keeps of an input, as one over all of them, in slot 0.
-pub(crate) fn widened(expr: &Expr, input: &Input) -> Expr {
+pub(crate) fn widened(expr: &Expr, input: &QueryInput) -> Expr {
     expr.replaced(|expr| match *expr {
         Expr::Field(field) => Some(
             input

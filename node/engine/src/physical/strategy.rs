@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use dunlin_plan::{
-    Action, Aggregate, Aggregator, Channel, Datum, Emit, Expr, Extent, Fingerprint, Input, Partition, Pick,
-    Query, Rate, Reader, Select, Source, Unit, Window, Windowed,
+    Action, Aggregate, Aggregator, Channel, Datum, Emit, Expr, Extent, Fingerprint, Partition, Pick, Query,
+    QueryInput, Rate, Reader, Select, Source, Unit, Window, Windowed,
 };
 use dunlin_protocol::Schema;
 use serde::Serialize;
@@ -121,7 +121,7 @@ impl Sliding {
 }
 
 impl Physical {
-    /// The same for the shared work of a join, with the side whose rows lie in the buffer, if one's do.
+    /// If one side of a shared join keeps its rows in a buffer: that side, the buffer, and what it wants of that.
     pub fn join_claim(&self, constants: &[Datum]) -> Option<(u16, Buffered, Wanted)> {
         let (query, slot) = (&self.unit.queries[0], self.queries[0].buffered_side?);
         let Source::Join(sides) = &query.source else { return None };
@@ -160,7 +160,7 @@ impl Buffered {
     /// `None` unless rows leave the window oldest first, and pass on as they enter. `filter` is over the input's columns.
     pub fn of(
         route: &Route,
-        input: &Input,
+        input: &QueryInput,
         window: &Window,
         filter: Option<&Expr>,
     ) -> Option<(Self, Extent)> {
@@ -272,7 +272,7 @@ fn can_be_shared(unit: &Unit, query: &Query) -> bool {
     is_pure && has_state && has_own_keys && !matches!(rate, Some(Rate::Snapshot(_)))
 }
 
-/// The ways of aggregating that keep less than the rows, if one fits.
+/// Picks a sliding or tumbling aggregate, which keep less than whole rows, if one fits the query.
 fn aggregation(query: &Query, windowed: &Windowed, route: &Route, grouping: Grouping) -> Option<Work> {
     let Windowed { before: None, window: Some(window), after, expires: false, is_joined: false, index: None } =
         windowed
@@ -372,10 +372,13 @@ impl Work {
             Work::Tumbling(Tumbling { rows, window, grouping }) => {
                 Fingerprint::of(&("tumbling", rows.bound(constants), window, grouping.bound(constants)))
             }
-            Work::Keyed(Keyed { program, within, start, feeds }) => {
-                let feeds: Vec<_> =
-                    [start].into_iter().chain(feeds).map(|feed| feed.bound(constants)).collect();
-                Fingerprint::of(&("keyed", program.bound(constants), within, feeds))
+            Work::Keyed(Keyed { program, within, start, keyed_inputs }) => {
+                let keyed_inputs: Vec<_> = [start]
+                    .into_iter()
+                    .chain(keyed_inputs)
+                    .map(|keyed_input| keyed_input.bound(constants))
+                    .collect();
+                Fingerprint::of(&("keyed", program.bound(constants), within, keyed_inputs))
             }
             Work::Graph(plan) => {
                 let routes: Vec<_> =

@@ -1,4 +1,4 @@
-//! What a plan tells before it runs: the queries that no index can keep events from, and the work that it can share.
+//! What a plan tells before it runs: the queries that run for every event, and the work that it can share.
 
 use std::fmt;
 use std::sync::Arc;
@@ -107,7 +107,7 @@ struct Demand {
     /// What holds if no index can answer the filter.
     visit: Visit,
     filter: Option<Expr>,
-    /// Of the shared work that it is for.
+    /// The fingerprint of the shared work that the filter is for.
     work: Option<Fingerprint>,
 }
 
@@ -168,11 +168,11 @@ pub(crate) fn visits_of(plan: &Physical, constants: &[Datum]) -> Vec<Visit> {
 }
 
 /// A condition that the index can answer: a hash of it, and one of its term if that has a constant in it.
-type Clue = (u64, Option<u64>);
+type IndexedCondition = (u64, Option<u64>);
 
-fn clues(filter: &Expr) -> Vec<Clue> {
+fn indexed_conditions(filter: &Expr) -> Vec<IndexedCondition> {
     let hash = |value: &dyn fmt::Debug| xxh3_64(format!("{value:?}").as_bytes());
-    let clue = |test: &Predicate<'_>| match *test {
+    let indexed_condition = |test: &Predicate<'_>| match *test {
         Predicate::Range(term, ..) | Predicate::Equals(term, _) | Predicate::Text(term, ..)
             if has_constant(term) =>
         {
@@ -181,8 +181,10 @@ fn clues(filter: &Expr) -> Vec<Clue> {
         _ => (hash(test), None),
     };
     match Predicate::of(filter) {
-        Predicate::All(tests) => tests.iter().filter(|test| test.is_indexed()).map(clue).collect(),
-        test => test.is_indexed().then(|| clue(&test)).into_iter().collect(),
+        Predicate::All(tests) => {
+            tests.iter().filter(|test| test.is_indexed()).map(indexed_condition).collect()
+        }
+        test => test.is_indexed().then(|| indexed_condition(&test)).into_iter().collect(),
     }
 }
 
@@ -194,27 +196,35 @@ impl Planner {
         let (mut all, mut counts, mut works) = (Vec::new(), HashMap::<_, usize>::new(), HashSet::new());
         for (place, plan) in units.iter().enumerate() {
             for Demand { visit, filter, work } in demands(self.of(plan), &plan.constants) {
-                let Some(clues) = filter.as_ref().map(clues).filter(|clues| !clues.is_empty()) else {
+                let Some(indexed_conditions) = filter
+                    .as_ref()
+                    .map(indexed_conditions)
+                    .filter(|indexed_conditions| !indexed_conditions.is_empty())
+                else {
                     continue;
                 };
-                if work.is_none_or(|work| works.insert((work, clues.clone()))) {
-                    let hashes =
-                        clues.iter().flat_map(|&(condition, term)| [Some(condition), term]).flatten();
+                if work.is_none_or(|work| works.insert((work, indexed_conditions.clone()))) {
+                    let hashes = indexed_conditions
+                        .iter()
+                        .flat_map(|&(condition, term)| [Some(condition), term])
+                        .flatten();
                     hashes
                         .chain([0])
                         .for_each(|hash| *counts.entry((visit.stream.clone(), hash)).or_default() += 1);
                 }
-                all.push((place, visit, clues));
+                all.push((place, visit, indexed_conditions));
             }
         }
-        let judge = |(place, visit, clues): (usize, Visit, Vec<Clue>)| {
+        let judge = |(place, visit, indexed_conditions): (usize, Visit, Vec<IndexedCondition>)| {
             let count = |hash| counts.get(&(visit.stream.clone(), hash)).copied().unwrap_or(0);
-            let is_common = |&(condition, _): &Clue| 2 * count(condition) > count(0);
-            let is_private = |&(_, term): &Clue| term.is_some_and(|term| count(term) == 1);
-            let is_filtered = clues.iter().any(is_common);
+            let is_common = |&(condition, _): &IndexedCondition| 2 * count(condition) > count(0);
+            let is_private = |&(_, term): &IndexedCondition| term.is_some_and(|term| count(term) == 1);
+            let is_filtered = indexed_conditions.iter().any(is_common);
             let why = if is_filtered { ALIKE } else { PRIVATE_TERM };
-            let is_crowded =
-                count(0) >= CROWD && clues.iter().all(|clue| is_common(clue) || is_private(clue));
+            let is_crowded = count(0) >= CROWD
+                && indexed_conditions
+                    .iter()
+                    .all(|indexed_condition| is_common(indexed_condition) || is_private(indexed_condition));
             is_crowded.then_some((place, Visit { why, is_filtered, is_shared: false, ..visit }))
         };
         let mut crowded: Vec<_> = all.into_iter().filter_map(judge).collect();

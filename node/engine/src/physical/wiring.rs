@@ -50,14 +50,14 @@ pub(crate) enum Step {
 pub(crate) struct ChannelPlan {
     /// The stream from outside that its rows follow from, if any do.
     pub stream: Option<Arc<Schema>>,
-    /// Those that get the rows which the unit itself writes. A folded channel has none.
+    /// The targets that get the rows which the unit itself writes. A folded channel has none.
     pub targets: Range<u32>,
     pub by_reader: Box<[Range<u32>]>,
     /// Whether those are many, and are found through an index.
     pub is_indexed: bool,
     /// Whether each event from outside passes the clock or a fault stream on its way to a reader.
     pub is_guarded: bool,
-    /// Of a table or a named window: the subscriptions that wait for the keys of its rows, each with the column.
+    /// For a table or a named window: the subscriptions that wait for the keys of its rows, each with the column.
     pub watches: Vec<(u32, u16)>,
 }
 

@@ -10,7 +10,8 @@ use crate::output::Cause;
 impl Runtime {
     /// `other` must have seen the same events up to now, and have no unit that is here.
     pub fn absorb(&mut self, mut other: Runtime) {
-        self.outbox.append(&other.outbox.take(), Cause { event: self.steps, deadline: NO_TIME, rank: 0 });
+        self.output_buffer
+            .append(&other.output_buffer.take(), Cause { event: self.steps, deadline: NO_TIME, rank: 0 });
         self.failures.append(&mut other.failures);
         self.clocks.arrival = self.clocks.arrival.max(other.clocks.arrival);
         let changed: hashbrown::HashSet<_> = other.take_changed().into_iter().collect();
@@ -20,7 +21,7 @@ impl Runtime {
         let mut tasks: Vec<_> = other.tasks.into_iter().collect();
         tasks.sort_by_key(|(_, task)| !matches!(task.job, Job::Buffer(_)));
         let mut moved = HashMap::new();
-        for (id, Task { mut job, inlets, domain, rivals, .. }) in tasks {
+        for (id, Task { mut job, inlets, domain, merge_candidates, .. }) in tasks {
             match &mut job {
                 Job::Buffer(buffer) | Job::Sliding(buffer, _) => *buffer = buffers[&*buffer],
                 Job::Graph(pipeline) => {
@@ -30,7 +31,11 @@ impl Runtime {
                 Job::Tumbling(_) => {}
             }
             let clock = domain.map(|domain| other.clocks.domains[domain as usize].shown());
-            let task = self.attach(job, clock, rivals.map(|rivals| *other.rivals.key(rivals)));
+            let task = self.attach(
+                job,
+                clock,
+                merge_candidates.map(|merge_candidates| *other.merge_candidates.key(merge_candidates)),
+            );
             for (inlet, former) in self.tasks[task as usize].inlets.iter_mut().zip(inlets) {
                 // Explanations go on counting its events, as they do its rows.
                 inlet.rows_before = inlet
@@ -40,7 +45,10 @@ impl Runtime {
             moved.insert(id as u32, task);
         }
 
-        for (id, Unit { plan, body: former, physical: _ }) in other.units {
+        // In the order of a hash table, the results of different units would interleave otherwise in each run.
+        let mut units = Vec::from_iter(other.units);
+        units.sort_unstable_by_key(|&(id, _)| id);
+        for (id, Unit { plan, body: former, physical: _ }) in units {
             let physical = self.acquire_plan(&plan);
             let mut body = self.begin(id, &plan, physical);
             if let (Body::Tasks(tasks), Body::Tasks(former)) = (&mut body, former) {

@@ -1,5 +1,6 @@
 //! What units have changed, what they have cost, and how much they hold.
 
+use std::collections::BTreeSet;
 use std::mem::{replace, take};
 
 use dunlin_protocol::UnitId;
@@ -52,15 +53,17 @@ impl Runtime {
         let mut all = Vec::new();
         for (&id, unit) in &mut self.units {
             let work = match &mut unit.body {
-                Body::Projection { stream, tap, rows_before, reported_work, .. } => {
+                Body::Projection { stream, listener, rows_before, reported_work, .. } => {
                     let index = &self.streams[*stream];
-                    let tap = &index.taps[*tap as usize];
-                    let results = if let Target::Projection(it) = &tap.target { it.results.get() } else { 0 };
-                    let scanned =
-                        tap.scanned_at.map_or(0, |_| (index.rows - *rows_before) * tap.test.weight());
+                    let listener = &index.listeners[*listener as usize];
+                    let Target::Projection(projection) = &listener.target else { continue };
+                    let (results, steps) = (projection.results.get(), projection.steps.take());
+                    let scanned = listener
+                        .scanned_at
+                        .map_or(0, |_| (index.rows - *rows_before) * listener.test.weight());
                     let total = cost::PER_RESULT * results + scanned / cost::ROWS_SCANNED_PER_UNIT;
-                    // A tap that comes to be filed takes its scans out of the total.
-                    total.saturating_sub(replace(reported_work, total))
+                    // A listener that comes to be filed takes its scans out of the total.
+                    total.saturating_sub(replace(reported_work, total)) + cost::PER_STEP * u64::from(steps)
                 }
                 Body::Tasks(tasks) => {
                     let own = tasks.graph.map_or(0, |task| self.tasks[task as usize].work);
@@ -86,24 +89,43 @@ impl Runtime {
             Job::Buffer(own) => {
                 buffer(*own).claims.iter().map(|(claim, _)| buffer(*own).claim_bytes(claim as u32)).sum()
             }
-            Job::Sliding(own, sliding) => sliding.size_bytes(buffer(*own)),
-            Job::Tumbling(tumbling) => tumbling.size_bytes(),
-            Job::Pattern(job) => self.matcher.patterns[job.pattern as usize].size_bytes(self.now_of(task)),
-            Job::Graph(pipeline) => {
-                pipeline.graph.size_bytes(&pipeline.physical, self.now_of(task))
-                    + pipeline.claim.map_or(0, |(own, claim)| buffer(own).claim_bytes(claim))
+            job => {
+                self.bytes_beside_rows(task)
+                    + job.claim().map_or(0, |(own, claim)| buffer(own).claim_bytes(claim))
             }
         }
     }
 
+    /// What a task holds outside any buffer.
+    fn bytes_beside_rows(&self, task: u32) -> usize {
+        match &self.tasks[task as usize].job {
+            Job::Buffer(_) => 0,
+            Job::Sliding(_, sliding) => sliding.totals_bytes(),
+            Job::Tumbling(tumbling) => tumbling.size_bytes(),
+            Job::Pattern(job) => self.matcher.patterns[job.pattern as usize].size_bytes(self.now_of(task)),
+            Job::Graph(pipeline) => pipeline.graph.size_bytes(&pipeline.physical, self.now_of(task)),
+        }
+    }
+
+    fn reader_bytes(&self, share: &Share) -> usize {
+        let readers = self.tasks[share.task as usize].job.readers();
+        readers.map_or(0, |readers| readers.all[share.reader as usize].size_bytes())
+    }
+
     /// What a unit would take if it shared nothing, and so what it takes along when it moves.
     pub fn state_bytes(&self, tasks: &Tasks) -> usize {
-        let of_reader = |share: &Share| {
-            self.tasks[share.task as usize]
-                .job
-                .readers()
-                .map_or(0, |readers| readers.all[share.reader as usize].size_bytes())
-        };
-        tasks.all().map(|task| self.task_bytes(task)).chain(tasks.shares.iter().map(of_reader)).sum()
+        let readers = tasks.shares.iter().map(|share| self.reader_bytes(share));
+        tasks.all().map(|task| self.task_bytes(task)).chain(readers).sum()
+    }
+
+    /// Each task and each buffer of these units counts once.
+    pub fn shared_state_bytes(&self, ids: &[UnitId]) -> usize {
+        let units = || ids.iter().filter_map(|&id| self.tasks_of(id));
+        let tasks: BTreeSet<_> = units().flat_map(Tasks::all).collect();
+        let claims = tasks.iter().filter_map(|&task| self.tasks[task as usize].job.claim());
+        let buffers: BTreeSet<_> = claims.map(|(buffer, _)| buffer).collect();
+        let readers = units().flat_map(|tasks| &tasks.shares).map(|share| self.reader_bytes(share));
+        let rows = buffers.iter().map(|&buffer| self.buffers[buffer as usize].buffer.all_bytes());
+        tasks.iter().map(|&task| self.bytes_beside_rows(task)).chain(readers).chain(rows).sum()
     }
 }

@@ -12,11 +12,12 @@ use dunlin_plan::Datum;
 use super::task::{Inlet, Target, inlet_of};
 use super::watches::Watches;
 use crate::eval::Env;
+use crate::eval::Meter;
 use crate::graph::{Exit, Run};
 use crate::index::{Index, View, kernel};
 use crate::packed::Packed;
 use crate::rows::{OrderedMap, set};
-use crate::shared::mail::Parcel;
+use crate::shared::mailbox::Message;
 use crate::slice::Slice;
 
 /// After so many rows of one step, a watch's filter is scanned for all.
@@ -46,20 +47,22 @@ impl Hit {
 }
 
 /// A stream that has rows in the slice.
-pub(super) struct Input<'a> {
+pub(super) struct IndexedRows<'a> {
     pub index: &'a Index<Target>,
     pub view: View<'a>,
 }
 
 /// What all tasks share during a step.
-pub(super) struct Inputs<'a, 'v> {
+pub(super) struct StepInputs<'a, 'v> {
     pub slice: &'a Slice<'a>,
-    pub by_stream: Vec<Option<Input<'v>>>,
+    pub by_stream: Vec<Option<IndexedRows<'v>>>,
+    /// The meter that all the views charge.
+    pub meter: &'v Meter,
 }
 
-impl<'v> Inputs<'_, 'v> {
+impl<'v> StepInputs<'_, 'v> {
     #[inline]
-    pub fn get(&self, stream: u32) -> Option<&Input<'v>> {
+    pub fn get(&self, stream: u32) -> Option<&IndexedRows<'v>> {
         self.by_stream.get(stream as usize)?.as_ref()
     }
 }
@@ -77,13 +80,13 @@ struct Cursor {
 #[derive(Default)]
 struct Tested(usize, Vec<u64>);
 
-/// Room that one graph after another works in.
+/// Memory that each graph reuses during its step.
 #[derive(Default)]
-pub(super) struct Desk {
+pub(super) struct AgendaScratch {
     cursors: Vec<Cursor>,
     /// Each cursor's next row.
     next: BinaryHeap<Reverse<(Hit, u32)>>,
-    /// By stream and tap.
+    /// By stream and listener.
     tested: OrderedMap<(u32, u32), Tested>,
     targets: Vec<u32>,
     cells: Vec<Datum>,
@@ -92,24 +95,24 @@ pub(super) struct Desk {
 
 pub(super) struct Agenda<'a, 'v> {
     pub run: Run<'a>,
-    pub inputs: &'a Inputs<'a, 'v>,
+    pub inputs: &'a StepInputs<'a, 'v>,
     pub inlets: &'a [Inlet],
     /// By channel.
     pub streams: &'a [u32],
     pub watches: &'a mut Watches,
-    pub desk: &'a mut Desk,
+    pub agenda_scratch: &'a mut AgendaScratch,
     /// In order.
     pub hits: &'a [Hit],
-    /// How many rows and parcels it has handed over.
+    /// How many rows and messages it has handed over.
     pub handed: u64,
 }
 
 impl Agenda<'_, '_> {
-    /// `found` are the waits whose keys may be among the events. The timers' parcels come first, and all are in order.
-    pub fn work_through(&mut self, found: &mut Vec<(u32, Datum)>, parcels: &[Parcel]) {
-        self.desk.cursors.clear();
-        self.desk.next.clear();
-        self.desk.tested.clear();
+    /// `found` are the waits whose keys may be among the events. The timers' messages come first, and all are in order.
+    pub fn work_through(&mut self, found: &mut Vec<(u32, Datum)>, messages: &[Message]) {
+        self.agenda_scratch.cursors.clear();
+        self.agenda_scratch.next.clear();
+        self.agenda_scratch.tested.clear();
         for (subscription, key) in found.drain(..) {
             let Some(&inlet) = inlet_of(self.inlets, subscription) else { continue };
             // A wait that is over would otherwise wake the graph in every step, as long as its filter lets nothing through.
@@ -117,18 +120,19 @@ impl Agenda<'_, '_> {
                 self.is_wanted(inlet, &key, 0);
             }
         }
-        let (mut of_timers, mut of_events) = parcels.split_at(parcels.partition_point(Parcel::is_of_timer));
+        let (mut of_timers, mut of_events) =
+            messages.split_at(messages.partition_point(Message::is_of_timer));
         let plan = self.run.plan;
-        let hit_of = |Parcel { query, firing, .. }: &Parcel| {
+        let hit_of = |Message { query, firing, .. }: &Message| {
             Hit::new(firing.position, plan.queries[*query as usize].targets[usize::from(firing.slot)], 0)
         };
-        self.handed += parcels.len() as u64;
+        self.handed += messages.len() as u64;
         loop {
             if !self.run.stack.waits.is_empty() {
                 self.take_waits();
             }
-            let (of_row, of_parcel) = (self.peek(), of_events.first().map(hit_of));
-            let next = earlier(of_row, of_parcel);
+            let (of_row, of_message) = (self.peek(), of_events.first().map(hit_of));
+            let next = earlier(of_row, of_message);
             let is_new_event = next.is_none_or(|hit| hit.position() >= self.run.moment.seen);
             if is_new_event && self.run.fire_next(next.map(Hit::position), &mut of_timers) {
                 continue;
@@ -140,14 +144,14 @@ impl Agenda<'_, '_> {
                 let together;
                 (together, of_events) = of_events.split_at(of_events[0].run_in(of_events));
                 self.run.begin_event(hit.position(), hit.target());
-                self.run.take_parcels(together);
+                self.run.take_messages(together);
             }
         }
     }
 
     #[inline]
     fn peek(&self) -> Option<Hit> {
-        earlier(self.hits.first().copied(), self.desk.next.peek().map(|next| next.0.0))
+        earlier(self.hits.first().copied(), self.agenda_scratch.next.peek().map(|next| next.0.0))
     }
 
     /// Takes `hit` off the agenda, for all who have put it there. Returns whether any still wants it.
@@ -159,11 +163,11 @@ impl Agenda<'_, '_> {
         {
             (self.hits, is_wanted) = (rest, true);
         }
-        while let Some(&Reverse((next, cursor))) = self.desk.next.peek()
+        while let Some(&Reverse((next, cursor))) = self.agenda_scratch.next.peek()
             && next == hit
         {
-            self.desk.next.pop();
-            let Cursor { inlet, ref key, .. } = self.desk.cursors[cursor as usize];
+            self.agenda_scratch.next.pop();
+            let Cursor { inlet, ref key, .. } = self.agenda_scratch.cursors[cursor as usize];
             if is_wanted || self.is_wanted(inlet, &key.clone(), hit.position()) {
                 is_wanted = true;
                 self.advance(cursor);
@@ -179,7 +183,7 @@ impl Agenda<'_, '_> {
         let env = Env::bare(run.timeline.at(position), run.meter).with_constants(run.constants);
         let is_wanted = run.graph.waits_for(run.plan, inlet.subscription, key, &env);
         if let Some(group) = inlet.watch.filter(|_| !is_wanted) {
-            self.watches[group].table.retain_under(key, |watcher| watcher != inlet.tap);
+            self.watches[group].table.retain_under(key, |watcher| watcher != inlet.listener);
         }
         is_wanted
     }
@@ -188,11 +192,11 @@ impl Agenda<'_, '_> {
     fn hand_over(&mut self, hit: Hit) {
         let (plan, position) = (self.run.plan, hit.position());
         let own = &plan.targets[hit.target() as usize];
-        self.desk.targets.clear();
+        self.agenda_scratch.targets.clear();
         let mut next = Some(hit);
         while let Some(hit) = next {
             if self.pop(hit) {
-                self.desk.targets.push(hit.target());
+                self.agenda_scratch.targets.push(hit.target());
             }
             let is_together = |other: &Hit| {
                 let target = &plan.targets[other.target() as usize];
@@ -201,7 +205,7 @@ impl Agenda<'_, '_> {
             next = if own.is_separate { None } else { self.peek().filter(is_together) };
         }
         let is_own_result = matches!(self.run.exit, Exit::Unit(id, _) if self.inputs.slice.origins.get(position) == Some(&id));
-        let Desk { targets, cells, derived, .. } = &mut *self.desk;
+        let AgendaScratch { targets, cells, derived, .. } = &mut *self.agenda_scratch;
         let (Some(&first), Some(input), false) =
             (targets.first(), self.inputs.get(self.streams[own.channel as usize]), is_own_result)
         else {
@@ -228,7 +232,7 @@ impl Agenda<'_, '_> {
         let (position, last_target) = (self.run.moment.position, self.run.moment.target);
         while let Some((subscription, key)) = self.run.stack.waits.pop() {
             if let Some(&inlet @ Inlet { watch: Some(group), .. }) = inlet_of(self.inlets, subscription)
-                && self.watches.activate(group).table.add(&key, inlet.tap)
+                && self.watches.activate(group).table.add(&key, inlet.listener)
             {
                 self.open(inlet, key, position + usize::from(last_target >= Some(inlet.target)));
             }
@@ -238,7 +242,8 @@ impl Agenda<'_, '_> {
     /// Starts a cursor at a position. Returns false if it finds no row.
     #[inline]
     fn open(&mut self, inlet: Inlet, key: Datum, position: usize) -> bool {
-        let (Some(group), Some(Input { view, .. })) = (inlet.watch, self.inputs.get(inlet.stream)) else {
+        let (Some(group), Some(IndexedRows { view, .. })) = (inlet.watch, self.inputs.get(inlet.stream))
+        else {
             return false;
         };
         if self.watches[group].rows.is_empty() {
@@ -246,10 +251,10 @@ impl Agenda<'_, '_> {
         }
         let word = Packed::of(&key).word;
         let places = self.watches[group].places(view, word, view.part.rows_before(position));
-        self.desk.cursors.push(Cursor { inlet, group, key, word, places });
-        let has_row = self.advance(self.desk.cursors.len() as u32 - 1);
+        self.agenda_scratch.cursors.push(Cursor { inlet, group, key, word, places });
+        let has_row = self.advance(self.agenda_scratch.cursors.len() as u32 - 1);
         if !has_row {
-            self.desk.cursors.pop();
+            self.agenda_scratch.cursors.pop();
         }
         has_row
     }
@@ -257,9 +262,10 @@ impl Agenda<'_, '_> {
     /// Puts a cursor's next row on the agenda. Returns false if it has none.
     #[inline]
     fn advance(&mut self, number: u32) -> bool {
-        let Desk { cursors, next, tested, .. } = &mut *self.desk;
+        let AgendaScratch { cursors, next, tested, .. } = &mut *self.agenda_scratch;
         let Cursor { inlet, group, word, places, .. } = &mut cursors[number as usize];
-        let (group, Some(Input { index, view })) = (&self.watches[*group], self.inputs.get(inlet.stream))
+        let (group, Some(IndexedRows { index, view })) =
+            (&self.watches[*group], self.inputs.get(inlet.stream))
         else {
             return false;
         };
@@ -267,8 +273,8 @@ impl Agenda<'_, '_> {
             let row = usize::from(group.rows[place]);
             if !inlet.takes_all {
                 let (test, Tested(count, mask)) = (
-                    &index.taps[inlet.tap as usize].test,
-                    tested.entry((inlet.stream, inlet.tap)).or_default(),
+                    &index.listeners[inlet.listener as usize].test,
+                    tested.entry((inlet.stream, inlet.listener)).or_default(),
                 );
                 *count += 1;
                 if *count == TESTS_PER_SCAN {

@@ -14,7 +14,7 @@ use crate::operator::select::{Groups, Results, Selector};
 use crate::physical::strategy::{Grouping, Timing, Work};
 use crate::rows::{Key, Kind, Row, time_of};
 use crate::state::{
-    Batch, Columns, Misfit, OperatorState, Rows, State, Suffix, TimerKind, UnitState, Window,
+    Batch, Columns, OperatorState, Rows, State, StateMismatch, Suffix, TimerKind, UnitState, Window,
 };
 
 const SOURCE: Operator = Operator::Source { query: 0, side: 0 };
@@ -24,7 +24,7 @@ pub(super) fn of_work(
     whole: &UnitState,
     (plan, index): (&UnitPlan, u32),
     work: &Work,
-) -> Result<UnitState, Misfit> {
+) -> Result<UnitState, StateMismatch> {
     let query = &plan.queries[index as usize];
     let source = |side| (Operator::Source { query: index, side }, Operator::Source { query: 0, side });
     let own = [
@@ -79,9 +79,9 @@ fn passing<'r>(
     (query, side): (&Query, u16),
     filter: Option<&Expr>,
     env: &Env<'_>,
-) -> Result<Vec<&'r Row>, Misfit> {
+) -> Result<Vec<&'r Row>, StateMismatch> {
     let fits = rows.cells.is_empty() || rows.width == query.inputs[usize::from(side)].columns.len() + 1;
-    fits.then(|| rows.iter().filter(|row| env.passes(filter, row)).collect()).ok_or(Misfit)
+    fits.then(|| rows.iter().filter(|row| env.passes(filter, row)).collect()).ok_or(StateMismatch)
 }
 
 fn into_columns(
@@ -90,7 +90,7 @@ fn into_columns(
     (filter, keys, values): (Option<&Expr>, &[Expr], &[Expr]),
     timing: &Timing,
     env: &Env<'_>,
-) -> Result<(), Misfit> {
+) -> Result<(), StateMismatch> {
     let operator = Operator::Source { query: 0, side };
     let Some(State::Window(Window::Sliding(rows))) = state.only(operator) else { return Ok(()) };
     let rows = passing(rows, window, filter, env)?;
@@ -120,7 +120,7 @@ fn into_totals(
     query: &Query,
     after: Option<&Expr>,
     env: &Env<'_>,
-) -> Result<(), Misfit> {
+) -> Result<(), StateMismatch> {
     let Some(State::Window(Window::Batch(batch))) = state.only(SOURCE) else { return Ok(()) };
     if batch.count > 0 && batch.held.cells.is_empty() {
         return Ok(());

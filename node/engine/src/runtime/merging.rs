@@ -1,7 +1,8 @@
 //! Joins the tasks that do the same work, once their states agree.
 //!
-//! Comparing states takes time in proportion to them. So *rivals* are compared only after they have done some multiple
-//! of that in work, and that multiple doubles whenever they still differ.
+//! Comparing states takes time in proportion to them. So *merge candidates*, the tasks with one fingerprint, are
+//! compared only after they have done some multiple of that in work, and that multiple doubles whenever they still
+//! differ.
 
 use dunlin_plan::Fingerprint;
 use hashbrown::HashMap;
@@ -17,14 +18,14 @@ const MOST_PATIENCE: u64 = 64;
 
 /// The tasks that have one fingerprint.
 #[derive(Default)]
-pub(super) struct Rivals {
+pub(super) struct MergeCandidates {
     pub tasks: SmallVec<[u32; 2]>,
     /// The work that they may do before they are compared again.
     credit: u64,
     patience: u64,
 }
 
-impl Rivals {
+impl MergeCandidates {
     pub fn add(&mut self, task: u32) {
         self.tasks.push(task);
         self.patience = 0;
@@ -33,23 +34,23 @@ impl Rivals {
 
 impl Runtime {
     /// Returns the fingerprints of those that are due to be compared.
-    pub(super) fn charge_rivals(&mut self, spent: Vec<(u32, u64)>) -> Vec<Fingerprint> {
+    pub(super) fn charge_merge_candidates(&mut self, spent: Vec<(u32, u64)>) -> Vec<Fingerprint> {
         let mut due = Vec::new();
         for (id, work) in spent {
-            let rivals = &mut self.rivals[id];
-            if rivals.tasks.len() > 1 {
-                rivals.credit = rivals.credit.checked_sub(work).unwrap_or(u64::MAX);
-                due.extend((rivals.credit == u64::MAX).then(|| *self.rivals.key(id)));
+            let merge_candidates = &mut self.merge_candidates[id];
+            if merge_candidates.tasks.len() > 1 {
+                merge_candidates.credit = merge_candidates.credit.checked_sub(work).unwrap_or(u64::MAX);
+                due.extend((merge_candidates.credit == u64::MAX).then(|| *self.merge_candidates.key(id)));
             }
         }
         due
     }
 
-    pub(super) fn merge_rivals(&mut self, fingerprint: &Fingerprint) {
-        let Some(id) = self.rivals.find(fingerprint) else { return };
+    pub(super) fn merge_merge_candidates(&mut self, fingerprint: &Fingerprint) {
+        let Some(id) = self.merge_candidates.find(fingerprint) else { return };
         // Only those that agree in what is cheap to tell are worth a closer look.
         let mut tasks: Vec<_> =
-            self.rivals[id].tasks.iter().map(|&task| (self.outline(task), task)).collect();
+            self.merge_candidates[id].tasks.iter().map(|&task| (self.outline(task), task)).collect();
         tasks.sort_unstable();
         let mut spent = super::cost::PER_RUN * tasks.len() as u64;
         for alike in tasks.chunk_by(|one, next| one.0 == next.0).filter(|alike| alike.len() > 1) {
@@ -73,9 +74,9 @@ impl Runtime {
                 }
             }
         }
-        let rivals = &mut self.rivals[id];
-        rivals.patience = (2 * rivals.patience).clamp(1, MOST_PATIENCE);
-        rivals.credit = spent * rivals.patience;
+        let merge_candidates = &mut self.merge_candidates[id];
+        merge_candidates.patience = (2 * merge_candidates.patience).clamp(1, MOST_PATIENCE);
+        merge_candidates.credit = spent * merge_candidates.patience;
     }
 
     fn outline(&self, task: u32) -> (Option<u32>, u64) {

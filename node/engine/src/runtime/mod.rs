@@ -1,6 +1,6 @@
 //! Runs units as *tasks*, and lets them share those.
 //!
-//! A unit that only filters and selects is a tap in its stream's index, and no task. Any other has a reader in a shared
+//! A unit that only filters and selects is a listener in its stream's index, and no task. Any other has a reader in a shared
 //! task for each query whose stateful work can be shared, and a task of its own for the rest, if there is any.
 //!
 //! - [`task`] says what tasks there are, and connects them to indexes and clocks.
@@ -31,7 +31,7 @@ use slab::Slab;
 
 pub(crate) use self::accounts::cost;
 pub(crate) use self::loading::Digests;
-use self::merging::Rivals;
+use self::merging::MergeCandidates;
 use self::step::Scratch;
 use self::task::{Job, Owner, Pipeline, SharedBuffer, Target, Task};
 use self::watches::Watches;
@@ -41,14 +41,14 @@ use crate::eval::{Env, Meter};
 use crate::graph::Graph;
 use crate::index::Index;
 use crate::interner::{Interner, Pool};
-use crate::output::{Origin, Outbox};
+use crate::output::{Origin, OutputBuffer};
 use crate::physical::Physical;
 use crate::physical::keyed::Program;
 use crate::physical::strategy::{Selector, Strategy};
 use crate::shared::matcher::Matcher;
 use crate::shared::projection::Templates;
 use crate::shared::reader::{Address, Reader};
-use crate::state::{Misfit, Reading, State, UnitState};
+use crate::state::{Reading, State, StateMismatch, UnitState};
 
 pub(crate) struct Runtime {
     pub units: HashMap<UnitId, Unit>,
@@ -58,18 +58,20 @@ pub(crate) struct Runtime {
     pub buffers: Slab<SharedBuffer>,
     pub streams: Interner<Arc<Schema>, Index<Target>>,
     /// The tasks that do the same work, by its fingerprint.
-    rivals: Interner<Fingerprint, Rivals>,
+    merge_candidates: Interner<Fingerprint, MergeCandidates>,
     watches: Watches,
     templates: Templates,
     selectors: Pool<Selector>,
     programs: Pool<Program>,
     pub matcher: Matcher,
     pub clocks: Clocks,
-    pub outbox: Outbox,
+    pub output_buffer: OutputBuffer,
     pub limits: Limits,
     scratch: Scratch,
     /// Events and ticks so far.
     pub steps: u64,
+    /// All work so far, roughly in nanoseconds.
+    pub effort: u64,
     pub failures: Vec<Failure>,
 }
 
@@ -81,14 +83,14 @@ pub(crate) struct Unit {
 }
 
 pub(crate) enum Body {
-    Projection { stream: u32, tap: u32, outlet: u32, rows_before: u64, reported_work: u64 },
+    Projection { stream: u32, listener: u32, outlet: u32, rows_before: u64, reported_work: u64 },
     Tasks(Box<Tasks>),
 }
 
 /// The tasks that run one unit.
 #[derive(Default)]
 pub(crate) struct Tasks {
-    /// Its own, unless its one query writes its results straight from a shared task.
+    /// The task with the unit's own graph. `None` if its one query writes its results straight from a shared task.
     pub graph: Option<u32>,
     /// In the order of their queries.
     pub shares: Vec<Share>,
@@ -123,13 +125,13 @@ impl Beginning<'_> {
         .unwrap_or(Reading::at(NO_TIME))
     }
 
-    pub fn graph(self, physical: &Physical, plan: &UnitPlan) -> Result<Graph, Misfit> {
+    pub fn graph(self, physical: &Physical, plan: &UnitPlan) -> Result<Graph, StateMismatch> {
         let (meter, has_clock) = (Meter::unlimited(), physical.unit.clock != Clock::Unused);
         let now = if has_clock { self.reading().now } else { 0 };
         let env = Env::bare(now, &meter).with_constants(&plan.constants);
         match self {
             Beginning::Fresh(_) => Ok(Graph::new(physical, &env, now != NO_TIME)),
-            Beginning::Saved(state) => Misfit::on_panic(|| Graph::load(physical, state, &env)),
+            Beginning::Saved(state) => StateMismatch::on_panic(|| Graph::load(physical, state, &env)),
         }
     }
 }
@@ -149,28 +151,38 @@ impl Tasks {
 
 impl Runtime {
     pub fn new(Config { ordered, limits }: Config) -> Self {
-        let (units, plans, tasks, buffers, streams, rivals, watches) = Default::default();
+        let (units, plans, tasks, buffers, streams, merge_candidates, watches) = Default::default();
         let (templates, selectors, programs, matcher, clocks, steps, failures) = Default::default();
-        let (outbox, scratch) = (Outbox::new(ordered), Scratch::new(&limits));
+        let (output_buffer, scratch) = (OutputBuffer::new(ordered), Scratch::new(&limits));
         Self {
             units,
             plans,
             tasks,
             buffers,
             streams,
-            rivals,
+            merge_candidates,
             watches,
             templates,
             selectors,
             programs,
             matcher,
             clocks,
-            outbox,
+            output_buffer,
             limits,
             scratch,
             steps,
+            effort: 0,
             failures,
         }
+    }
+
+    pub fn budget(&self) -> Option<u64> {
+        self.scratch.budget()
+    }
+
+    pub fn set_bounds(&mut self, limits: Limits, budget: Option<u64>) {
+        self.scratch.set_bounds(&limits, budget);
+        self.limits = limits;
     }
 
     fn acquire_plan(&mut self, plan: &UnitPlan) -> u32 {
@@ -184,7 +196,7 @@ impl Runtime {
         plan: Arc<UnitPlan>,
         from: Beginning<'_>,
         digests: &mut Digests,
-    ) -> Result<(), Misfit> {
+    ) -> Result<(), StateMismatch> {
         let physical = self.acquire_plan(&plan);
         let mut unit = Unit { body: self.begin(id, &plan, physical), plan, physical };
         if let Body::Tasks(tasks) = &mut unit.body {
@@ -205,7 +217,7 @@ impl Runtime {
             && let Strategy::Projection(projection) = &physical.queries[query].strategy
             && let Some(schema) = plan.queries[query].output()
         {
-            let ((rows, selector), outlet) = (&**projection, self.outbox.acquire(schema));
+            let ((rows, selector), outlet) = (&**projection, self.output_buffer.acquire(schema));
             let columns = (&*selector.select.columns, &*plan.constants);
             let target = Target::Projection(self.templates.acquire(
                 (id, plan.labels[query].position),
@@ -214,16 +226,16 @@ impl Runtime {
             ));
             let stream = self.streams.acquire(&rows.stream, Index::default);
             let filter = rows.filter.as_ref().map(|filter| filter.bound(&plan.constants));
-            let tap = self.streams[stream].insert(filter.as_ref(), (target, None), false);
+            let listener = self.streams[stream].insert(filter.as_ref(), (target, None), false);
             return Body::Projection {
                 stream,
-                tap,
+                listener,
                 outlet,
                 rows_before: self.streams[stream].rows,
                 reported_work: 0,
             };
         }
-        Body::Tasks(Box::new(Tasks { outlets: self.outbox.acquire_for(plan), ..Tasks::default() }))
+        Body::Tasks(Box::new(Tasks { outlets: self.output_buffer.acquire_for(plan), ..Tasks::default() }))
     }
 
     fn add_tasks(
@@ -232,7 +244,7 @@ impl Runtime {
         tasks: &mut Tasks,
         from: Beginning<'_>,
         digests: &mut Digests,
-    ) -> Result<(), Misfit> {
+    ) -> Result<(), StateMismatch> {
         let physical = self.plans[physical].clone();
         if physical.direct.is_none() {
             let owner = Owner::Unit(id, tasks.outlets.clone());
@@ -245,7 +257,7 @@ impl Runtime {
             let local = match from {
                 Beginning::Fresh(_) => None,
                 Beginning::Saved(state) => {
-                    Some(Misfit::on_panic(|| loading::of_work(state, (plan, query), work))?)
+                    Some(StateMismatch::on_panic(|| loading::of_work(state, (plan, query), work))?)
                 }
             };
             let origin = Origin { unit: id, query: planned.origin };
@@ -273,12 +285,12 @@ impl Runtime {
 
     fn dismantle(&mut self, unit: Unit) {
         match unit.body {
-            Body::Projection { stream, tap, outlet, .. } => {
-                if let Target::Projection(projection) = self.streams[stream].remove(tap) {
+            Body::Projection { stream, listener, outlet, .. } => {
+                if let Target::Projection(projection) = self.streams[stream].remove(listener) {
                     self.templates.release(&projection);
                 }
                 self.streams.release(stream);
-                self.outbox.release(outlet);
+                self.output_buffer.release(outlet);
             }
             Body::Tasks(tasks) => {
                 for &Share { task, reader, .. } in &tasks.shares {
@@ -289,7 +301,7 @@ impl Runtime {
                     }
                 }
                 tasks.graph.into_iter().for_each(|task| self.discard(task));
-                tasks.outlets.iter().flatten().for_each(|&outlet| self.outbox.release(outlet));
+                tasks.outlets.iter().flatten().for_each(|&outlet| self.output_buffer.release(outlet));
             }
         }
         self.plans.release(unit.physical);

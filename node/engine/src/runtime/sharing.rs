@@ -18,7 +18,7 @@ use crate::shared::buffer::{Buffer, Held};
 use crate::shared::keyed::KeyedPattern;
 use crate::shared::sliding::SlidingAggregate;
 use crate::shared::tumbling::TumblingAggregate;
-use crate::state::{self, Misfit, Reading, State, UnitState};
+use crate::state::{self, Reading, State, StateMismatch, UnitState};
 
 /// A clock, and what it shows.
 type Shown<'a> = Option<(&'a Clock, Reading)>;
@@ -30,7 +30,7 @@ impl Runtime {
         (plan, work): (&Arc<UnitPlan>, &Work),
         from: Beginning<'_>,
         digests: &mut Digests,
-    ) -> Result<u32, Misfit> {
+    ) -> Result<u32, StateMismatch> {
         let (blank, fingerprint) = (UnitState::default(), work.fingerprint(&plan.constants));
         let clock =
             (plan.clock != Clock::Unused && work.reads_clock()).then(|| (&plan.clock, from.reading()));
@@ -73,7 +73,7 @@ impl Runtime {
                     Some(State::Window(state::Window::Batch(batch))) => {
                         Progress { count: batch.count, end: batch.end }
                     }
-                    Some(_) => return Err(Misfit),
+                    Some(_) => return Err(StateMismatch),
                     None => Progress::default(),
                 };
                 let spec = Tumbling {
@@ -85,17 +85,20 @@ impl Runtime {
                 aggregate.credit_bytes = credit_bytes;
                 Job::Tumbling(Box::new(aggregate))
             }
-            Work::Keyed(Keyed { program, within, start, feeds }) => {
+            Work::Keyed(Keyed { program, within, start, keyed_inputs }) => {
                 let saved = source.map_or(&[][..], |source| &source.instances);
                 let mut pattern =
                     KeyedPattern::new(self.programs.intern(program), *within, &plan.constants, saved)?;
                 pattern.credit_bytes = credit_bytes;
-                let feeds =
-                    [start].into_iter().chain(feeds).map(|feed| feed.bound(&plan.constants)).collect();
+                let keyed_inputs = [start]
+                    .into_iter()
+                    .chain(keyed_inputs)
+                    .map(|keyed_input| keyed_input.bound(&plan.constants))
+                    .collect();
                 Job::Pattern(Box::new(PatternJob {
                     pattern: 0,
                     detached: Some(Box::new(pattern)),
-                    feeds,
+                    keyed_inputs,
                     readers: Default::default(),
                 }))
             }
@@ -120,10 +123,10 @@ impl Runtime {
 
     /// The latest first, since those are the likeliest to be as new.
     fn rivals_of(&self, fingerprint: &Fingerprint) -> impl Iterator<Item = u32> {
-        self.rivals
+        self.merge_candidates
             .find(fingerprint)
             .into_iter()
-            .flat_map(|rivals| self.rivals[rivals].tasks.iter().rev().copied())
+            .flat_map(|merge_candidates| self.merge_candidates[merge_candidates].tasks.iter().rev().copied())
     }
 
     fn goes_by(&self, task: u32, clock: Shown<'_>) -> bool {
@@ -137,7 +140,7 @@ impl Runtime {
         clock: Shown<'_>,
         wanted: Wanted,
         (state, side): (&UnitState, u16),
-    ) -> Result<(u32, u32), Misfit> {
+    ) -> Result<(u32, u32), StateMismatch> {
         let held = match state
             .operators
             .get(&Operator::Source { query: 0, side })
@@ -145,7 +148,7 @@ impl Runtime {
         {
             None | Some(([], _)) => Held::nothing(&wanted),
             Some(([(_, State::Suffix(suffix))], Some(columns))) => Held::of(columns, suffix, &wanted)?,
-            Some(_) => return Err(Misfit),
+            Some(_) => return Err(StateMismatch),
         };
         let (fingerprint, clock) = (spec.fingerprint(), clock.filter(|_| spec.timing == Timing::Clock));
         let fitting = self.rivals_of(&fingerprint).find_map(|task| match self.tasks[task as usize].job {

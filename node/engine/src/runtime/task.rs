@@ -12,7 +12,7 @@ use crate::eval::{Env, Meter};
 use crate::graph::{Graph, Tally};
 use crate::index::Index;
 use crate::physical::Physical;
-use crate::physical::keyed::Feed;
+use crate::physical::keyed::KeyedInput;
 use crate::physical::strategy::Selection;
 use crate::rows::NEVER;
 use crate::shared::buffer::Buffer;
@@ -36,8 +36,8 @@ pub(crate) struct Task {
     pub(super) has_changed: bool,
     /// What it has cost since that was last reported.
     pub(super) work: u64,
-    /// Its place among [`Runtime::rivals`], unless it is a unit's own.
-    pub(super) rivals: Option<u32>,
+    /// Its place among [`Runtime::merge_candidates`], unless it is a unit's own.
+    pub(super) merge_candidates: Option<u32>,
     /// A hash of its logical state, while that is known.
     pub(super) digest: Option<Fingerprint>,
 }
@@ -57,8 +57,8 @@ pub(crate) struct PatternJob {
     /// Its place in the matcher, while it is there.
     pub pattern: u32,
     pub(super) detached: Option<Box<KeyedPattern>>,
-    /// That of its first step, and then those of its waits. They have no parameters.
-    pub feeds: Box<[Feed]>,
+    /// The keyed input of its first step, and then those of its waits. They have no parameters.
+    pub keyed_inputs: Box<[KeyedInput]>,
     pub readers: Readers,
 }
 
@@ -103,34 +103,34 @@ pub(crate) enum Owner {
     Readers(Box<Readers>),
 }
 
-/// A task's tap on a stream.
+/// A task's listener on a stream.
 #[derive(Clone, Copy)]
 pub(crate) struct Inlet {
     pub stream: u32,
-    pub tap: u32,
-    /// Of a graph: what it serves, and who gets its rows.
+    pub listener: u32,
+    /// For a graph: the subscription that this serves, and the target that gets its rows.
     pub subscription: u32,
     pub(super) target: u32,
     /// If its rows are wanted only under certain keys, the group that knows those.
     pub watch: Option<u32>,
     pub(super) takes_all: bool,
-    /// Those of the stream, when it was connected.
+    /// How many rows the stream had had when this was connected.
     pub rows_before: u64,
 }
 
-/// Who gets the rows that pass a tap.
+/// Who gets the rows that pass a listener.
 pub(crate) enum Target {
     Projection(Projection),
     Task {
         task: u32,
         target: u32,
     },
-    /// A pattern of the matcher, or one of its feeds.
+    /// A pattern of the matcher, or one of its keyed inputs.
     Start(u32),
-    Feed(u32),
+    KeyedInput(u32),
     /// A group of watches, which looks their keys up.
     Group(u32),
-    /// One watch of a group. Its tap is tested only for the rows that have one of its keys.
+    /// One watch of a group. Its listener is tested only for the rows that have one of its keys.
     Watch {
         task: u32,
         subscription: u32,
@@ -150,8 +150,8 @@ impl Task {
 }
 
 impl Inlet {
-    pub(super) fn of_tap((stream, tap): (u32, u32), takes_all: bool, rows_before: u64) -> Self {
-        Self { stream, tap, subscription: 0, target: 0, watch: None, takes_all, rows_before }
+    pub(super) fn of_listener((stream, listener): (u32, u32), takes_all: bool, rows_before: u64) -> Self {
+        Self { stream, listener, subscription: 0, target: 0, watch: None, takes_all, rows_before }
     }
 }
 
@@ -260,11 +260,11 @@ impl Runtime {
                 let shared = &mut self.buffers[*buffer as usize];
                 shared.task = task;
                 let Selection { stream, filter } = shared.buffer.spec.rows.clone();
-                [self.tap(&stream, filter.as_ref(), (task, 0), false)].into()
+                [self.listener(&stream, filter.as_ref(), (task, 0), false)].into()
             }
             Job::Sliding(..) => SmallVec::new(),
             Job::Tumbling(it) => {
-                [self.tap(&it.selection.stream, it.selection.filter.as_ref(), (task, 0), true)].into()
+                [self.listener(&it.selection.stream, it.selection.filter.as_ref(), (task, 0), true)].into()
             }
             Job::Pattern(job) => self.connect_pattern(task, job, now),
             Job::Graph(pipeline) => self.subscribe(task, pipeline, now),
@@ -272,8 +272,11 @@ impl Runtime {
         job.claim()
             .into_iter()
             .for_each(|(buffer, claim)| self.buffers[buffer as usize].set_user(claim, task));
-        let rivals = fingerprint.map(|fingerprint| self.rivals.acquire(&fingerprint, Default::default));
-        rivals.into_iter().for_each(|rivals| self.rivals[rivals].add(task));
+        let merge_candidates =
+            fingerprint.map(|fingerprint| self.merge_candidates.acquire(&fingerprint, Default::default));
+        merge_candidates
+            .into_iter()
+            .for_each(|merge_candidates| self.merge_candidates[merge_candidates].add(task));
         self.scratch.note_phase(task, job.phase());
         let domain = clock.map(|(clock, reading)| self.clocks.join(task, clock, reading));
         self.tasks.insert(Task {
@@ -283,7 +286,7 @@ impl Runtime {
             queued: NEVER,
             has_changed: false,
             work: 0,
-            rivals,
+            merge_candidates,
             digest: None,
         });
         domain.into_iter().for_each(|domain| self.tasks[task as usize].set_domain(domain, &mut self.matcher));
@@ -304,7 +307,7 @@ impl Runtime {
         }
     }
 
-    fn tap(
+    fn listener(
         &mut self,
         schema: &Arc<Schema>,
         filter: Option<&Expr>,
@@ -313,8 +316,8 @@ impl Runtime {
     ) -> Inlet {
         let stream = self.streams.acquire(schema, Index::default);
         let index = &mut self.streams[stream];
-        let tap = index.insert(filter, (Target::Task { task, target }, Some(task)), wants_mask);
-        Inlet { target, ..Inlet::of_tap((stream, tap), filter.is_none(), index.rows) }
+        let listener = index.insert(filter, (Target::Task { task, target }, Some(task)), wants_mask);
+        Inlet { target, ..Inlet::of_listener((stream, listener), filter.is_none(), index.rows) }
     }
 
     fn subscribe(&mut self, task: u32, pipeline: &mut Pipeline, now: Timestamp) -> SmallVec<[Inlet; 1]> {
@@ -330,30 +333,40 @@ impl Runtime {
             let target =
                 if channel.is_guarded { channel.by_reader[own.reader as usize].start } else { wanted.target };
             let inlet = match &wanted.watch {
-                None => self.tap(schema, bound(&wanted.filter).as_ref(), (task, target), false),
+                None => self.listener(schema, bound(&wanted.filter).as_ref(), (task, target), false),
                 Some(watch) => {
                     let stream = self.streams.acquire(schema, Index::default);
                     let index = &mut self.streams[stream];
                     let group =
                         self.watches.acquire((stream, bound(&watch.filter), bound(&watch.key)), index);
                     let filter = bound(&wanted.filter).filter(|_| wanted.filter != watch.filter);
-                    let tap =
+                    let listener =
                         index.insert_unlisted(filter.as_ref(), Target::Watch { task, subscription, group });
                     let (takes_all, rows_before) = (filter.is_none(), index.rows);
-                    Inlet { stream, tap, subscription, target, watch: Some(group), takes_all, rows_before }
+                    Inlet {
+                        stream,
+                        listener,
+                        subscription,
+                        target,
+                        watch: Some(group),
+                        takes_all,
+                        rows_before,
+                    }
                 }
             };
             streams[own.channel as usize] = inlet.stream;
             scanned.extend(
-                self.streams[inlet.stream].taps[inlet.tap as usize].scanned_at.map(|_| inlets.len() as u32),
+                self.streams[inlet.stream].listeners[inlet.listener as usize]
+                    .scanned_at
+                    .map(|_| inlets.len() as u32),
             );
             inlets.push(Inlet { subscription, ..inlet });
         }
         let (meter, mut waits) = (Meter::unlimited(), Vec::new());
         graph.note_all(physical, &Env::bare(now, &meter).with_constants(&plan.constants), &mut waits);
         for (subscription, key) in waits {
-            if let Some(&Inlet { tap, watch: Some(group), .. }) = inlet_of(&inlets, subscription) {
-                self.watches[group].table.add(&key, tap);
+            if let Some(&Inlet { listener, watch: Some(group), .. }) = inlet_of(&inlets, subscription) {
+                self.watches[group].table.add(&key, listener);
             }
         }
         inlets
@@ -361,16 +374,16 @@ impl Runtime {
 
     /// Disconnects a task and drops it, with the buffer that it was the last to use.
     pub(super) fn discard(&mut self, id: u32) {
-        let Task { job, inlets, domain, queued, rivals, .. } = self.tasks.remove(id as usize);
-        for Inlet { stream, tap, watch, .. } in inlets {
-            self.streams[stream].remove(tap);
+        let Task { job, inlets, domain, queued, merge_candidates, .. } = self.tasks.remove(id as usize);
+        for Inlet { stream, listener, watch, .. } in inlets {
+            self.streams[stream].remove(listener);
             watch.into_iter().for_each(|group| self.watches.release(group, &mut self.streams[stream]));
             self.streams.release(stream);
         }
         domain.into_iter().for_each(|domain| self.clocks.leave(id, domain, queued));
-        if let Some(rivals) = rivals {
-            self.rivals[rivals].tasks.retain(|task| *task != id);
-            self.rivals.release(rivals);
+        if let Some(merge_candidates) = merge_candidates {
+            self.merge_candidates[merge_candidates].tasks.retain(|task| *task != id);
+            self.merge_candidates.release(merge_candidates);
         }
         match (job.claim(), job) {
             (_, Job::Buffer(buffer)) => drop(self.buffers.remove(buffer as usize)),

@@ -1,6 +1,6 @@
 //! Finds, for all tasks at once, the state that waits for an event's key.
 //!
-//! Watches with the same stream, filter and key form a group, which has one tap and one table. So an event costs one
+//! Watches with the same stream, filter and key form a group, which has one listener and one table. So an event costs one
 //! lookup for each group whose filter it passes, however many rules wait there.
 
 use std::ops::{IndexMut, Range};
@@ -23,16 +23,16 @@ type GroupKey = (u32, Option<Expr>, Option<Expr>);
 #[derive(Default)]
 pub(super) struct Watches {
     groups: Interner<GroupKey, Group>,
-    /// Those that have rows, or have had waits added, in this step.
+    /// The groups that have rows, or have had waits added, in this step.
     pub active: Vec<u32>,
 }
 
 #[derive(Default)]
 pub(super) struct Group {
     pub stream: u32,
-    tap: u32,
+    listener: u32,
     key: Option<Term>,
-    /// Its watchers are taps of the stream.
+    /// Its watchers are listeners of the stream.
     pub table: WaitTable,
     is_active: bool,
     /// The rows of this step that pass its filter. Once they are `Keyed`, each has the word of its key.
@@ -57,7 +57,7 @@ impl Watches {
         let blank = || Group { stream: key.0, key: key.2.clone().map(Term::new), ..Group::default() };
         let group = self.groups.acquire(&key, blank);
         if self.groups.users(group) == 1 {
-            self.groups[group].tap = index.insert(key.1.as_ref(), (Target::Group(group), None), false);
+            self.groups[group].listener = index.insert(key.1.as_ref(), (Target::Group(group), None), false);
         }
         group
     }
@@ -65,7 +65,7 @@ impl Watches {
     /// The entries of the watch stay in the table until it is swept.
     pub fn release(&mut self, group: u32, index: &mut Index<Target>) {
         if self.groups.users(group) == 1 {
-            index.remove(self.groups[group].tap);
+            index.remove(self.groups[group].listener);
         }
         self.groups.release(group);
     }
@@ -120,7 +120,7 @@ impl Group {
             Some(column) => rows.retain(|&row| keep(view.part.packed_at(column, row.into()))),
             None => {
                 let mut keys = Vec::new();
-                term.gather(view.part, rows, &mut keys);
+                term.gather(view, rows, &mut keys);
                 let mut keys = keys.iter().map(Packed::of);
                 rows.retain(|_| keep(keys.next().unwrap_or_default()));
             }

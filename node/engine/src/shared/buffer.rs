@@ -15,7 +15,7 @@ use crate::index::View;
 use crate::interner::Interner;
 use crate::physical::strategy::{Buffered, Timing, Wanted};
 use crate::rows::{Key, NEVER, Row, size_of_cells};
-use crate::state::{Columns, Misfit, Suffix};
+use crate::state::{Columns, StateMismatch, Suffix};
 use crate::timeline::Timeline;
 
 /// The number of a new buffer's first row. It leaves room for older ones, which a restored window brings.
@@ -37,17 +37,17 @@ pub(crate) struct Held<'a> {
 }
 
 impl<'a> Held<'a> {
-    pub fn of(columns: &'a Columns, suffix: &Suffix, wanted: &Wanted) -> Result<Self, Misfit> {
+    pub fn of(columns: &'a Columns, suffix: &Suffix, wanted: &Wanted) -> Result<Self, StateMismatch> {
         fn last<T>(all: &[T], count: usize) -> Option<&[T]> {
             all.get(all.len().checked_sub(count)?..)
         }
         let pick = |places: &[usize], count: usize| {
             let picked = places.iter().map(|&place| last(columns.values.get(place)?, suffix.rows));
-            picked.collect::<Option<Vec<_>>>().filter(|picked| picked.len() == count).ok_or(Misfit)
+            picked.collect::<Option<Vec<_>>>().filter(|picked| picked.len() == count).ok_or(StateMismatch)
         };
         let (keys, values) =
             (pick(&suffix.keys, wanted.keys.len())?, pick(&suffix.values, wanted.values.len())?);
-        Ok(Self { times: last(&columns.times, suffix.rows).ok_or(Misfit)?, keys, values })
+        Ok(Self { times: last(&columns.times, suffix.rows).ok_or(StateMismatch)?, keys, values })
     }
 
     pub fn nothing(wanted: &Wanted) -> Self {
@@ -149,7 +149,7 @@ impl Buffer {
             Timing::External(time) => {
                 // A row without a time never enters.
                 let mut times = Vec::new();
-                Term::new(time.clone()).gather(part, rows, &mut times);
+                Term::new(time.clone()).gather(view, rows, &mut times);
                 self.times.tail().extend(times.iter().filter_map(Datum::as_i64));
                 timed = rows
                     .iter()
@@ -163,7 +163,7 @@ impl Buffer {
         if rows.is_empty() {
             return;
         }
-        self.columns.iter_mut().for_each(|(_, term, values)| term.gather(part, rows, values.tail()));
+        self.columns.iter_mut().for_each(|(_, term, values)| term.gather(view, rows, values.tail()));
         self.groups.iter_mut().for_each(|(_, _, groups)| groups.append(view, rows));
         self.rows.extend(rows);
         self.positions.extend(rows.iter().map(|&row| part.position(row.into()) as u16));
@@ -250,10 +250,16 @@ impl Buffer {
                 .sum::<usize>()
     }
 
-    /// The same for all the rows of a window.
+    /// What all the rows of a window would take if they were its own.
     pub fn claim_bytes(&self, claim: u32) -> usize {
         let claim = &self.claims[claim as usize];
         self.size_bytes(claim, claim.first..self.end())
+    }
+
+    /// The rows of all windows, each value once.
+    pub fn all_bytes(&self) -> usize {
+        let cells = self.columns.iter().map(|(.., values)| size_of_cells(values.all()));
+        12 * self.times.all().len() + cells.sum::<usize>()
     }
 
     pub fn holds_rows(&self, claim: u32) -> bool {

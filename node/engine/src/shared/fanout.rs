@@ -3,10 +3,10 @@
 use dunlin_plan::{Datum, Expr};
 
 use super::lanes::Lanes;
-use super::mail::{Content, Firing, Parcel, Post};
+use super::mailbox::{Content, Destinations, Firing, Message};
 use super::reader::{Address, Reader};
 use super::readers::Readers;
-use crate::eval::{Env, Meter, Scope};
+use crate::eval::{Env, LONG_TEXT_BYTES, Meter, Scope};
 use crate::operator::select;
 use crate::rows::{Kind, NEVER};
 use crate::timeline::Timeline;
@@ -14,18 +14,18 @@ use crate::writer::gather;
 
 pub(crate) struct Fanout<'a, 'p> {
     pub readers: &'a mut Readers,
-    pub(super) post: &'a mut Post<'p>,
+    pub(super) destinations: &'a mut Destinations<'p>,
     pub(super) meter: &'a Meter,
 }
 
-/// Room for one row of some [`Lanes`].
+/// Reusable memory for one row of some [`Lanes`].
 #[derive(Default)]
-pub(crate) struct RowRoom {
+pub(crate) struct RowScratch {
     pub cells: Vec<Datum>,
     pub aggregates: Vec<Datum>,
 }
 
-impl RowRoom {
+impl RowScratch {
     /// Its aggregates must be loaded.
     #[inline(always)]
     fn lend(
@@ -43,7 +43,7 @@ impl RowRoom {
 
 impl Fanout<'_, '_> {
     /// Offers events that are each a chunk by themselves.
-    pub fn offer_events(&mut self, lanes: &Lanes<'_, '_>, timeline: &Timeline<'_>, room: &mut RowRoom) {
+    pub fn offer_events(&mut self, lanes: &Lanes<'_, '_>, timeline: &Timeline<'_>, scratch: &mut RowScratch) {
         let mut of_all = Vec::new();
         for at in 0..self.readers.unconditional.len() {
             let id = self.readers.unconditional[at];
@@ -51,7 +51,7 @@ impl Fanout<'_, '_> {
                 reader @ &Reader { address: Address::Outlet(outlet), .. }
                     if !reader.select().is_limited() =>
                 {
-                    self.write_columns((id, outlet), lanes, timeline, room);
+                    self.write_columns((id, outlet), lanes, timeline, scratch);
                 }
                 _ => of_all.push(id),
             }
@@ -61,28 +61,28 @@ impl Fanout<'_, '_> {
         }
         let (meter, candidates) = (self.meter, self.readers.candidates(lanes));
         for at in (0..candidates.len()).filter(|&at| candidates[at] || !of_all.is_empty()) {
-            self.find((lanes, at), room);
+            self.find((lanes, at), scratch);
             self.readers.passing.extend_from_slice(&of_all);
             let position = lanes.view.part.position(lanes.rows[at].into());
             self.readers.begin(Firing::at(position, NEVER), timeline.cause(position, NEVER, 0));
             for place in 0..self.readers.passing.len() {
                 let id = self.readers.passing[place];
-                self.load(id, (lanes, at), room);
-                room.lend((lanes, at), &[], meter, &mut |scope| self.give(id, Kind::Current, scope, true));
+                self.load(id, (lanes, at), scratch);
+                scratch.lend((lanes, at), &[], meter, &mut |scope| self.give(id, Kind::Current, scope, true));
             }
             select::Readers::end(self);
         }
     }
 
     /// Offers events of one batch to the readers that have `having`.
-    pub fn offer_part_of_batch(&mut self, lanes: &Lanes<'_, '_>, room: &mut RowRoom) {
+    pub fn offer_part_of_batch(&mut self, lanes: &Lanes<'_, '_>, scratch: &mut RowScratch) {
         let candidates = self.readers.candidates(lanes);
         for at in (0..candidates.len()).filter(|&at| candidates[at]) {
-            self.find((lanes, at), room);
+            self.find((lanes, at), scratch);
             for place in 0..self.readers.passing.len() {
                 let id = self.readers.passing[place];
-                self.load(id, (lanes, at), room);
-                room.lend((lanes, at), &[], self.meter, &mut |scope| {
+                self.load(id, (lanes, at), scratch);
+                scratch.lend((lanes, at), &[], self.meter, &mut |scope| {
                     self.readers.add(id, Kind::Current, scope)
                 });
             }
@@ -90,16 +90,20 @@ impl Fanout<'_, '_> {
     }
 
     #[inline]
-    fn find(&mut self, row @ (lanes, at): (&Lanes<'_, '_>, usize), room: &mut RowRoom) {
+    fn find(&mut self, row @ (lanes, at): (&Lanes<'_, '_>, usize), scratch: &mut RowScratch) {
         self.meter.start_event();
-        lanes.load(at, &mut room.aggregates);
-        self.readers.find(|columns, read| room.lend(row, columns, self.meter, read));
+        lanes.load(at, &mut scratch.aggregates);
+        self.readers.find(|columns, read| scratch.lend(row, columns, self.meter, read));
     }
 
     /// Adds the columns that a reader's result needs.
     #[inline]
-    fn load(&self, id: u32, (lanes, at): (&Lanes<'_, '_>, usize), room: &mut RowRoom) {
-        lanes.view.part.load(lanes.rows[at].into(), self.readers.all[id as usize].columns(), &mut room.cells);
+    fn load(&self, id: u32, (lanes, at): (&Lanes<'_, '_>, usize), scratch: &mut RowScratch) {
+        lanes.view.part.load(
+            lanes.rows[at].into(),
+            self.readers.all[id as usize].columns(),
+            &mut scratch.cells,
+        );
     }
 
     /// Writes a result for every row.
@@ -108,12 +112,17 @@ impl Fanout<'_, '_> {
         (id, outlet): (u32, u32),
         lanes: &Lanes<'_, '_>,
         timeline: &Timeline<'_>,
-        room: &mut RowRoom,
+        scratch: &mut RowScratch,
     ) {
-        let (reader, outbox, part, rows) =
-            (&mut self.readers.all[id as usize], &mut *self.post.outbox, lanes.view.part, lanes.rows);
+        let (reader, output_buffer, part, rows) = (
+            &mut self.readers.all[id as usize],
+            &mut *self.destinations.output_buffer,
+            lanes.view.part,
+            lanes.rows,
+        );
+        self.meter.spend_on_results(rows.len());
         reader.results += rows.len() as u64;
-        let outlet = outbox.open(outlet, rows.len());
+        let outlet = output_buffer.open(outlet, rows.len());
         gather(&mut outlet.ts, part.ts, rows);
         for (writer, column) in outlet.columns.iter_mut().zip(&reader.select().columns) {
             match *column {
@@ -124,16 +133,16 @@ impl Fanout<'_, '_> {
                 }
                 _ => (0..rows.len()).for_each(|at| {
                     self.meter.start_event();
-                    lanes.load(at, &mut room.aggregates);
-                    room.lend((lanes, at), reader.columns(), self.meter, &mut |scope| {
+                    lanes.load(at, &mut scratch.aggregates);
+                    scratch.lend((lanes, at), reader.columns(), self.meter, &mut |scope| {
                         Scope { env: &scope.env.with_constants(&reader.constants), ..*scope }
                             .with(column, |it| writer.push(it));
                     });
                 }),
             }
         }
-        outbox.origins.extend(std::iter::repeat_n(reader.origin, rows.len()));
-        if let Some(causes) = &mut outbox.causes {
+        output_buffer.origins.extend(std::iter::repeat_n(reader.origin, rows.len()));
+        if let Some(causes) = &mut output_buffer.causes {
             causes.extend(
                 rows.iter().map(|&row| reader.cause(timeline.cause(part.position(row.into()), NEVER, 0))),
             );
@@ -161,9 +170,16 @@ impl Fanout<'_, '_> {
             let reader = &self.readers.all[id as usize];
             let env = scope.env.with_constants(&reader.constants);
             let (scope, cause) = (Scope { env: &env, ..*scope }, reader.cause(self.readers.cause));
-            let writers = self.post.outbox.begin_row(outlet, scope.ts, reader.origin, cause);
+            let writers = self.destinations.output_buffer.begin_row(outlet, scope.ts, reader.origin, cause);
             for (writer, column) in writers.iter_mut().zip(&reader.select().columns) {
-                scope.with(column, |value| writer.push(value));
+                let before = writer.text_bytes();
+                scope.with(column, |value| {
+                    self.meter.select(value);
+                    writer.push(value);
+                });
+                if writer.text_bytes() >= before + LONG_TEXT_BYTES {
+                    self.meter.keep(writer.text_bytes() - before);
+                }
             }
         }
     }
@@ -175,12 +191,13 @@ impl Fanout<'_, '_> {
         if reader.counted_from.0 != self.readers.causes {
             reader.counted_from = (self.readers.causes, reader.results);
         }
+        self.meter.spend_on_results(results);
         reader.results += results as u64;
         if reader.results - reader.counted_from.1 > limit {
             reader.fail(
                 &format!("one event gave more than {limit} results"),
                 &self.readers.firing,
-                self.post,
+                self.destinations,
             );
         }
         !reader.has_failed
@@ -192,23 +209,24 @@ impl Fanout<'_, '_> {
         let selected = results.chunks.len();
         results.end(reader.select());
         if results.chunks.len() > 0 && self.count(id, selected) {
-            let (reader, chunks, mail) =
-                (&self.readers.all[id as usize], &mut results.chunks, &mut *self.post.mail);
+            let (reader, chunks, mailbox) =
+                (&self.readers.all[id as usize], &mut results.chunks, &mut *self.destinations.mailbox);
             match reader.address {
                 Address::Outlet(outlet) => {
                     let cause = reader.cause(self.readers.cause);
-                    (0..chunks.len())
-                        .for_each(|row| self.post.outbox.push(outlet, chunks.get(row), reader.origin, cause));
+                    (0..chunks.len()).for_each(|row| {
+                        self.destinations.output_buffer.push(outlet, chunks.get(row), reader.origin, cause)
+                    });
                 }
                 Address::Task(task) => {
-                    let (first_cell, first_key) = (mail.cells.len(), mail.keys.len());
-                    mail.cells.append(&mut chunks.cells);
-                    mail.keys.append(&mut chunks.keys);
+                    let (first_cell, first_key) = (mailbox.cells.len(), mailbox.keys.len());
+                    mailbox.cells.append(&mut chunks.cells);
+                    mailbox.keys.append(&mut chunks.keys);
                     let content = Content::Rows {
-                        cells: first_cell..mail.cells.len(),
-                        keys: first_key..mail.keys.len(),
+                        cells: first_cell..mailbox.cells.len(),
+                        keys: first_key..mailbox.keys.len(),
                     };
-                    mail.parcels.push(Parcel {
+                    mailbox.messages.push(Message {
                         task,
                         query: reader.query,
                         firing: self.readers.firing.clone(),

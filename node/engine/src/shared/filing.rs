@@ -1,4 +1,4 @@
-//! Where the matches of all keyed patterns wait: lists by the hash of a feed and a key.
+//! Where the matches of all keyed patterns wait: lists by the hash of a keyed input and a key.
 //!
 //! Nearly every access misses the cache. So a list lies at a place that follows from the hash alone, which lets the
 //! processor fetch it ahead, and new entries wait until theirs has come. Keys that hash alike share their entries, which
@@ -45,8 +45,8 @@ impl Default for Filing {
 
 impl Filing {
     #[inline]
-    pub fn hash(&self, feed: u32, word: u64) -> u32 {
-        self.scatter.hash(word ^ u64::from(feed).wrapping_mul(0x9e37_79b9_7f4a_7c15)) as u32
+    pub fn hash(&self, keyed_input: u32, word: u64) -> u32 {
+        self.scatter.hash(word ^ u64::from(keyed_input).wrapping_mul(0x9e37_79b9_7f4a_7c15)) as u32
     }
 
     #[inline]

@@ -134,7 +134,7 @@ impl Groups {
             numbers.resize(numbers.len() + rows.len(), number);
         } else {
             let mut values = Vec::new();
-            self.terms.iter().for_each(|term| term.gather(view.part, rows, &mut values));
+            self.terms.iter().for_each(|term| term.gather(view, rows, &mut values));
             let parts: Vec<_> = values.chunks(rows.len()).collect();
             numbers.extend((0..rows.len()).map(|row| self.acquire(key_at(&parts, row))));
         }

@@ -10,7 +10,7 @@ use crate::index::kernel::prefetch;
 use crate::operator::pattern::{FILING_BYTES, Partial, expiry};
 use crate::physical::keyed::Program;
 use crate::rows::NEVER;
-use crate::state::{Matches, Misfit, State};
+use crate::state::{Matches, State, StateMismatch};
 
 /// So many old matches are not worth a sweep.
 const FEW_MATCHES: usize = 8;
@@ -23,10 +23,10 @@ pub(crate) struct KeyedPattern {
     /// Unlike a slab, this gives the address of a match without reading it.
     pub(super) matches: Vec<Option<Match>>,
     vacant: Vec<u32>,
-    /// By [`Program::waits`], the matcher's feed.
-    pub(super) feeds: SmallVec<[u32; 4]>,
+    /// By [`Program::waits`], the matcher's keyed input.
+    pub(super) keyed_inputs: SmallVec<[u32; 4]>,
     pub(super) constants: SmallVec<[Datum; 2]>,
-    /// Its task, and the clock of that.
+    /// The task that owns the pattern, and that task's clock.
     pub task: u32,
     pub domain: Option<u32>,
     /// The events that its matches have been offered in this step.
@@ -47,7 +47,7 @@ pub(crate) struct KeyedPattern {
 
 pub(super) struct Match {
     pub partial: Partial,
-    /// That of its partition.
+    /// The key of its partition, or null outside any.
     pub key: Datum,
     /// The last event that it was offered, which may reach it in several ways.
     pub offered: u64,
@@ -66,10 +66,10 @@ impl KeyedPattern {
         within: Option<i64>,
         constants: &[Datum],
         saved: &[(Datum, State)],
-    ) -> Result<Self, Misfit> {
+    ) -> Result<Self, StateMismatch> {
         let mut matches = Vec::new();
         for (key, state) in saved {
-            let State::Matches(Matches { partials, starters: _ }) = state else { return Err(Misfit) };
+            let State::Matches(Matches { partials, starters: _ }) = state else { return Err(StateMismatch) };
             for partial in partials {
                 let mut partial = Partial::load(&program.pattern, partial)?;
                 partial.number = matches.len() as u64;
@@ -83,7 +83,7 @@ impl KeyedPattern {
             sweep_at_len: 2 * matches.len() + FEW_MATCHES,
             matches,
             vacant: Vec::new(),
-            feeds: SmallVec::new(),
+            keyed_inputs: SmallVec::new(),
             constants: constants.iter().cloned().collect(),
             task: 0,
             domain: None,

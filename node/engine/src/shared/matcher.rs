@@ -1,9 +1,10 @@
 //! Runs all the [keyed patterns](crate::physical::keyed) of an engine together, one event at a time.
 //!
-//! The parts of later steps that have the same stream, filter and key form a *feed*, which has one tap. A match is filed
-//! under each feed and key that it waits for, in one table for all rules. So an event costs one lookup for each feed that
-//! it passes, and then only the matches that wait for its key. Entries are not taken out when their match moves on or
-//! ends. They carry its number, which is new at each step, and are dropped when they are next seen.
+//! The parts of later steps that have the same stream, filter and key form a *keyed input*, which has one listener. A
+//! match is filed under each keyed input and key that it waits for, in one table for all rules. So an event costs one
+//! lookup for each keyed input that it passes, and then only the matches that wait for its key. Entries are not taken
+//! out when their match moves on or ends. They carry its number, which is new at each step, and are dropped when they
+//! are next seen.
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
@@ -14,8 +15,8 @@ use smallvec::SmallVec;
 
 use super::filing::{Entry, Filing};
 use super::keyed::KeyedPattern;
-use super::mail::Firing;
-use crate::config::{Limits, reason_of};
+use super::mailbox::Firing;
+use crate::config::reason_of;
 use crate::eval::{Env, Meter, Scope};
 use crate::index::View;
 use crate::index::kernel::{prefetch, prefetch_entry};
@@ -25,13 +26,13 @@ use crate::packed::Packed;
 use crate::rows::{NEVER, Row, time_of};
 
 /// The stream, the filter and the key.
-pub(crate) type FeedKey = (u32, Option<Expr>, Expr);
+pub(crate) type KeyedInputKey = (u32, Option<Expr>, Expr);
 
 #[derive(Default)]
 pub(crate) struct Matcher {
     pub patterns: Slab<KeyedPattern>,
-    /// Each with its tap.
-    pub feeds: Interner<FeedKey, u32>,
+    /// The keyed inputs in use, each with its listener.
+    pub keyed_inputs: Interner<KeyedInputKey, u32>,
     /// By stream: the columns that any pattern reads, and by column, how many do.
     columns: Vec<(Vec<u16>, Vec<u32>)>,
     filing: Filing,
@@ -44,7 +45,7 @@ pub(crate) struct Matcher {
     cells: Vec<Datum>,
 }
 
-/// A row that may start a match of a pattern, or that has passed the filter of a feed.
+/// A row that may start a match of a pattern, or that has passed the filter of a keyed input.
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Visit {
     pub position: u16,
@@ -52,7 +53,7 @@ pub(crate) struct Visit {
     pub stream: u32,
     pub is_start: bool,
     pub to: u32,
-    /// For a feed: that of its key, once the step has begun.
+    /// For a keyed input: the hash of its key, once the step has begun.
     pub hash: u32,
 }
 
@@ -60,7 +61,7 @@ pub(crate) struct Visit {
 pub(crate) struct Reached {
     pub task: u32,
     pub offers: u64,
-    /// Of its next sweep.
+    /// When its old matches are next swept.
     pub deadline: Timestamp,
 }
 
@@ -103,7 +104,7 @@ impl Filing {
         let env = Env::bare(0, meter).with_constants(&pattern.constants);
         *numbered += 1;
         own.partial.number = *numbered;
-        for (wait, &feed) in pattern.program.waits.iter().zip(&pattern.feeds) {
+        for (wait, &keyed_input) in pattern.program.waits.iter().zip(&pattern.keyed_inputs) {
             let word_of = |key: &Datum| (!key.is_null()).then(|| Packed::of(key).word);
             let word = match &wait.value {
                 _ if !own.partial.can_use(wait.step, wait.part) => None,
@@ -111,7 +112,12 @@ impl Filing {
                 None => word_of(&own.key),
             };
             if let Some(word) = word {
-                self.add(Entry { hash: self.hash(feed, word), pattern: id, place, number: *numbered as u32 });
+                self.add(Entry {
+                    hash: self.hash(keyed_input, word),
+                    pattern: id,
+                    place,
+                    number: *numbered as u32,
+                });
             }
         }
     }
@@ -129,6 +135,7 @@ impl KeyedPattern {
         if self.has_failed {
             return None;
         }
+        event.meter.take_steps();
         catch_unwind(AssertUnwindSafe(|| action(self)))
             .map_err(|payload| {
                 self.has_failed = true;
@@ -147,6 +154,7 @@ impl KeyedPattern {
         }
         self.offers += 1;
         event.meter.check_work(self.offers - self.counted_from.1);
+        event.meter.check_budget(self.offers);
     }
 
     /// The key of the event's partition. It is null outside any, and `None` if the event belongs to none.
@@ -158,10 +166,15 @@ impl KeyedPattern {
 }
 
 impl Matcher {
-    /// Files a pattern's matches, and returns its number. It has the feeds that were acquired for it.
-    pub fn insert(&mut self, mut pattern: KeyedPattern, feeds: SmallVec<[u32; 4]>, now: Timestamp) -> u32 {
+    /// Files a pattern's matches, and returns its number. It has the keyed inputs that were acquired for it.
+    pub fn insert(
+        &mut self,
+        mut pattern: KeyedPattern,
+        keyed_inputs: SmallVec<[u32; 4]>,
+        now: Timestamp,
+    ) -> u32 {
         let (id, meter) = (self.patterns.vacant_key() as u32, Meter::unlimited());
-        (pattern.feeds, pattern.counted_from) = (feeds, (0, 0));
+        (pattern.keyed_inputs, pattern.counted_from) = (keyed_inputs, (0, 0));
         let mut places = Vec::new();
         for (place, own) in
             (0..).zip(&mut pattern.matches).filter_map(|(place, own)| Some((place, own.as_mut()?)))
@@ -179,14 +192,14 @@ impl Matcher {
         self.patterns.insert(pattern) as u32
     }
 
-    /// Also returns its feeds, which are the caller's to release.
+    /// Also returns its keyed inputs, which are the caller's to release.
     pub fn remove(&mut self, id: u32) -> (KeyedPattern, SmallVec<[u32; 4]>) {
         let mut pattern = self.patterns.remove(id as usize);
         if self.patterns.is_empty() {
             self.filing = Filing::default();
         }
-        let feeds = std::mem::take(&mut pattern.feeds);
-        (pattern, feeds)
+        let keyed_inputs = std::mem::take(&mut pattern.keyed_inputs);
+        (pattern, keyed_inputs)
     }
 
     /// `change` is 1 for a pattern that begins to read these columns, and -1 for one that stops.
@@ -200,12 +213,16 @@ impl Matcher {
         *read = (0..).zip(&*readers).filter(|(_, count)| **count > 0).map(|(column, _)| column).collect();
     }
 
-    /// Works through the visits of a step. Returns the patterns that they have reached.
-    pub fn run<'v>(&mut self, first_event: u64, limits: &Limits, host: &mut impl Host<'v>) -> Vec<Reached> {
-        let (mut visits, meter, mut cells) =
-            (in_order(&self.visits), Meter::new(limits.clone()), std::mem::take(&mut self.cells));
-        self.visits.clear();
-        self.hash_keys(&mut visits, host, &meter, &mut cells);
+    /// Puts the visits of a step in order, and hashes their keys.
+    pub fn prepare<'a, 'v: 'a>(&mut self, view_of: impl Fn(u32) -> Option<&'a View<'v>>) {
+        let (mut visits, mut cells) = (in_order(&self.visits), std::mem::take(&mut self.cells));
+        self.hash_keys(&mut visits, view_of, &mut cells);
+        (self.visits, self.cells) = (visits, cells);
+    }
+
+    /// Works through the prepared visits. Returns the patterns that they have reached.
+    pub fn run<'v>(&mut self, first_event: u64, meter: &Meter, host: &mut impl Host<'v>) -> Vec<Reached> {
+        let (mut visits, mut cells) = (std::mem::take(&mut self.visits), std::mem::take(&mut self.cells));
         let mut is_loaded = false;
         for (at, visit) in visits.iter().enumerate() {
             self.fetch_ahead(&visits[at..]);
@@ -216,8 +233,7 @@ impl Matcher {
                 }
             }
             let position = usize::from(visit.position);
-            let event =
-                Event { number: first_event + position as u64 + 1, position, cells: &cells, meter: &meter };
+            let event = Event { number: first_event + position as u64 + 1, position, cells: &cells, meter };
             match visit.is_start {
                 true => self.start(visit.to, &event, host),
                 false if is_loaded => self.offer_to_list(visit, &event, host),
@@ -229,7 +245,9 @@ impl Matcher {
                 self.go_on(&event, host);
             }
         }
-        self.cells = cells;
+        visits.clear();
+        (self.visits, self.cells) = (visits, cells);
+        meter.take_steps();
         let offers = |id: u32| {
             let pattern = &mut self.patterns[id as usize];
             Reached {
@@ -241,23 +259,22 @@ impl Matcher {
         self.touched.drain(..).map(offers).collect()
     }
 
-    fn hash_keys<'v>(
+    fn hash_keys<'a, 'v: 'a>(
         &self,
         visits: &mut [Visit],
-        host: &impl Host<'v>,
-        meter: &Meter,
+        view_of: impl Fn(u32) -> Option<&'a View<'v>>,
         cells: &mut Vec<Datum>,
     ) {
         // Packing a whole column pays only if many rows of it are needed.
         let is_dense = visits.last().is_some_and(|last| 8 * visits.len() > last.position.into());
         for visit in visits.iter_mut().filter(|visit| !visit.is_start) {
-            let (Some(view), row) = (host.view(visit.stream), usize::from(visit.row)) else { continue };
-            let key = match &self.feeds.key(visit.to).2 {
+            let (Some(view), row) = (view_of(visit.stream), usize::from(visit.row)) else { continue };
+            let key = match &self.keyed_inputs.key(visit.to).2 {
                 Expr::Field(field) if is_dense => view.packed(field.column)[row],
                 Expr::Field(field) => view.part.packed_at(field.column, row),
                 key => {
                     view.part.load(row, &self.columns[visit.stream as usize].0, cells);
-                    Packed::of(&Env::bare(0, meter).value(key, cells))
+                    Packed::of(&Env::bare(0, view.meter).value(key, cells))
                 }
             };
             visit.hash = self.filing.hash(visit.to, key.word);
@@ -295,7 +312,7 @@ impl Matcher {
         let mut clock = None;
         filing.retain(visit.hash, |Entry { pattern: id, place, number, .. }| {
             let Some(pattern) = patterns.get_mut(id as usize) else { return false };
-            // Nearly all patterns have one and the same.
+            // Nearly all patterns have the same one.
             clock.take_if(|(domain, _)| *domain != pattern.domain);
             let now =
                 clock.get_or_insert_with(|| (pattern.domain, host.time(pattern.domain, event.position))).1;
@@ -307,7 +324,10 @@ impl Matcher {
                     pattern.remove(place);
                     return false;
                 }
-                let Some(wait) = pattern.feeds.iter().position(|&feed| feed == visit.to) else { return true };
+                let Some(wait) = pattern.keyed_inputs.iter().position(|&keyed_input| keyed_input == visit.to)
+                else {
+                    return true;
+                };
                 let (program, env) =
                     (&*pattern.program, Env::bare(now, event.meter).with_constants(&pattern.constants));
                 let (input, rest) = (program.waits[wait].input, program.waits[wait].rest.as_ref());

@@ -1,7 +1,8 @@
-//! The work that queries share, and the ways of running that take a slice's rows together.
+//! The work that queries share, and the operators that take a slice's rows together.
 //!
 //! A piece of shared work knows its [`readers`]: the queries whose stateful part it is. It hands each row and its
-//! aggregates to those whose `having` holds, and they write their results out, or [`mail`] them to their unit's graph.
+//! aggregates to those whose `having` holds, and they write their results out, or send them to their unit's graph
+//! through the [`mailbox`].
 
 pub(crate) mod buffer;
 pub(crate) mod fanout;
@@ -9,7 +10,7 @@ mod filing;
 mod groups;
 pub(crate) mod keyed;
 mod lanes;
-pub(crate) mod mail;
+pub(crate) mod mailbox;
 pub(crate) mod matcher;
 pub(crate) mod passing;
 pub(crate) mod projection;
@@ -23,17 +24,17 @@ pub(crate) mod tumbling;
 
 use dunlin_plan::Datum;
 
-use self::fanout::RowRoom;
-use self::mail::Post;
+use self::fanout::RowScratch;
+use self::mailbox::Destinations;
 use crate::eval::Meter;
 use crate::timeline::Timeline;
 
 /// What an aggregate needs while it runs.
-pub(crate) struct Room<'a, 'p> {
+pub(crate) struct AggregateContext<'a, 'p> {
     pub timeline: Timeline<'a>,
-    pub post: &'a mut Post<'p>,
+    pub destinations: &'a mut Destinations<'p>,
     pub meter: &'a Meter,
-    pub row: &'a mut RowRoom,
+    pub row: &'a mut RowScratch,
     /// For the values of aggregates.
     pub values: &'a mut Vec<Datum>,
 }

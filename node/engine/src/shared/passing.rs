@@ -66,7 +66,7 @@ impl Passing<'_> {
 }
 
 /// Takes in the best of the `count` rows that pass within `rows`. Distinct longs, and the two zeros, can be equal as
-/// doubles, so each row with the best double has its turn.
+/// doubles, so each row with the best double is compared.
 pub(super) fn add_extreme(
     (aggregator, total): (Aggregator, &mut Accumulator),
     (view, column): (&View<'_>, u16),

@@ -9,10 +9,10 @@ use dunlin_plan::{Datum, Expr};
 use dunlin_protocol::UnitId;
 
 use super::term::Term;
+use crate::index::View;
 use crate::interner::Interner;
-use crate::output::{Cause, Origin, Outbox};
+use crate::output::{Cause, Origin, OutputBuffer};
 use crate::rows::NEVER;
-use crate::slice::Part;
 use crate::writer::gather;
 
 #[derive(Clone, PartialEq, Eq, Hash)]
@@ -31,6 +31,15 @@ pub(crate) struct Projection {
     first_constant: Datum,
     more_constants: Box<[Datum]>,
     pub results: Cell<u64>,
+    /// What its filter and its columns have spent on texts, until the work is next reported.
+    pub steps: Cell<u32>,
+}
+
+impl Projection {
+    #[inline]
+    pub fn charge(&self, steps: u64) {
+        self.steps.set(self.steps.get().saturating_add(steps.try_into().unwrap_or(u32::MAX)));
+    }
 }
 
 #[derive(Default)]
@@ -55,7 +64,8 @@ impl Templates {
         let template = self.0.acquire(&template, || ());
         let mut constants = constants.into_iter();
         let (first_constant, more_constants) = (constants.next().unwrap_or_default(), constants.collect());
-        Projection { unit, template, position, first_constant, more_constants, results: Cell::new(0) }
+        let (results, steps) = Default::default();
+        Projection { unit, template, position, first_constant, more_constants, results, steps }
     }
 
     pub fn release(&mut self, projection: &Projection) {
@@ -66,16 +76,16 @@ impl Templates {
     pub fn write<'a>(
         &self,
         template: u32,
-        (part, first_event): (&Part<'_>, u64),
+        (view, first_event): (&View<'_>, u64),
         rows: &[u16],
         projections: impl Iterator<Item = &'a Projection> + Clone,
-        outbox: &mut Outbox,
+        output_buffer: &mut OutputBuffer,
     ) {
         if rows.is_empty() {
             return;
         }
-        let template = self.0.key(template);
-        let outlet = outbox.open(template.outlet, rows.len());
+        let (template, part) = (self.0.key(template), view.part);
+        let outlet = output_buffer.open(template.outlet, rows.len());
         gather(&mut outlet.ts, part.ts, rows);
         let mut constant = 0;
         for (writer, source) in outlet.columns.iter_mut().zip(&template.columns) {
@@ -83,7 +93,7 @@ impl Templates {
                 Some(term) if let Some(column) = term.column() => writer.gather(part, column, rows),
                 Some(term) => {
                     let mut values = Vec::with_capacity(rows.len());
-                    term.gather(part, rows, &mut values);
+                    term.gather(view, rows, &mut values);
                     values.iter().for_each(|value| writer.push(value));
                 }
                 None => {
@@ -98,10 +108,10 @@ impl Templates {
                 }
             }
         }
-        outbox
+        output_buffer
             .origins
             .extend(projections.clone().map(|projection| Origin { unit: projection.unit, query: 0 }));
-        if let Some(causes) = &mut outbox.causes {
+        if let Some(causes) = &mut output_buffer.causes {
             causes.extend(projections.zip(rows).map(|(projection, &row)| Cause {
                 event: first_event + part.position(row.into()) as u64,
                 deadline: NEVER,

@@ -6,14 +6,14 @@ use dunlin_plan::{Datum, Select};
 use dunlin_query::UnitPlan;
 use smallvec::SmallVec;
 
-use super::mail::{Content, Firing, Parcel, Post};
+use super::mailbox::{Content, Destinations, Firing, Message};
 use crate::config::Failure;
 use crate::eval::Scope;
 use crate::operator::select::Results;
 use crate::output::{Cause, Origin};
 use crate::physical::strategy::Selector;
 use crate::rows::{Key, Kind, NEVER, OrderedMap, Row, size_of_cells};
-use crate::state::Misfit;
+use crate::state::StateMismatch;
 
 /// Where a reader's results go.
 #[derive(Clone, Copy)]
@@ -30,12 +30,12 @@ pub(crate) struct Reader {
     pub address: Address,
     /// Its place in the text.
     rank: u32,
-    /// Its own copy, which is nearer than that of its plan.
+    /// A copy of its plan's constants, which saves a cache miss.
     pub(super) constants: SmallVec<[Datum; 2]>,
     pub(super) selector: Arc<Selector>,
     /// The results of a chunk that is not over.
     pub(super) open: Option<Box<Results>>,
-    pub(super) tap: Option<u32>,
+    pub(super) listener: Option<u32>,
     /// Its place among those with `having`, or those without.
     pub(super) place: u32,
     pub results: u64,
@@ -52,7 +52,7 @@ impl Reader {
         plan: &UnitPlan,
         selector: Arc<Selector>,
     ) -> Self {
-        let (open, tap, results, reported, counted_from, has_failed) = Default::default();
+        let (open, listener, results, reported, counted_from, has_failed) = Default::default();
         Self {
             origin,
             query,
@@ -62,7 +62,7 @@ impl Reader {
             place: 0,
             selector,
             open,
-            tap,
+            listener,
             results,
             reported,
             counted_from,
@@ -79,9 +79,9 @@ impl Reader {
     }
 
     /// Takes up the results of a batch that is not over.
-    pub fn with_selection(mut self, selection: &[(Key, Box<Row>)]) -> Result<Self, Misfit> {
+    pub fn with_selection(mut self, selection: &[(Key, Box<Row>)]) -> Result<Self, StateMismatch> {
         for (key, row) in selection {
-            (row.len() == self.select().columns.len() + 1).then_some(()).ok_or(Misfit)?;
+            (row.len() == self.select().columns.len() + 1).then_some(()).ok_or(StateMismatch)?;
             let results = Self::open(&mut self.open, &self.selector.select);
             results.chunks.cells.extend_from_slice(row);
             results.keep_last(&self.selector.select, Kind::Current, key.clone(), false);
@@ -91,7 +91,7 @@ impl Reader {
 
     /// Whether its `having` is found through an index.
     pub fn is_indexed(&self) -> bool {
-        self.tap.is_some()
+        self.listener.is_some()
     }
 
     /// Its results since the last call.
@@ -141,15 +141,21 @@ impl Reader {
         Cause { rank: self.rank + u32::from(cause.deadline != NEVER), ..cause }
     }
 
-    pub(super) fn fail(&mut self, reason: &str, firing: &Firing, post: &mut Post<'_>) {
+    pub(super) fn fail(&mut self, reason: &str, firing: &Firing, destinations: &mut Destinations<'_>) {
         match self.address {
             _ if std::mem::replace(&mut self.has_failed, true) => {}
-            Address::Outlet(_) => {
-                post.mail.failures.push(Failure { unit: self.origin.unit, reason: reason.to_owned() })
-            }
+            Address::Outlet(_) => destinations
+                .mailbox
+                .failures
+                .push(Failure { unit: self.origin.unit, reason: reason.to_owned() }),
             Address::Task(task) => {
                 let content = Content::Failure(reason.to_owned());
-                post.mail.parcels.push(Parcel { task, query: self.query, firing: firing.clone(), content });
+                destinations.mailbox.messages.push(Message {
+                    task,
+                    query: self.query,
+                    firing: firing.clone(),
+                    content,
+                });
             }
         }
     }

@@ -5,7 +5,7 @@ use smallvec::SmallVec;
 
 use super::fanout::Fanout;
 use super::lanes::Lanes;
-use super::mail::{Firing, Post};
+use super::mailbox::{Destinations, Firing};
 use super::reader::Reader;
 use super::thresholds::Thresholds;
 use crate::eval::{Meter, Scope};
@@ -18,13 +18,13 @@ const FEW_CONDITIONS: usize = 3;
 #[derive(Default)]
 pub(crate) struct Readers {
     pub all: Slab<Reader>,
-    /// Those without `having`, and those with.
+    /// The readers without `having`, and then those with it.
     pub(super) unconditional: SmallVec<[u32; 4]>,
     conditional: SmallVec<[u32; 4]>,
     thresholds: Option<Box<Thresholds>>,
-    /// Those that may have rows in the open chunk.
+    /// The readers that may have rows in the open chunk.
     pub(super) open: SmallVec<[u32; 4]>,
-    /// Those that want the present row.
+    /// The readers that want the present row.
     pub(super) passing: SmallVec<[u32; 4]>,
     pub(super) firing: Firing,
     pub(super) cause: Cause,
@@ -48,7 +48,7 @@ impl Readers {
             for &id in &self.conditional[first..] {
                 let reader = &mut self.all[id as usize];
                 let having = reader.select().having.as_ref().map(|having| having.bound(&reader.constants));
-                reader.tap = having.map(|having| thresholds.insert(&having, id));
+                reader.listener = having.map(|having| thresholds.insert(&having, id));
             }
         }
         id
@@ -62,7 +62,11 @@ impl Readers {
         if let Some(&moved) = list.get(reader.place as usize) {
             self.all[moved as usize].place = reader.place;
         }
-        self.thresholds.as_mut().zip(reader.tap.take()).into_iter().for_each(|(all, tap)| all.remove(tap));
+        self.thresholds
+            .as_mut()
+            .zip(reader.listener.take())
+            .into_iter()
+            .for_each(|(all, listener)| all.remove(listener));
         self.thresholds.take_if(|_| self.conditional.is_empty());
         reader.counted_from = (0, reader.results);
         reader
@@ -82,13 +86,17 @@ impl Readers {
     }
 
     #[inline]
-    pub fn fanout<'a, 'p>(&'a mut self, post: &'a mut Post<'p>, meter: &'a Meter) -> Fanout<'a, 'p> {
-        Fanout { readers: self, post, meter }
+    pub fn fanout<'a, 'p>(
+        &'a mut self,
+        destinations: &'a mut Destinations<'p>,
+        meter: &'a Meter,
+    ) -> Fanout<'a, 'p> {
+        Fanout { readers: self, destinations, meter }
     }
 
     /// Fails every reader's unit at the present event or timer.
-    pub fn fail(&mut self, reason: &str, post: &mut Post<'_>) {
-        self.all.iter_mut().for_each(|(_, reader)| reader.fail(reason, &self.firing, post));
+    pub fn fail(&mut self, reason: &str, destinations: &mut Destinations<'_>) {
+        self.all.iter_mut().for_each(|(_, reader)| reader.fail(reason, &self.firing, destinations));
     }
 
     /// Adds a row to the open chunk of each reader without `having`.

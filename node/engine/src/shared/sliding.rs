@@ -6,17 +6,17 @@ use dunlin_plan::{Aggregator, Datum, Extent, Retraction};
 use dunlin_protocol::{Timestamp, Type};
 use smallvec::SmallVec;
 
-use super::Room;
+use super::AggregateContext;
 use super::buffer::Buffer;
 use super::lanes::Lanes;
-use super::mail::Firing;
+use super::mailbox::Firing;
 use super::readers::Readers;
 use crate::eval::Meter;
 use crate::index::View;
 use crate::operator::aggregate::{Accumulator, outlasts_rows};
 use crate::physical::strategy::{Grouping, Timing};
 use crate::rows::{Key, NEVER};
-use crate::state::{Misfit, Total};
+use crate::state::{StateMismatch, Total};
 
 /// What a group takes besides its key and its totals.
 const GROUP_BYTES: usize = 48;
@@ -70,7 +70,7 @@ impl SlidingAggregate {
         grouping: &Grouping,
         (buffer, claim): (&mut Buffer, u32),
         totals: &[(Key, Vec<Total>)],
-    ) -> Result<Self, Misfit> {
+    ) -> Result<Self, StateMismatch> {
         let aggregates = &grouping.aggregates;
         let mut own = Self {
             claim,
@@ -92,7 +92,7 @@ impl SlidingAggregate {
         let mut kept = Vec::new();
         for (key, saved) in totals.iter().filter(|_| !own.lasting.is_empty()) {
             let mut totals = own.blank.to_vec();
-            own.lasting.iter().try_for_each(|&at| totals[at].load(saved.get(at).ok_or(Misfit)?))?;
+            own.lasting.iter().try_for_each(|&at| totals[at].load(saved.get(at).ok_or(StateMismatch)?))?;
             kept.push((key.clone(), totals));
         }
         own.count_afresh(buffer, kept);
@@ -189,26 +189,35 @@ impl SlidingAggregate {
     }
 
     /// Takes in the rows that have entered the buffer in this step, and then lets the step's time pass.
-    pub fn run(&mut self, buffer: &mut Buffer, view: Option<&View<'_>>, room: &mut Room<'_, '_>) {
+    pub fn run(
+        &mut self,
+        buffer: &mut Buffer,
+        view: Option<&View<'_>>,
+        context: &mut AggregateContext<'_, '_>,
+    ) {
         self.make_room(buffer);
-        room.meter.credit_bytes.set(self.credit_bytes);
-        let (claim, timeline) = (&buffer.claims[self.claim as usize], room.timeline);
+        context.meter.credit_bytes.set(self.credit_bytes);
+        let (claim, timeline) = (&buffer.claims[self.claim as usize], context.timeline);
         let (times, groups) =
             (buffer.times.from(claim.first), buffer.groups[claim.groups].numbers.from(claim.first));
         let window = Rows { extent: claim.wanted.extent, times, groups, arguments: self.arguments(buffer) };
         let (before, mut held) = (times.len() - buffer.rows.len(), 0..times.len() - buffer.rows.len());
         while let Some(view) = view.filter(|_| held.end < times.len()) {
             // The state must be measured after the same row, however the rows come.
-            let count = self.affordable(&window, held.end, room.meter);
+            let count = self.affordable(&window, held.end, context.meter);
             let rows = &buffer.rows[held.end - before..][..count];
-            self.slide(&window, &mut held, count, room.values);
-            let lanes = Lanes { view, rows, values: room.values };
-            self.readers.fanout(room.post, room.meter).offer_events(&lanes, &timeline, room.row);
-            if room.meter.is_audit_due() {
+            self.slide(&window, &mut held, count, context.values);
+            let lanes = Lanes { view, rows, values: context.values };
+            self.readers.fanout(context.destinations, context.meter).offer_events(
+                &lanes,
+                &timeline,
+                context.row,
+            );
+            if context.meter.is_audit_due() {
                 let position = buffer.positions[held.end - before - 1].into();
                 self.readers.begin(Firing::at(position, NEVER), timeline.cause(position, NEVER, 0));
                 let rows = claim.first + held.start as u64..claim.first + held.end as u64;
-                room.meter.audit(|| {
+                context.meter.audit(|| {
                     buffer.size_bytes(claim, rows) + size_of_groups(&self.totals, self.blank.len())
                 });
             }
@@ -220,7 +229,7 @@ impl SlidingAggregate {
             held.start += 1;
         }
         (self.credit_bytes, self.rows) =
-            (room.meter.credit_bytes.get(), self.rows + buffer.rows.len() as u64);
+            (context.meter.credit_bytes.get(), self.rows + buffer.rows.len() as u64);
         drop(window);
         self.keep_groups(buffer);
         buffer.claims[self.claim as usize].first += held.start as u64;
@@ -282,10 +291,8 @@ impl SlidingAggregate {
         self.newly_kept.drain(..).for_each(|group| groups[group as usize].users += 1);
     }
 
-    /// What it would take if its rows were its own.
-    pub fn size_bytes(&self, buffer: &Buffer) -> usize {
-        let claim = &buffer.claims[self.claim as usize];
-        buffer.size_bytes(claim, claim.first..buffer.end()) + size_of_groups(&self.totals, self.blank.len())
+    pub fn totals_bytes(&self) -> usize {
+        size_of_groups(&self.totals, self.blank.len())
     }
 }
 

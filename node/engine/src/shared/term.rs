@@ -2,8 +2,8 @@
 
 use dunlin_plan::{Datum, Expr};
 
-use crate::eval::{Env, Meter};
-use crate::slice::Part;
+use crate::eval::Env;
+use crate::index::View;
 
 /// It has no parameters.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -24,14 +24,15 @@ impl Term {
     }
 
     /// Appends its values in some rows.
-    pub fn gather(&self, part: &Part<'_>, rows: &[u16], to: &mut Vec<Datum>) {
+    pub fn gather(&self, view: &View<'_>, rows: &[u16], to: &mut Vec<Datum>) {
+        let part = view.part;
         if let Some(column) = self.column() {
             return part.gather(column, rows, to);
         }
-        let (meter, mut cells) = (Meter::default(), Vec::new());
+        let mut cells = Vec::new();
         to.extend(rows.iter().map(|&row| {
             part.load(row.into(), &self.reads, &mut cells);
-            Env::bare(0, &meter).value(&self.expr, &cells)
+            Env::bare(0, view.meter).value(&self.expr, &cells)
         }));
     }
 }

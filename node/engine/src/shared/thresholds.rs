@@ -11,7 +11,7 @@ use crate::rows::{OrderedMap, set};
 pub(super) struct Thresholds {
     index: Index<u32>,
     leaves: OrderedMap<Expr, ()>,
-    /// Those that the leaves read, where rows are events.
+    /// The columns that the leaves read, where rows are events.
     pub columns: Vec<u16>,
     /// Bounds that all conditions keep to. They are not narrowed when one leaves.
     pub hull: Option<Vec<Bound>>,
@@ -52,7 +52,7 @@ impl Bound {
 }
 
 impl Thresholds {
-    /// `having` has no parameters. Returns its tap.
+    /// `having` has no parameters. Returns its listener.
     pub fn insert(&mut self, having: &Expr, reader: u32) -> u32 {
         let own = Bound::all_of(having);
         match &mut self.hull {
@@ -75,8 +75,8 @@ impl Thresholds {
         self.index.insert(Some(&filter), (reader, None), false)
     }
 
-    pub fn remove(&mut self, tap: u32) {
-        self.index.remove(tap);
+    pub fn remove(&mut self, listener: u32) {
+        self.index.remove(listener);
         self.is_settled = false;
     }
 

@@ -9,11 +9,11 @@ use dunlin_plan::{Aggregator, Datum, Expr, Retraction, Window};
 use dunlin_protocol::Timestamp;
 use smallvec::SmallVec;
 
-use super::Room;
-use super::fanout::RowRoom;
+use super::AggregateContext;
+use super::fanout::RowScratch;
 use super::groups::Groups;
 use super::lanes::Lanes;
-use super::mail::Firing;
+use super::mailbox::Firing;
 use super::passing::{Passing, add_extreme};
 use super::reader::Reader;
 use super::readers::Readers;
@@ -26,7 +26,7 @@ use crate::operator::select::Readers as _;
 use crate::operator::window::Progress;
 use crate::physical::strategy::{Selection, Tumbling};
 use crate::rows::{Key, NEVER, Row, set, set_time, size_of_cells};
-use crate::state::{Misfit, Total};
+use crate::state::{StateMismatch, Total};
 
 /// What a group takes besides its key and its totals. The cells of its last row depend on who reads it, so they count
 /// as a few.
@@ -47,12 +47,12 @@ pub(crate) struct TumblingAggregate {
 
 /// The groups of the present batch. Thousands of tasks go by, so what most need lies inline.
 struct Batch {
-    /// Each with its column, if it has no other argument.
+    /// The aggregators, each with its column if it has no other argument.
     aggregators: SmallVec<[(Aggregator, u16); 4]>,
     /// Whether it has no keys, and only aggregates that can take rows by a mask.
     is_plain: bool,
     has_keys: bool,
-    /// Those that the readers without `having` read, of so many.
+    /// The columns that the readers without `having` read, and then the number of all columns.
     columns: SmallVec<[u16; 8]>,
     width: u16,
     groups: SmallVec<[Group; 1]>,
@@ -93,7 +93,7 @@ impl Batch {
     fn for_each_last(
         &self,
         meter: &Meter,
-        RowRoom { cells, aggregates }: &mut RowRoom,
+        RowScratch { cells, aggregates }: &mut RowScratch,
         mut read: impl FnMut(&Scope<'_>),
     ) {
         for Group { totals, last, cells: kept } in &self.groups {
@@ -119,7 +119,11 @@ impl Batch {
 
 impl TumblingAggregate {
     /// `spec` has no parameters.
-    pub fn new(spec: Tumbling, progress: Progress, totals: &[(Key, Vec<Total>)]) -> Result<Self, Misfit> {
+    pub fn new(
+        spec: Tumbling,
+        progress: Progress,
+        totals: &[(Key, Vec<Total>)],
+    ) -> Result<Self, StateMismatch> {
         use Aggregator::{Avg, Count, Max, Min, StdDev, Sum};
         let Tumbling { rows: selection, window, grouping } = spec;
         let arguments: Box<[_]> =
@@ -173,7 +177,7 @@ impl TumblingAggregate {
 
     /// Has the readers make their results so far, so that they can come, go or move.
     pub fn hand_over(&mut self) {
-        self.batch.for_each_last(&Meter::unlimited(), &mut RowRoom::default(), |scope| {
+        self.batch.for_each_last(&Meter::unlimited(), &mut RowScratch::default(), |scope| {
             self.readers.add_for_unconditional(scope)
         });
         self.batch.groups.iter_mut().for_each(|group| group.last = None);
@@ -192,7 +196,7 @@ impl TumblingAggregate {
     pub fn selection(&self, reader: &Reader) -> Vec<(Key, Box<Row>)> {
         let mut selection = reader.selection();
         if reader.select().having.is_none() {
-            self.batch.for_each_last(&Meter::unlimited(), &mut RowRoom::default(), |scope| {
+            self.batch.for_each_last(&Meter::unlimited(), &mut RowScratch::default(), |scope| {
                 selection.insert(scope.key(&self.by_row.keys), reader.result(scope));
             });
         }
@@ -210,13 +214,13 @@ impl TumblingAggregate {
     }
 
     /// Takes the rows that pass, if the slice has any of its stream, and then lets the step's time pass.
-    pub fn run(&mut self, input: Option<(&View<'_>, Passing<'_>)>, room: &mut Room<'_, '_>) {
-        let timeline = room.timeline;
+    pub fn run(&mut self, input: Option<(&View<'_>, Passing<'_>)>, context: &mut AggregateContext<'_, '_>) {
+        let timeline = context.timeline;
         if let Some((view, passing)) = input {
             let (part, mut from) = (view.part, 0);
             while let Some(first) = passing.first(from..part.len()) {
                 let now = timeline.at(part.position(first));
-                self.fire(now, room);
+                self.fire(now, context);
                 let fitting = self.progress.admit(&self.window, now, false);
                 let count;
                 (count, from) = match self.progress.end {
@@ -233,21 +237,21 @@ impl TumblingAggregate {
                 (self.progress.count, self.rows) = (self.progress.count + count, self.rows + count as u64);
                 match self.takes_masks() {
                     true => self.add_by_mask(view, passing, first..from, count),
-                    false => self.add_rows(view, passing, first..from, room),
+                    false => self.add_rows(view, passing, first..from, context),
                 }
                 if count == fitting {
-                    self.close(part.position(from - 1), NEVER, room);
+                    self.close(part.position(from - 1), NEVER, context);
                 }
             }
         }
-        self.fire(timeline.end(), room);
+        self.fire(timeline.end(), context);
     }
 
     #[inline]
-    fn fire(&mut self, now: Timestamp, room: &mut Room<'_, '_>) {
+    fn fire(&mut self, now: Timestamp, context: &mut AggregateContext<'_, '_>) {
         let deadline = self.deadline();
         if deadline <= now {
-            self.close(room.timeline.position_of(deadline), deadline, room);
+            self.close(context.timeline.position_of(deadline), deadline, context);
             self.progress.renew(&self.window, deadline);
         }
     }
@@ -275,35 +279,37 @@ impl TumblingAggregate {
         view: &View<'_>,
         passing: Passing<'_>,
         within: Range<usize>,
-        room: &mut Room<'_, '_>,
+        context: &mut AggregateContext<'_, '_>,
     ) {
         let mut rows = Vec::with_capacity(passing.count(within.clone()));
         passing.words(within).for_each(|(base, word)| for_each_bit(word, base, |row| rows.push(row as u16)));
         let (mut groups, mut arguments) = (Vec::with_capacity(rows.len()), Vec::new());
         self.by_row.numbering.number(view, &rows, &mut groups);
-        self.by_row.arguments.iter().for_each(|term| term.gather(view.part, &rows, &mut arguments));
-        room.meter.credit_bytes.set(self.credit_bytes);
+        self.by_row.arguments.iter().for_each(|term| term.gather(view, &rows, &mut arguments));
+        context.meter.credit_bytes.set(self.credit_bytes);
         let mut first = 0;
         while first < rows.len() {
             // The state must be measured after the same row, however the rows come.
-            let end = self.affordable(&groups, &arguments, first, room.meter);
+            let end = self.affordable(&groups, &arguments, first, context.meter);
             self.add_totals(
                 &groups[first..end],
                 arguments.chunks(rows.len()).map(|all| &all[first..end]),
-                room.values,
+                context.values,
             );
             if self.readers.has_conditions() {
-                let lanes = Lanes { view, rows: &rows[first..end], values: room.values };
-                self.readers.fanout(room.post, room.meter).offer_part_of_batch(&lanes, room.row);
+                let lanes = Lanes { view, rows: &rows[first..end], values: context.values };
+                self.readers
+                    .fanout(context.destinations, context.meter)
+                    .offer_part_of_batch(&lanes, context.row);
             }
-            if room.meter.is_audit_due() {
+            if context.meter.is_audit_due() {
                 let position = view.part.position(rows[end - 1].into());
-                self.readers.begin(Firing::at(position, NEVER), room.timeline.cause(position, NEVER, 0));
-                room.meter.audit(|| self.size_bytes());
+                self.readers.begin(Firing::at(position, NEVER), context.timeline.cause(position, NEVER, 0));
+                context.meter.audit(|| self.size_bytes());
             }
             first = end;
         }
-        self.credit_bytes = room.meter.credit_bytes.get();
+        self.credit_bytes = context.meter.credit_bytes.get();
         if !self.readers.unconditional.is_empty() {
             groups.iter().for_each(|&group| self.batch.groups[group as usize].last = None);
             for (&group, &row) in groups.iter().zip(&rows).rev() {
@@ -363,15 +369,15 @@ impl TumblingAggregate {
         }
     }
 
-    fn close(&mut self, position: usize, deadline: Timestamp, room: &mut Room<'_, '_>) {
-        self.readers.begin(Firing::at(position, deadline), room.timeline.cause(position, deadline, 0));
-        room.meter.start_event();
-        let mut fanout = self.readers.fanout(room.post, room.meter);
+    fn close(&mut self, position: usize, deadline: Timestamp, context: &mut AggregateContext<'_, '_>) {
+        self.readers.begin(Firing::at(position, deadline), context.timeline.cause(position, deadline, 0));
+        context.meter.start_event();
+        let mut fanout = self.readers.fanout(context.destinations, context.meter);
         match self.batch.has_keys {
-            true => self
-                .batch
-                .for_each_last(room.meter, room.row, |scope| fanout.readers.add_for_unconditional(scope)),
-            false => self.batch.for_each_last(room.meter, room.row, |scope| fanout.only_row(scope)),
+            true => self.batch.for_each_last(context.meter, context.row, |scope| {
+                fanout.readers.add_for_unconditional(scope)
+            }),
+            false => self.batch.for_each_last(context.meter, context.row, |scope| fanout.only_row(scope)),
         }
         fanout.end();
         self.progress.count = 0;

@@ -15,7 +15,7 @@ use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64;
 
 use crate::rows::OrderedMap;
-use crate::state::{Columns, Head, Misfit, OperatorState, UnitState};
+use crate::state::{Columns, Head, OperatorState, StateMismatch, UnitState};
 
 /// Postcard does not describe itself, so any change to a type within [`Stored`] needs a new format.
 const FORMAT: u8 = 2;
@@ -35,8 +35,8 @@ pub enum RestoreError {
     OtherPlan,
 }
 
-impl From<Misfit> for RestoreError {
-    fn from(_: Misfit) -> Self {
+impl From<StateMismatch> for RestoreError {
+    fn from(_: StateMismatch) -> Self {
         RestoreError::Damaged
     }
 }
@@ -44,7 +44,7 @@ impl From<Misfit> for RestoreError {
 #[derive(Default, Serialize, Deserialize)]
 struct Stored {
     columns: Vec<Arc<Columns>>,
-    /// Each with the place of its columns.
+    /// The distinct states, each with the position of the columns that it lies in.
     states: Vec<(Arc<OperatorState>, Option<usize>)>,
     /// In the order of their ids.
     units: Vec<StoredUnit>,
@@ -56,7 +56,7 @@ struct StoredUnit {
     id: Option<u64>,
     plan: u128,
     head: Head,
-    /// Each with the place of its state.
+    /// The unit's operators, each with the position of its state.
     operators: Vec<(Name, usize)>,
 }
 
@@ -100,11 +100,6 @@ pub(crate) fn encode(mut units: Vec<(UnitId, &UnitPlan, UnitState)>) -> Vec<u8> 
     bytes
 }
 
-/// Whether a release took it whose results may differ from this one's.
-pub fn is_earlier_snapshot(bytes: &[u8]) -> bool {
-    bytes.first().is_some_and(|&format| format < FORMAT)
-}
-
 /// A snapshot that is intact.
 pub(crate) struct Snapshot<'a>(Contents<'a>);
 
@@ -124,7 +119,7 @@ impl<'a> Snapshot<'a> {
         };
         for (state, place) in &mut stored.states {
             Arc::make_mut(state).columns =
-                place.map(|place| stored.columns.get(place).cloned().ok_or(Misfit)).transpose()?;
+                place.map(|place| stored.columns.get(place).cloned().ok_or(StateMismatch)).transpose()?;
         }
         Ok(Self(Contents::Present(stored)))
     }
@@ -135,7 +130,7 @@ impl<'a> Snapshot<'a> {
             Contents::Format1(bytes) => {
                 let body =
                     bytes.strip_prefix(&plan.fingerprint.to_le_bytes()).ok_or(RestoreError::OtherPlan)?;
-                return Ok(Misfit::on_panic(|| format1::read(plan, body))?);
+                return Ok(StateMismatch::on_panic(|| format1::read(plan, body))?);
             }
         };
         let unit =
@@ -144,7 +139,7 @@ impl<'a> Snapshot<'a> {
         let named = (!unit.operators.is_empty()).then(|| names(plan)).into_iter().flatten();
         let named: HashMap<_, _> = named.map(|(operator, name)| (name, operator)).collect();
         let find = |(name, place): &(Name, usize)| Some((*named.get(name)?, states.get(*place)?.0.clone()));
-        let operators = unit.operators.iter().map(find).collect::<Option<_>>().ok_or(Misfit)?;
+        let operators = unit.operators.iter().map(find).collect::<Option<_>>().ok_or(StateMismatch)?;
         Ok(UnitState { head: unit.head.clone(), operators })
     }
 }

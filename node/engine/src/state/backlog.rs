@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 pub(crate) struct Backlog {
     pub due: BTreeMap<OrderingKey, Chunk>,
     pub due_bytes: usize,
-    /// Of what it has worked on last.
+    /// The key of the chunk or timer that it has worked on last.
     pub last: OrderingKey,
     /// How many events from outside it has seen, of those that any part reads.
     pub events: u64,
@@ -35,7 +35,7 @@ pub(crate) struct Chunk {
     pub cells: Vec<Datum>,
 }
 
-/// When something is due: by time, by event, and then by its way through the queries, depth first.
+/// When something is due: by time, by event, and then by its path through the queries, depth first.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub(crate) struct OrderingKey {
     pub time: Timestamp,

@@ -74,9 +74,9 @@ pub(crate) struct OperatorState {
     /// By the key of the partition, in ascending order. Outside a partition there is one, under null. A partition's
     /// own keys are in the order in which they came.
     pub instances: Vec<(Datum, State)>,
-    /// Those of a query stand with its first source.
+    /// A query's timers are stored with its first source.
     pub timers: Vec<Timer>,
-    /// Of a query's first source, if that is measured apart from its unit: see [`Head::credit_bytes`].
+    /// Set on a query's first source if its size is measured separately from its unit's: see [`Head::credit_bytes`].
     pub credit_bytes: Option<i64>,
     /// The attributes that the rows of a window consist of, before their time.
     pub layout: Box<[u16]>,
@@ -176,13 +176,13 @@ pub(crate) struct RollupGroup {
 
 /// A state does not fit the operator that it was stored for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Misfit;
+pub(crate) struct StateMismatch;
 
-impl Misfit {
-    /// A state can be wrong in more ways than are worth a check each, so a panic in `load` counts as a misfit too, as
+impl StateMismatch {
+    /// A state can be wrong in more ways than are worth a check each, so a panic in `load` counts as a mismatch too, as
     /// one in a running unit counts as its failure. `load` must change nothing that outlives it.
-    pub fn on_panic<T>(load: impl FnOnce() -> Result<T, Misfit>) -> Result<T, Misfit> {
-        catch_unwind(AssertUnwindSafe(load)).unwrap_or(Err(Misfit))
+    pub fn on_panic<T>(load: impl FnOnce() -> Result<T, StateMismatch>) -> Result<T, StateMismatch> {
+        catch_unwind(AssertUnwindSafe(load)).unwrap_or(Err(StateMismatch))
     }
 }
 

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::rows::Row;
 
-/// Of a SiddhiQL pattern or sequence.
+/// The state of a SiddhiQL pattern or sequence.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Matches {
     /// How many have no event yet.
@@ -30,7 +30,7 @@ pub(crate) struct PartialMatch {
     pub failed: u16,
 }
 
-/// Of a nested pattern. All partial matches follow from its events.
+/// The state of a nested pattern. All partial matches follow from its events.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Events {
     /// The number of the first. The others follow on.
@@ -69,7 +69,7 @@ pub(crate) type Round = u32;
 pub(crate) struct Bound {
     pub number: u64,
     pub variable: usize,
-    /// Of the innermost closure around the variable.
+    /// The round of the innermost closure around the variable.
     pub round: Round,
 }
 

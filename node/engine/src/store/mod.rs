@@ -12,7 +12,7 @@ use crate::eval::{Env, Meter, Scope};
 use crate::operator::window::WindowState;
 use crate::rows::NEVER;
 use crate::rows::Row;
-use crate::state::{Misfit, State};
+use crate::state::{State, StateMismatch};
 
 #[derive(Debug, Default)]
 pub(crate) enum Store {
@@ -51,7 +51,7 @@ impl Store {
     }
 
     /// It must be as good as new.
-    pub fn load(&mut self, kind: &RelationKind, saved: &State) -> Result<(), Misfit> {
+    pub fn load(&mut self, kind: &RelationKind, saved: &State) -> Result<(), StateMismatch> {
         match (self, kind, saved) {
             (Store::Table(table), _, State::Table(rows)) => {
                 rows.iter().for_each(|row| table.insert(row, &Meter::default()));
@@ -63,7 +63,7 @@ impl Store {
             (Store::Aggregation(own), RelationKind::Aggregation(plan), State::Rollup(saved)) => {
                 own.load(plan, saved)
             }
-            _ => Err(Misfit),
+            _ => Err(StateMismatch),
         }
     }
 

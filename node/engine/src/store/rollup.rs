@@ -11,7 +11,7 @@ use crate::eval::{Env, Scope};
 use crate::operator::aggregate::Totals;
 use crate::rows::OrderedMap;
 use crate::rows::{Key, Row, size_of_cells, time_of};
-use crate::state::{self, Misfit, RollupGroup};
+use crate::state::{self, RollupGroup, StateMismatch};
 
 #[derive(Debug)]
 pub(crate) struct Rollups {
@@ -51,7 +51,7 @@ impl Rollups {
         state::Rollup { groups: saved, purged_at: self.purged_at }
     }
 
-    pub fn load(&mut self, plan: &Rollup, saved: &state::Rollup) -> Result<(), Misfit> {
+    pub fn load(&mut self, plan: &Rollup, saved: &state::Rollup) -> Result<(), StateMismatch> {
         for RollupGroup { period, start, key, totals, latest } in &saved.groups {
             let mut group = Group {
                 totals: Totals::new(&plan.select.aggregates, Retraction::Never),
@@ -60,7 +60,7 @@ impl Rollups {
             group.totals.load(totals)?;
             self.periods
                 .get_mut(*period)
-                .ok_or(Misfit)?
+                .ok_or(StateMismatch)?
                 .entry(*start)
                 .or_default()
                 .insert(key.clone(), group);

@@ -1,5 +1,6 @@
 //! The engine, through its public API.
 
+mod bounds;
 mod brute_force;
 mod conformance;
 mod distribution;

@@ -12,8 +12,8 @@ use crate::syntax::Span;
 use crate::syntax::ast::{self, Join};
 use dunlin_plan::library::Parameter;
 use dunlin_plan::{
-    Datum, Expr, Input, JoinKind, Lookup, Period, Relation, RelationKind, Request, Retraction, Side, Source,
-    TimeRange, time_range,
+    Datum, Expr, JoinKind, Lookup, Period, QueryInput, Relation, RelationKind, Request, Retraction, Side,
+    Source, TimeRange, time_range,
 };
 
 const ALWAYS: Expr = Expr::Constant(Datum::TRUE);
@@ -55,7 +55,11 @@ pub(super) fn join<'a>(join: &Join<'a>, context: &mut Context<'a>) -> Result<Bod
         let of_ranges = ranges.iter_mut().flatten().flat_map(TimeRange::expressions_mut);
         let shared = select.expressions_mut().chain([&mut on]).chain(of_ranges);
         shared.for_each(|expr| narrow(expr, Some(side), &mut columns));
-        inputs.push(Input { relation: relation.clone(), filter: filter.take(), columns: columns.into() });
+        inputs.push(QueryInput {
+            relation: relation.clone(),
+            filter: filter.take(),
+            columns: columns.into(),
+        });
     }
     let sides = [0, 1].map(|side| {
         let (input, mut windowed) = (&inputs[side], std::mem::take(&mut handled[side].1));

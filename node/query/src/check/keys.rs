@@ -1,20 +1,20 @@
 //! Finds the equalities by which a pattern's partial matches can be filed.
 
 use super::lookup::is_key_type;
-use dunlin_plan::pattern::{Entrance, Part, Step, Which};
-use dunlin_plan::{Expr, Field, Input};
+use dunlin_plan::pattern::{Entrance, Step, StepPart, Which};
+use dunlin_plan::{Expr, Field, QueryInput};
 
 /// Finds the steps at which a partial match can be filed under a key.
 pub(super) fn assign_keys(
     steps: &mut [Step],
-    inputs: &[Input],
+    inputs: &[QueryInput],
     entrances: &mut [Entrance],
     is_sequence: bool,
 ) {
     for at in 0..steps.len() {
         // A match that waits at a step still collects for the counts just before it.
         let open = steps[..at].iter().rposition(|step| step.count.is_none()).map_or(0, |before| before + 1);
-        let keys = |part: &Part| -> Vec<(u16, u16)> {
+        let keys = |part: &StepPart| -> Vec<(u16, u16)> {
             let attributes = &inputs[usize::from(part.input)].relation.schema.attributes;
             let key = |pair: (&Expr, &Expr)| match pair {
                 (

@@ -17,7 +17,7 @@ use crate::units::identity;
 use dunlin_plan::nested::{
     Branch, Constraint, Nested, Node, NodeKind, Operand, Planning, Selection, Summary, Variable, members,
 };
-use dunlin_plan::{Action, Emit, Expr, Field, Input, Query, Relation, RelationKind, Select, Source};
+use dunlin_plan::{Action, Emit, Expr, Field, Query, QueryInput, Relation, RelationKind, Select, Source};
 
 /// Whether it is only events, in any `seq` and `and`.
 fn is_conjunctive(node: &Node) -> bool {
@@ -54,7 +54,7 @@ fn shifted(node: &Node, first: usize) -> Node {
 }
 
 /// The pattern that is just `node`, whose variables are neighbours, and its inputs.
-fn alone(node: &Node, plan: &Nested, inputs: &[Input]) -> (Nested, Vec<Input>) {
+fn alone(node: &Node, plan: &Nested, inputs: &[QueryInput]) -> (Nested, Vec<QueryInput>) {
     let (all, first) = (node.positives, node.positives.trailing_zeros() as usize);
     let mut used = Vec::new();
     let variable = |at: usize| {
@@ -76,9 +76,9 @@ fn alone(node: &Node, plan: &Nested, inputs: &[Input]) -> (Nested, Vec<Input>) {
         Constraint { test, variables: of.variables >> first, equality, ..*of }
     };
     let input = |(index, &theirs): (u16, &u16)| {
-        let Input { relation, columns, .. } = &inputs[usize::from(theirs)];
+        let QueryInput { relation, columns, .. } = &inputs[usize::from(theirs)];
         let filters = variables.iter().filter(|of| of.input == index).map(|of| of.filter.clone());
-        Input { relation: relation.clone(), filter: any_of(filters), columns: columns.clone() }
+        QueryInput { relation: relation.clone(), filter: any_of(filters), columns: columns.clone() }
     };
     let inputs = (0..).zip(&used).map(input).collect();
     let nested = Nested {
@@ -106,7 +106,7 @@ impl Checker<'_> {
     /// `span` is that of the word `operators`.
     pub(super) fn split_operators(
         &mut self,
-        (source, inputs): (&mut Source, &mut Vec<Input>),
+        (source, inputs): (&mut Source, &mut Vec<QueryInput>),
         name: Option<&str>,
         (statement, span): (&Statement<'_>, Span),
     ) -> Result<()> {
@@ -134,7 +134,12 @@ impl Checker<'_> {
         Ok(())
     }
 
-    fn split(&mut self, plan: &mut Nested, inputs: &mut Vec<Input>, whole: &mut Whole<'_>) -> Result<()> {
+    fn split(
+        &mut self,
+        plan: &mut Nested,
+        inputs: &mut Vec<QueryInput>,
+        whole: &mut Whole<'_>,
+    ) -> Result<()> {
         let mut found = Vec::new();
         for node in operands(&plan.root) {
             let digest = plan.digest_of(&[node.positives], inputs, &[]);
@@ -148,7 +153,7 @@ impl Checker<'_> {
                 None => self.operator(alone(node, plan, inputs), digest, whole)?,
             };
             found.push(Operand { variables: node.positives, input: inputs.len() as u16 });
-            inputs.push(Input {
+            inputs.push(QueryInput {
                 relation,
                 filter: None,
                 columns: (0..node.positives.count_ones() as u16).collect(),
@@ -161,7 +166,7 @@ impl Checker<'_> {
     /// Makes the query of an operator, after those of its own operands, and returns the stream of its matches.
     fn operator(
         &mut self,
-        (mut plan, mut inputs): (Nested, Vec<Input>),
+        (mut plan, mut inputs): (Nested, Vec<QueryInput>),
         digest: u128,
         whole: &mut Whole<'_>,
     ) -> Result<Arc<Relation>> {

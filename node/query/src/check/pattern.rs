@@ -8,8 +8,8 @@ use super::query::{Body, Context, require_flow};
 use super::registers;
 use crate::diagnostics::{Problem, Result};
 use crate::syntax::ast::{self, Handler, StepKind};
-use dunlin_plan::pattern::{Count, Entrance, Part, Pattern, Role, Step};
-use dunlin_plan::{Expr, Field, Input, Pick, Relation, Retraction, Source};
+use dunlin_plan::pattern::{Count, Entrance, Pattern, Role, Step, StepPart};
+use dunlin_plan::{Expr, Field, Pick, QueryInput, Relation, Retraction, Source};
 
 /// Sets of events, and of the parts of one step, are bit masks.
 const MAX_EVENTS: usize = 64;
@@ -84,11 +84,11 @@ pub(super) fn slots<'a>(sources: &[&ast::Source<'a>], relations: &[Arc<Relation>
 }
 
 /// An input for each distinct relation, and the input of each event.
-pub(super) fn inputs(relations: &[Arc<Relation>]) -> (Vec<Input>, Vec<u16>) {
-    let mut inputs: Vec<Input> = Vec::new();
+pub(super) fn inputs(relations: &[Arc<Relation>]) -> (Vec<QueryInput>, Vec<u16>) {
+    let mut inputs: Vec<QueryInput> = Vec::new();
     let input_of = |relation: &Arc<Relation>| {
         inputs.iter().position(|input| Arc::ptr_eq(&input.relation, relation)).unwrap_or_else(|| {
-            inputs.push(Input { relation: relation.clone(), filter: None, columns: Box::default() });
+            inputs.push(QueryInput { relation: relation.clone(), filter: None, columns: Box::default() });
             inputs.len() - 1
         }) as u16
     };
@@ -159,11 +159,11 @@ fn require_event(steps: &[Step], written: &ast::Step<'_>) -> Result<()> {
     }
 }
 
-fn part(role: Role) -> Part {
-    Part { input: 0, condition: None, role, captures: Vec::new() }
+fn part(role: Role) -> StepPart {
+    StepPart { input: 0, condition: None, role, captures: Vec::new() }
 }
 
-fn operands(step: &ast::Step<'_>, needs_all: bool, parts: &mut Vec<Part>) -> Result<()> {
+fn operands(step: &ast::Step<'_>, needs_all: bool, parts: &mut Vec<StepPart>) -> Result<()> {
     match (&step.kind, needs_all) {
         (StepKind::Event(_, None), _) => parts.push(part(Role::Present)),
         (StepKind::Absent(_, Some(0)), _) => {
@@ -183,7 +183,7 @@ fn operands(step: &ast::Step<'_>, needs_all: bool, parts: &mut Vec<Part>) -> Res
 }
 
 /// Gives each input a filter, for the index, that every event passes which could matter to any step.
-fn hoist_filters(steps: &mut [Step], inputs: &mut [Input]) {
+fn hoist_filters(steps: &mut [Step], inputs: &mut [QueryInput]) {
     for (index, input) in (0..).zip(inputs) {
         let parts = (0..).zip(steps.iter_mut().flat_map(|step| &mut step.parts));
         let mut parts: Vec<_> = parts.filter(|(_, part)| part.input == index).collect();

@@ -8,13 +8,13 @@ use crate::diagnostics::{Problem, Result};
 use crate::syntax::ast::{self, Handler, Statement};
 use crate::unit_plan::Label;
 use dunlin_plan::{
-    Emit, Expr, Function, Input, Query, Rate, Relation, RelationKind, Retraction, Select, Source, Window,
-    Windowed,
+    Emit, Expr, Function, Query, QueryInput, Rate, Relation, RelationKind, Retraction, Select, Source,
+    Window, Windowed,
 };
 
 /// A query up to its `select`. The scope holds the names and types of the result.
 pub(super) struct Body {
-    pub inputs: Vec<Input>,
+    pub inputs: Vec<QueryInput>,
     pub source: Source,
     pub select: Select,
 }
@@ -63,7 +63,7 @@ impl Checker<'_> {
             self.split_operators((&mut source, &mut inputs), name.as_deref(), (statement, span))?;
         }
         let first_table = inputs.len() as u32;
-        inputs.extend(tables.into_iter().map(|relation| Input {
+        inputs.extend(tables.into_iter().map(|relation| QueryInput {
             relation,
             filter: None,
             columns: Box::default(),
@@ -192,7 +192,7 @@ fn single<'a>(source: &ast::Source<'a>, context: &mut Context<'a>) -> Result<Bod
     }
     let is_plain = windowed.before.is_none() && windowed.window.is_none();
     Ok(Body {
-        inputs: vec![Input { relation: relation.clone(), filter, columns: columns.into() }],
+        inputs: vec![QueryInput { relation: relation.clone(), filter, columns: columns.into() }],
         source: if is_plain { Source::Plain } else { Source::Windowed(Box::new(windowed)) },
         select,
     })

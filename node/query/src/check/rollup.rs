@@ -11,7 +11,7 @@ use crate::diagnostics::{Problem, Result};
 use crate::syntax::ast::{Aggregation, Annotation, Name, Statement};
 use dunlin_plan::library::Parameter;
 use dunlin_plan::{
-    Action, Emit, Expr, Function, Input, Period, Query, RelationKind, Retraction, Rollup, Select, Source,
+    Action, Emit, Expr, Function, Period, Query, QueryInput, RelationKind, Retraction, Rollup, Select, Source,
 };
 
 const DAY: i64 = 86_400_000;
@@ -62,7 +62,7 @@ impl Checker<'_> {
         let kind = RelationKind::Aggregation(Box::new(rollup));
         let query = Query {
             select: Select::of((0..columns.len() as u16).map(|column| Expr::field(0, column)).collect()),
-            inputs: Box::new([Input { relation: relation[0].clone(), filter, columns: columns.into() }]),
+            inputs: Box::new([QueryInput { relation: relation[0].clone(), filter, columns: columns.into() }]),
             source: Source::Plain,
             emit: Emit::Current,
             rate: None,

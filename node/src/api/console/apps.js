@@ -56,10 +56,11 @@ async function edit(path, options, describe) {
   }
 }
 
-const outcome = ({ state, started, kept, stopped }) => [
+const outcome = ({ state, started, kept, stopped, stopped_queries }) => [
   state === "pending"
     ? notice("warn", "Pending: this peer is cut off, and passes the change on when it is back.")
     : notice("good", `Done. Queries started: ${started}, kept: ${kept}, stopped: ${stopped}.`),
+  ...(stopped > 0 ? [notice("warn", `Dropped the state of: ${stopped_queries.slice(0, 20).join(", ")}`)] : []),
 ];
 
 text.addEventListener("scroll", followScroll);

@@ -32,7 +32,7 @@ export function link(place, isCurrent, ...children) {
   return element("a", { href: `#${place.map(encodeURIComponent).join("/")}`, "aria-current": isCurrent }, ...children);
 }
 
-const TONES = { up: "good", running: "good", protected: "good", down: "bad", failed: "bad", refused: "bad" };
+const TONES = { up: "good", running: "good", protected: "good", down: "bad", failed: "bad", refused: "bad", suspended: "bad", degraded: "bad" };
 
 export const badge = (state) => element("span", { class: `badge ${TONES[state] ?? "warn"}` }, state);
 export const notice = (tone, text) => element("p", { class: `notice ${tone}` }, text);

@@ -94,7 +94,11 @@ impl Reader {
         self.end = match self.origin {
             _ if follow => None,
             Origin::Tentative => Some(self.request_page(ReadFrom::End, false).await?.next),
-            _ => Some(ask!(self.target.api, self.on_feed(Request::Settle), Settled)?),
+            _ => Some(ask!(
+                self.target.api,
+                self.on_feed(Request::SettleFor(self.target.stream.clone())),
+                Settled
+            )?),
         };
         let page = self.fetch(false).await?;
         Ok(self.accept(page))

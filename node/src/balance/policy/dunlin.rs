@@ -1,8 +1,7 @@
 //! The default policy: moves measured load, in few units with little state, to where all nodes agree it belongs.
 //!
-//! From the same gossip every node works out the same plan. The surpluses are laid end to end, the rooms beside
-//! them, and each node fills only the stretch that lies opposite its own. So all can act at once, in one round,
-//! and none stampedes onto another.
+//! From the same gossip, every node sorts the overloaded and the idle nodes alike, and so picks room on its targets that
+//! no other node picks. So all can act at once, in one round, and none stampedes onto another.
 //!
 //! What moves is a [`Group`]: one unit, or all that share some work. A group is split only when no whole one will do.
 
@@ -93,6 +92,7 @@ impl Policy for Dunlin {
         match reason {
             Reason::Join => share(scene, me, own),
             Reason::Memory(_) => free_memory(scene, me, own),
+            Reason::Cpu(_) if is_hogged(scene, me, &own) => leave_the_hog_alone(scene, own),
             // Nobody knows how little would do, and imbalance would soon take it to the mean anyway.
             Reason::Cpu(_) if self.is_swamped => level(scene, me, own, mean.min(limit), limit),
             Reason::Cpu(_) => level(scene, me, own, mean.clamp(limit - HEADROOM, limit), limit),
@@ -160,7 +160,10 @@ fn level(scene: &mut Scene<'_>, me: usize, mut own: Vec<Group>, goal: f32, ceili
         for (_, group) in ranked {
             let cores = group.cores();
             let is_useful = cores > least_cores && left > tolerance && cores < left + tolerance;
-            if is_useful && scene.nodes[node].load_with(cores) <= ceiling {
+            if is_useful
+                && !group.is_declined_by(scene.nodes[node].id)
+                && scene.nodes[node].load_with(cores) <= ceiling
+            {
                 left -= cores;
                 scene.give_group(group, node);
             } else {
@@ -173,6 +176,7 @@ fn level(scene: &mut Scene<'_>, me: usize, mut own: Vec<Group>, goal: f32, ceili
             // Only an overload is worth repeating more work than the move frees.
             let least_cores = if is_overloaded { tolerance } else { tolerance.max(group.shared_cores) };
             if left > tolerance
+                && !group.is_declined_by(scene.nodes[node].id)
                 && let Some(part) = group.split(least_cores, room.min(left + tolerance))
             {
                 left -= part.own_cores();
@@ -185,6 +189,28 @@ fn level(scene: &mut Scene<'_>, me: usize, mut own: Vec<Group>, goal: f32, ceili
     }
 }
 
+/// Whether one costly group alone would overload the node, and so any other like it.
+fn is_hogged(scene: &Scene<'_>, me: usize, own: &[Group]) -> bool {
+    let too_much = scene.config.cpu_threshold * scene.nodes.iter().map(|node| node.cores).fold(0.0, f32::max);
+    let mut slow = own.iter().filter(|group| group.is_slow());
+    slow.any(|group| group.cores() > too_much.max(scene.nodes[me].demand / 2.0))
+}
+
+/// Moves all other groups to the idlest nodes that have room for them.
+fn leave_the_hog_alone(scene: &mut Scene<'_>, mut own: Vec<Group>) {
+    own.sort_by(|a, b| b.cores().total_cmp(&a.cores()));
+    for group in own.into_iter().skip(1) {
+        let (mut among, limit) = (scene.others(), scene.config.cpu_threshold - HEADROOM);
+        among.retain(|&it| {
+            scene.nodes[it].load_with(group.cores()) <= limit && !group.is_declined_by(scene.nodes[it].id)
+        });
+        scene.keep_lowest(&mut among, LOAD_NOISE.into(), |node| node.load().into());
+        if let Some(node) = among.into_iter().min_by_key(|&node| scene.nodes[node].queries) {
+            scene.give_group(group, node);
+        }
+    }
+}
+
 /// When every group is larger than the surplus, the smallest that fits the idlest node still ends the overload.
 fn shed_one_large_group(scene: &mut Scene<'_>, me: usize, own: Vec<Group>, ceiling: f32) {
     let idlest =
@@ -192,7 +218,9 @@ fn shed_one_large_group(scene: &mut Scene<'_>, me: usize, own: Vec<Group>, ceili
     let surplus = scene.nodes[me].demand - scene.config.cpu_threshold * scene.nodes[me].cores;
     let smallest = own
         .into_iter()
-        .filter(|group| group.cores() >= surplus)
+        .filter(|group| {
+            group.cores() >= surplus && idlest.is_some_and(|it| !group.is_declined_by(scene.nodes[it].id))
+        })
         .min_by(|a, b| a.cores().total_cmp(&b.cores()));
     if let (Some(node), Some(group)) = (idlest, smallest)
         && scene.nodes[node].load_with(group.cores()) <= ceiling
@@ -223,7 +251,11 @@ fn share(scene: &mut Scene<'_>, me: usize, own: Vec<Group>) {
         };
         let target = &scene.nodes[*node];
         let is_fairer = (target.queries as f32 + queries) / target.cores < mine / scene.nodes[me].cores;
-        if *credit >= queries && is_fairer && target.load_with(cores) <= limit {
+        if *credit >= queries
+            && is_fairer
+            && !group.is_declined_by(target.id)
+            && target.load_with(cores) <= limit
+        {
             *credit -= queries;
             scene.give_group(group, *node);
         }
@@ -239,7 +271,9 @@ fn free_memory(scene: &mut Scene<'_>, me: usize, own: Vec<Group>) {
     let (mut among, cores) = (scene.others(), group.cores());
     among.retain(|&node| {
         let node = &scene.nodes[node];
-        node.load_with(cores) <= scene.config.cpu_threshold && node.memory < scene.nodes[me].memory / 2.0
+        !group.is_declined_by(node.id)
+            && node.load_with(cores) <= scene.config.cpu_threshold
+            && node.memory < scene.nodes[me].memory / 2.0
     });
     scene.keep_lowest(&mut among, 0.0, |node| node.memory.into());
     if let Some(&node) = among.first() {

@@ -13,7 +13,7 @@ mod visiri;
 use dunlin_cluster::wire::Reason;
 
 use super::scene::{Node, Parcel, Scene};
-use crate::peer::config::BalanceConfig;
+use crate::balance::BalanceConfig;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
 pub enum PolicyName {

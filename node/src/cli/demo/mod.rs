@@ -10,9 +10,9 @@ use anyhow::{Context, bail};
 
 use super::status::load_bar;
 use super::terminal::{counted, grouped, print};
+use crate::balance::BalanceConfig;
 use crate::client::{Client, Operate, Producer};
 use crate::local::{LocalRun, Transcript};
-use crate::peer::config::BalanceConfig;
 use crate::peer::status::{ClusterStatus, QueryStatus};
 use crate::supervise::{PeerProcess, wait_until};
 use market::Market;

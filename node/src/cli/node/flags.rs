@@ -9,12 +9,13 @@ use anyhow::{Context, ensure};
 use dunlin_cluster::gossip::Role;
 
 use crate::api::{Access, Tls};
+use crate::balance::BalanceConfig;
 use crate::cli::limits::LimitFlags;
 use crate::cli::{settings, units};
 use crate::connect::PermitFlags;
 use crate::format::printable;
 use crate::net::ClusterKey;
-use crate::peer::config::{BalanceConfig, PeerConfig};
+use crate::peer::config::PeerConfig;
 
 const MAX_NAME_BYTES: usize = 64;
 

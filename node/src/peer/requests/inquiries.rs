@@ -3,16 +3,16 @@
 use dunlin_cluster::wire::{Finding, Inquiry, Message, Topic};
 use dunlin_protocol::{PeerId, UnitId};
 
-use super::{Awaited, Outcome, Wait};
+use super::operations::not_running;
+use super::{Awaited, Outcome, Parts, Requests, Wait};
+use crate::peer::effects::Effects;
 use crate::peer::request::{Refusal, RefusalKind, Reply};
-use crate::peer::{Peer, Ticket};
-use crate::runner::Command;
 
 const PATIENCE_MS: u64 = 15_000;
 /// A query on demand may be costly, so it is not repeated lightly.
 const ASK_AGAIN_MS: u64 = 2_000;
 
-pub(super) struct Question {
+pub(in crate::peer) struct Question {
     /// Drawn at random, so that no finding for an earlier process matches.
     id: u64,
     unit: UnitId,
@@ -21,55 +21,45 @@ pub(super) struct Question {
     asked: Option<(PeerId, u64)>,
 }
 
-impl Peer {
-    pub(super) fn begin_inquiry(&mut self, app: &str, query: &str, topic: Topic) -> Result<Outcome, Refusal> {
-        let unit = self.unit_named(app, query)?;
-        Ok(Outcome::Waits(
-            Awaited::Finding(Question { id: self.rng.u64(..), unit, topic, asked: None }),
-            PATIENCE_MS,
-        ))
+impl Question {
+    pub fn begin(id: u64, unit: UnitId, topic: Topic) -> Outcome {
+        Outcome::Waits(Awaited::Finding(Self { id, unit, topic, asked: None }), PATIENCE_MS)
     }
 
-    pub(super) fn pursue_inquiry(&mut self, question: &mut Question, is_late: bool) -> Option<Refusal> {
-        let Question { id, unit, .. } = *question;
-        if self.registries.active_unit(unit).is_none() {
-            return Some(
-                RefusalKind::Conflict
-                    .because("the query is paused, has failed, or was removed", "see `dunlin queries`"),
-            );
+    pub fn pursue(
+        &mut self,
+        is_late: bool,
+        Parts { view, placement, .. }: Parts<'_>,
+        effects: &mut Effects,
+    ) -> Option<Refusal> {
+        let (id, unit, asked, now_ms) = (self.id, self.unit, self.asked, view.now.ms);
+        if view.feeds.active_spec(unit).is_none() {
+            return Some(not_running());
         }
         let is_due = |owner: &PeerId| {
-            question.asked.is_none_or(|(asked, at_ms)| asked != *owner || self.now.ms >= at_ms + ASK_AGAIN_MS)
+            asked.is_none_or(|(asked, at_ms)| asked != *owner || now_ms >= at_ms + ASK_AGAIN_MS)
         };
-        if let Some(owner) = self.claim_of(unit).map(|claim| claim.owner).filter(is_due) {
-            question.asked = Some((owner, self.now.ms));
-            self.send(owner, Message::Inquiry(Inquiry::Question { id, unit, topic: question.topic.clone() }));
+        if let Some(owner) = placement.owner_of(unit).filter(is_due) {
+            self.asked = Some((owner, now_ms));
+            effects.send(owner, Message::Inquiry(Inquiry::Question { id, unit, topic: self.topic.clone() }));
         }
         is_late.then(|| {
             RefusalKind::Unavailable.because("the node that runs the query did not answer", "try again")
         })
     }
+}
 
-    pub(in crate::peer) fn on_inquiry(&mut self, from: PeerId, inquiry: Inquiry) {
-        match inquiry {
-            Inquiry::Question { id, unit, topic }
-                if self.ownership.owned.contains_key(&unit) && !self.record.stuck =>
-            {
-                self.command(Command::Inquire { asker: from, id, unit, topic });
+impl Requests {
+    pub fn on_finding(&mut self, id: u64, finding: Finding, effects: &mut Effects) {
+        let is_asker = |wait: &Wait| matches!(&wait.awaited, Awaited::Finding(asked) if asked.id == id);
+        let Some((ticket, _)) = self.waits.extract_if(.., |_, wait| is_asker(wait)).next() else { return };
+        let reply = match finding {
+            Finding::Text(text) => Ok(Reply::Explanation(text)),
+            Finding::Rows(rows) => Ok(Reply::Rows(rows)),
+            Finding::Refused(cause) => {
+                Err(RefusalKind::Invalid.because(cause, "correct the query, or narrow it"))
             }
-            Inquiry::Question { .. } => {}
-            Inquiry::Answer { id, finding } => {
-                let is_asker = |_: &Ticket, wait: &mut Wait| matches!(&wait.awaited, Awaited::Finding(asked) if asked.id == id);
-                let Some((ticket, _)) = self.waits.extract_if(.., is_asker).next() else { return };
-                let reply = match finding {
-                    Finding::Text(text) => Ok(Reply::Explanation(text)),
-                    Finding::Rows(rows) => Ok(Reply::Rows(rows)),
-                    Finding::Refused(cause) => {
-                        Err(RefusalKind::Invalid.because(cause, "correct the query, or narrow it"))
-                    }
-                };
-                self.reply(ticket, reply);
-            }
-        }
+        };
+        effects.reply(ticket, reply);
     }
 }

@@ -1,23 +1,38 @@
-//! Carrying out clients' requests. One that cannot be answered at once waits here, and never for ever.
+//! Clients' requests. One that cannot be answered at once waits here, and never for ever.
+//!
+//! Most first wait until this peer's registries are as fresh as the writers'. They are then [`Ready`]. The peer carries
+//! out those that change another part, and this part answers the rest from what it can read.
 
-mod answers;
 mod edits;
+mod feed_calls;
 mod inquiries;
 mod operations;
+mod queries;
+mod recovery;
 mod reports;
+mod settling;
+#[cfg(test)]
+mod tests;
 
-use std::collections::{BTreeMap, BTreeSet};
-use std::io;
-use std::sync::Arc;
+use std::collections::{BTreeMap, VecDeque};
 
-use dunlin_cluster::crdt::Version;
-use dunlin_cluster::wire::{Call, Denial, FeedInfo};
-use dunlin_protocol::{FeedId, Offset, PeerId, StreamName, UnitId};
+use dunlin_cluster::wire::{Call, FeedInfo};
+use dunlin_protocol::{FeedId, Offset, StreamName};
+pub(super) use edits::edit;
+use feed_calls::FeedCalls;
+pub(super) use recovery::recover;
+use settling::Settling;
 
-use self::answers::Canvass;
-use super::calls::CUT_OFF_MS;
+use super::Ticket;
+use super::calls::{CUT_OFF_MS, Purpose};
+use super::catalog::Catalog;
+use super::connector_reports::ConnectorReports;
+use super::effects::{Effect, Effects};
+use super::intake::Intake;
+use super::placement::Placement;
 use super::request::{Refusal, RefusalKind, Reply, Request};
-use super::{Peer, Ticket};
+use super::tentative::Tentative;
+use super::view::ClusterView;
 
 const MAX_WAITS: usize = 8_192;
 /// A report goes ahead with what this peer knows, rather than sit out a failover.
@@ -26,40 +41,46 @@ const READ_WAIT_MS: u32 = 1_000;
 const CALL_PATIENCE_MS: u64 = 6_000;
 const LONG_PATIENCE_MS: u64 = 300_000;
 
-pub(super) type Waits = BTreeMap<Ticket, Wait>;
+/// The other parts, as far as this one reads them.
+#[derive(Clone, Copy)]
+pub(super) struct Parts<'a> {
+    pub view: &'a ClusterView,
+    pub catalog: &'a Catalog,
+    pub placement: &'a Placement,
+    pub intake: &'a Intake,
+    pub tentative: &'a Tentative,
+    pub connectors: &'a ConnectorReports,
+}
 
-pub(super) struct Wait {
+pub(super) struct Requests {
+    waits: BTreeMap<Ticket, Wait>,
+    ready: VecDeque<Ready>,
+    rng: fastrand::Rng,
+}
+
+pub(super) struct Ready {
+    pub ticket: Ticket,
+    pub request: Request,
+    /// The words of the writers that it waited for, and that answered.
+    pub infos: BTreeMap<FeedId, FeedInfo>,
+}
+
+struct Wait {
     awaited: Awaited,
     until_ms: u64,
 }
 
-enum Awaited {
-    /// This peer's registries are to catch up with the writers' first.
-    Freshness(Request, Canvass),
-    Answer(Canvass),
-    Sizes(Canvass),
-    /// Each round takes results one feed further. The reply has the end of `feed`.
-    Settling {
-        feed: FeedId,
-        rounds_left: usize,
-        canvass: Canvass,
-    },
+pub(super) enum Awaited {
+    Freshness(Request, FeedCalls),
+    Answer(FeedCalls),
     /// A connector's answer is passed on as it is.
-    RawAnswer(Canvass),
+    RawAnswer(FeedCalls),
+    Sizes(FeedCalls),
+    Settling(Settling),
     Finding(inquiries::Question),
-    Edit {
-        app: Arc<str>,
-        version: Version,
-    },
-    Move {
-        unit: UnitId,
-        to: PeerId,
-        ask_at_ms: u64,
-    },
-    Drain {
-        node: PeerId,
-        ask_at_ms: u64,
-    },
+    Edit(edits::PendingEdit),
+    Move(operations::Move),
+    Drain(operations::Drain),
     Tentative {
         stream: StreamName,
         from: Offset,
@@ -67,200 +88,177 @@ enum Awaited {
 }
 
 /// The reply, or what it has to wait for and for how many milliseconds.
-enum Outcome {
+pub(super) enum Outcome {
     Done(Reply),
     Waits(Awaited, u64),
 }
 
-pub(super) fn refusal_for(denial: Option<Denial>) -> Refusal {
-    match denial {
-        Some(Denial::Trimmed { start }) => RefusalKind::Gone
-            .because(format!("the log no longer goes back before offset {start}"), "read from there, or from the start"),
-        Some(Denial::Full) => RefusalKind::Full.because(
-            "the feed's log has no room for more events",
-            "send them again when the queries have caught up; if this lasts, free disk space on its keepers, raise its \
-             limit, or remove the query that `dunlin status` says pins it",
-        ),
-        Some(Denial::Schema(stream)) => RefusalKind::Conflict
-            .because(format!("stream {stream} was defined anew while the events were on their way"), "send them again"),
-        Some(Denial::OutsideWindow) => RefusalKind::Conflict.because(
-            "the producer has skipped so many numbers since this one that it may or may not have arrived",
-            "go on under a new producer name",
-        ),
-        Some(Denial::Retry) | None => RefusalKind::Unavailable
-            .because("this peer cannot reach the feed's writer", "try again, or ask another peer"),
-        Some(Denial::Malformed) => RefusalKind::Invalid.because("the feed's writer found the request malformed", "report this as a fault"),
-    }
-}
+/// None while the request has to wait.
+type Progress = Option<Result<Reply, Refusal>>;
 
-impl Peer {
-    pub(super) fn on_request(&mut self, ticket: Ticket, request: Request) -> io::Result<()> {
+impl Requests {
+    pub fn new(rng: fastrand::Rng) -> Self {
+        Self { waits: BTreeMap::new(), ready: VecDeque::new(), rng }
+    }
+
+    pub fn admit(&mut self, ticket: Ticket, request: Request, view: &ClusterView, effects: &mut Effects) {
         let is_report = matches!(request, Request::Cluster | Request::Queries | Request::Apps);
-        let has_joined = self.writer(FeedId::MAIN).is_some();
-        let refusal = if !has_joined && !is_report {
-            RefusalKind::Unavailable
-                .because("this peer has not joined a cluster yet", "check its seeds, and try again")
-        } else if self.waits.len() >= MAX_WAITS {
-            RefusalKind::Unavailable.because("too many requests are waiting at this peer", "try again")
-        } else {
-            let mut feeds = match request {
-                Request::Streams { fresh: true } | Request::Edit { .. } => vec![FeedId::MAIN],
-                Request::Move { .. } | Request::Pause { .. } | Request::Inquire { .. } => self.feed_ids(),
-                _ if is_report && has_joined => self.feed_ids(),
-                _ => Vec::new(),
-            };
-            feeds.retain(|&feed| !self.calls.is_cut_off(feed));
-            if feeds.is_empty() {
-                return self.carry_out(ticket, request, &BTreeMap::new());
-            }
-            let canvass = self.canvass(ticket, feeds.into_iter().map(|feed| (feed, Call::Inspect)));
-            let patience_ms = if is_report { REPORT_PATIENCE_MS } else { CUT_OFF_MS };
-            self.conclude(ticket, Ok(Outcome::Waits(Awaited::Freshness(request, canvass), patience_ms)));
-            return Ok(());
+        let has_joined = view.feeds.writer(FeedId::MAIN).is_some();
+        if !has_joined && !is_report {
+            let remedy = "check its seeds, and try again";
+            return effects.reply(
+                ticket,
+                Err(RefusalKind::Unavailable.because("this peer has not joined a cluster yet", remedy)),
+            );
+        }
+        if self.waits.len() >= MAX_WAITS {
+            let busy =
+                RefusalKind::Unavailable.because("too many requests are waiting at this peer", "try again");
+            return effects.reply(ticket, Err(busy));
+        }
+        let mut feeds = match request {
+            Request::Streams { fresh: true } | Request::Edit { .. } => vec![FeedId::MAIN],
+            Request::Move { .. } | Request::Pause { .. } | Request::Inquire { .. } => view.feeds.ids(),
+            Request::SettleFor(_) => view.feeds.ids(),
+            Request::On(_, ref inner) if matches!(**inner, Request::SettleFor(_)) => view.feeds.ids(),
+            _ if is_report && has_joined => view.feeds.ids(),
+            _ => Vec::new(),
         };
-        self.reply(ticket, Err(refusal));
-        Ok(())
+        feeds.retain(|&feed| !view.calls.is_cut_off(feed));
+        if feeds.is_empty() {
+            return self.ready.push_back(Ready { ticket, request, infos: BTreeMap::new() });
+        }
+        let calls = FeedCalls::new(ticket, feeds.into_iter().map(|feed| (feed, Call::Inspect)), effects);
+        let until_ms = view.now.ms + if is_report { REPORT_PATIENCE_MS } else { CUT_OFF_MS };
+        self.waits.insert(ticket, Wait { awaited: Awaited::Freshness(request, calls), until_ms });
     }
 
-    /// `infos` are the words of the writers that the request waited for, and that answered.
-    fn carry_out(
+    pub fn take_ready(&mut self) -> Option<Ready> {
+        self.ready.pop_front()
+    }
+
+    /// Begins a request that changes no other part of this peer.
+    pub fn begin(
+        &mut self,
+        ready: Ready,
+        context: Parts<'_>,
+        effects: &mut Effects,
+    ) -> Result<Outcome, Refusal> {
+        let (Ready { ticket, request, infos }, view) = (ready, context.view);
+        Ok(match request {
+            Request::Streams { .. } => Outcome::Done(Reply::Streams(context.catalog.streams(&view.feeds))),
+            Request::Apps => Outcome::Done(Reply::Apps(queries::app_statuses(context))),
+            Request::Cluster => Outcome::Done(Reply::Cluster(reports::cluster_status(&infos, context))),
+            Request::Queries => {
+                let calls = FeedCalls::new(ticket, infos.keys().map(|&feed| (feed, Call::Sizes)), effects);
+                Outcome::Waits(Awaited::Sizes(calls), REPORT_PATIENCE_MS)
+            }
+            Request::Pause { app, query, paused } => {
+                let calls = operations::pause_calls(&app, query.as_deref(), paused, &infos, view)?;
+                Outcome::Waits(Awaited::Answer(FeedCalls::new(ticket, calls, effects)), CALL_PATIENCE_MS)
+            }
+            Request::Tentative { stream, from, wait } => {
+                let awaited = Awaited::Tentative { stream, from: context.tentative.position(from) };
+                Outcome::Waits(awaited, if wait { READ_WAIT_MS.into() } else { 0 })
+            }
+            Request::Move { app, query, node } => operations::Move::begin(&app, &query, &node, view)?,
+            Request::Drain { node } => operations::Drain::begin(&node, context)?,
+            Request::Inquire { app, query, topic } => inquiries::Question::begin(
+                self.rng.u64(..),
+                operations::unit_named(&app, &query, view)?,
+                topic,
+            ),
+            Request::Forget { peer } => {
+                let forget = Call::Forget(operations::peer_named(&peer, false, view)?.id);
+                feed_calls::ask(ticket, FeedId::MAIN, forget, effects)
+            }
+            Request::Call { unit, call } if context.placement.owns(unit) => Outcome::Waits(
+                Awaited::RawAnswer(FeedCalls::new(ticket, [(unit.feed(), call)], effects)),
+                CALL_PATIENCE_MS,
+            ),
+            Request::Call { .. } => {
+                return Err(RefusalKind::Conflict.because("the connector has left this node", "stop it"));
+            }
+            Request::Rejections { app, query } => {
+                let unit = operations::units_named(&app, Some(&query), view)?[0];
+                Outcome::Done(Reply::Rejections(context.connectors.rejections_for(unit, view)))
+            }
+            Request::On(feed, request) => feed_calls::begin(ticket, Some(&feed), *request, context, effects)?,
+            request => feed_calls::begin(ticket, None, request, context, effects)?,
+        })
+    }
+
+    /// Replies, or lets the request wait.
+    pub fn conclude(
         &mut self,
         ticket: Ticket,
-        request: Request,
-        infos: &BTreeMap<FeedId, FeedInfo>,
-    ) -> io::Result<()> {
-        let outcome = match request {
-            Request::Send { events, producer, may_spool } => {
-                return self.on_send(ticket, events, producer, may_spool);
-            }
-            Request::Streams { .. } => Ok(Outcome::Done(Reply::Streams(self.streams()))),
-            Request::Edit { app, mut definition, from_start, hints } => {
-                definition.iter_mut().for_each(|it| hints.keep_whole(it, &app, self.registries.main()));
-                self.placing.expect(hints, self.now.ms);
-                self.edit(app, definition, from_start, !infos.is_empty())?
-            }
-            Request::Apps => Ok(Outcome::Done(Reply::Apps(self.app_statuses()))),
-            Request::Cluster => Ok(Outcome::Done(Reply::Cluster(self.cluster_status(infos)))),
-            Request::Queries => {
-                let canvass = self.canvass(ticket, infos.keys().map(|&feed| (feed, Call::Sizes)));
-                Ok(Outcome::Waits(Awaited::Sizes(canvass), REPORT_PATIENCE_MS))
-            }
-            Request::Pause { app, query, paused } => self.units_named(&app, query.as_deref()).map(|named| {
-                let mut by_feed = BTreeMap::<_, Vec<_>>::new();
-                let kin =
-                    named.iter().filter_map(|&id| Some(self.registries.unit(id)?.spec.kin(id))).flatten();
-                kin.collect::<BTreeSet<_>>()
-                    .into_iter()
-                    .for_each(|id| by_feed.entry(id.feed()).or_default().push(id));
-                let call = |(feed, units)| {
-                    let revision =
-                        infos.get(&feed).map_or(0, |info| info.revision).max(self.registries.revision(feed));
-                    (feed, Call::Pause { units, paused, revision })
-                };
-                let calls = by_feed.into_iter().map(call).collect::<Vec<_>>().into_iter();
-                Outcome::Waits(Awaited::Answer(self.canvass(ticket, calls)), CALL_PATIENCE_MS)
-            }),
-            Request::Tentative { stream, from, wait } => {
-                let wait_ms = if wait { READ_WAIT_MS.into() } else { 0 };
-                Ok(Outcome::Waits(
-                    Awaited::Tentative { stream, from: self.tentative.position(from) },
-                    wait_ms,
-                ))
-            }
-            Request::Move { app, query, node } => self.begin_move(&app, &query, &node),
-            Request::Inquire { app, query, topic } => self.begin_inquiry(&app, &query, topic),
-            Request::Drain { node } => self.begin_drain(&node),
-            Request::Forget { peer } => {
-                self.dead_peer(&peer).map(|id| self.ask_feed(ticket, FeedId::MAIN, Call::Forget(id)))
-            }
-            Request::Recover { confirm } => self.recover(confirm)?,
-            Request::Post(connector_report) => {
-                Ok(Outcome::Done(Reply::Duties(self.post_connector_report(connector_report))))
-            }
-            Request::Call { unit, call } if self.ownership.owned.contains_key(&unit) => {
-                let canvass = self.canvass(ticket, [(unit.feed(), call)].into_iter());
-                Ok(Outcome::Waits(Awaited::RawAnswer(canvass), CALL_PATIENCE_MS))
-            }
-            Request::Call { .. } => {
-                Err(RefusalKind::Conflict.because("the connector has left this node", "stop it"))
-            }
-            Request::Rejections { app, query } => self
-                .units_named(&app, Some(&query))
-                .map(|units| Outcome::Done(Reply::Rejections(self.rejections_for(units[0])))),
-            Request::On(feed, request) => self.ask_of(ticket, Some(&feed), *request),
-            request @ (Request::Read { .. }
-            | Request::Settle
-            | Request::KnownEnd
-            | Request::Records(_)
-            | Request::Backup) => self.ask_of(ticket, None, request),
-        };
-        self.conclude(ticket, outcome);
-        self.advance_wait(ticket)
-    }
-
-    fn conclude(&mut self, ticket: Ticket, outcome: Result<Outcome, Refusal>) {
+        outcome: Result<Outcome, Refusal>,
+        context: Parts<'_>,
+        effects: &mut Effects,
+    ) {
         match outcome {
             Ok(Outcome::Waits(awaited, patience_ms)) => {
-                self.waits.insert(ticket, Wait { awaited, until_ms: self.now.ms + patience_ms });
+                self.waits.insert(ticket, Wait { awaited, until_ms: context.view.now.ms + patience_ms });
+                self.advance(ticket, context, effects);
             }
-            Ok(Outcome::Done(reply)) => self.reply(ticket, Ok(reply)),
-            Err(refusal) => self.reply(ticket, Err(refusal)),
+            Ok(Outcome::Done(reply)) => effects.reply(ticket, Ok(reply)),
+            Err(refusal) => effects.reply(ticket, Err(refusal)),
         }
     }
 
-    pub(super) fn advance_waits(&mut self) -> io::Result<()> {
-        self.waits
-            .keys()
-            .copied()
-            .collect::<Vec<_>>()
-            .into_iter()
-            .try_for_each(|ticket| self.advance_wait(ticket))
+    /// The client has gone, and gets no reply. What has been stored or sent on its behalf stays so.
+    pub fn cancel(&mut self, ticket: Ticket, view: &ClusterView, effects: &mut Effects) {
+        if self.waits.remove(&ticket).is_some() {
+            cancel_calls(ticket, view, effects);
+        }
     }
 
-    fn advance_wait(&mut self, ticket: Ticket) -> io::Result<()> {
-        let Some(Wait { mut awaited, until_ms }) = self.waits.remove(&ticket) else { return Ok(()) };
-        let is_late = self.now.ms >= until_ms;
-        let reply = match &mut awaited {
-            Awaited::Freshness(_, canvass) => {
-                let infos = canvass.infos();
-                let is_fresh = canvass.open.iter().all(|&feed| self.calls.is_cut_off(feed))
-                    && infos.iter().all(|(&feed, info)| info.revision <= self.registries.revision(feed));
-                if is_fresh || is_late {
-                    self.end_canvass(ticket);
-                    let Awaited::Freshness(request, _) = awaited else { return Ok(()) };
-                    return self.carry_out(ticket, request, &infos);
+    pub fn advance_all(&mut self, context: Parts<'_>, effects: &mut Effects) {
+        for ticket in Vec::from_iter(self.waits.keys().copied()) {
+            self.advance(ticket, context, effects);
+        }
+    }
+
+    fn advance(&mut self, ticket: Ticket, context: Parts<'_>, effects: &mut Effects) {
+        let Some(Wait { mut awaited, until_ms }) = self.waits.remove(&ticket) else { return };
+        let (view, is_late) = (context.view, context.view.now.ms >= until_ms);
+        let progress = match &mut awaited {
+            Awaited::Freshness(_, calls) if is_late || calls.show_fresh(view) => {
+                let infos = calls.infos();
+                if let Awaited::Freshness(request, _) = awaited {
+                    self.ready.push_back(Ready { ticket, request, infos });
                 }
-                None
+                return cancel_calls(ticket, view, effects);
             }
-            Awaited::RawAnswer(canvass) => match canvass.take_answer() {
-                Some(answer) => Some(Ok(Reply::Answer(answer))),
-                None => self.pursue_answer(canvass, is_late),
-            },
-            Awaited::Answer(canvass) => self.pursue_answer(canvass, is_late),
-            Awaited::Settling { feed, rounds_left, canvass } => {
-                self.pursue_settling(ticket, *feed, rounds_left, canvass, is_late)
-            }
-            Awaited::Finding(question) => self.pursue_inquiry(question, is_late).map(Err),
-            Awaited::Sizes(canvass) => (is_late || canvass.open.is_empty())
-                .then(|| Ok(Reply::Queries(self.query_statuses(&canvass.sizes())))),
-            Awaited::Edit { app, version } => {
-                self.edit_outcome(app, *version, is_late || self.calls.is_cut_off(FeedId::MAIN))
-            }
-            Awaited::Move { unit, to, ask_at_ms } => self.pursue_move(*unit, *to, ask_at_ms, is_late),
-            Awaited::Drain { node, ask_at_ms } => self.pursue_drain(*node, ask_at_ms, is_late),
+            Awaited::Freshness(..) => None,
+            Awaited::RawAnswer(calls) => calls
+                .take_answer()
+                .map(|answer| Ok(Reply::Answer(answer)))
+                .or_else(|| calls.pursue(is_late, context)),
+            Awaited::Answer(calls) => calls.pursue(is_late, context),
+            Awaited::Sizes(calls) => (is_late || calls.are_answered())
+                .then(|| Ok(Reply::Queries(queries::query_statuses(&calls.sizes(), context)))),
+            Awaited::Settling(settling) => settling.pursue(ticket, is_late, view, effects),
+            Awaited::Finding(question) => question.pursue(is_late, context, effects).map(Err),
+            Awaited::Edit(edit) => edit.pursue(is_late, view),
+            Awaited::Move(moving) => moving.pursue(is_late, context, effects),
+            Awaited::Drain(drain) => drain.pursue(is_late, context, effects),
             Awaited::Tentative { stream, from } => {
-                let page = self.tentative.page(stream, *from);
+                let page = context.tentative.page(stream, *from);
                 *from = page.next;
                 (is_late || !page.slices.is_empty()).then_some(Ok(Reply::Page(page)))
             }
         };
-        match reply {
+        match progress {
             Some(reply) => {
-                self.end_canvass(ticket);
-                self.reply(ticket, reply);
+                cancel_calls(ticket, view, effects);
+                effects.reply(ticket, reply);
             }
             None => _ = self.waits.insert(ticket, Wait { awaited, until_ms }),
         }
-        Ok(())
     }
+}
+
+fn cancel_calls(ticket: Ticket, view: &ClusterView, effects: &mut Effects) {
+    view.feeds.names.keys().for_each(|&feed| effects.push(Effect::Cancel(feed, Purpose::Request(ticket))));
 }

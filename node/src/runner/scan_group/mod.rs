@@ -1,26 +1,36 @@
 //! Units that stand at one offset of the feed, and so share an engine and a scan.
 
+mod collect;
 mod pull;
 
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 
-use dunlin_cluster::log::{ResultMark, Results};
+use dunlin_cluster::log::{QueryLimits, ResultMark};
 use dunlin_cluster::wire::{Entry, EntryKind, Frame, Interest, Report};
 use dunlin_engine::{Arrival, Engine};
 use dunlin_protocol::{Events, Offset, Timestamp, UnitId};
 use dunlin_query::UnitPlan;
 
-use super::activity::Yield;
+use super::activity::{RateMeter, ResultRate};
+use super::channel::Token;
 use super::checkpoint::{Schedule, pause_after_saving_ms};
-use super::line::Token;
+use super::isolation::LastCostly;
 use super::loader::{self, Joiner};
-use super::upgrade::Repeats;
-use super::{Assignment, EngineSet, Event, Shared, Usage, results};
+use super::semantics::Repeats;
+use super::{Assignment, EngineSet, Event, RunContext, Usage, engine_limits};
 
-/// A step takes between these many events, and fewer the more results they gave last time.
-const STEP_EVENTS: (usize, usize) = (16, 8_192);
+/// A step takes up to this many events, and fewer the more results and effort they took last time.
+const STEP_EVENTS: usize = 8_192;
+const FIRST_STEP_EVENTS: usize = 16;
 const STEP_RESULTS: usize = 1 << 15;
+/// Roughly in nanoseconds.
+const STEP_EFFORT: u64 = 20_000_000;
+const EFFORT_PER_PUSH: u64 = 2_000;
+/// Any event may turn out to match every unit, so events times units bounds the results of a step.
+const STEP_MATCHES: usize = 1 << 24;
+/// A record is cut into at most so many pieces at a time.
+const MAX_PIECES: usize = 64;
 /// A busy node may never quite reach the feed's end. After this long, it is enough to pass where it was.
 const CATCH_UP_MS: u64 = 2_000;
 
@@ -33,7 +43,8 @@ pub(super) struct Member {
     pub has_changed: bool,
     pub save_at_ms: u64,
     pub usage: Usage,
-    pub results: Yield,
+    pub results: ResultRate,
+    pub last_costly: LastCostly,
 }
 
 struct Piece {
@@ -43,6 +54,7 @@ struct Piece {
 
 pub(super) struct ScanGroup {
     pub engine_set: EngineSet,
+    pub limits: QueryLimits,
     pub members: BTreeMap<UnitId, Member>,
     pub schedule: Schedule,
     pub repeats: Repeats,
@@ -69,11 +81,15 @@ pub(super) struct ScanGroup {
 }
 
 impl ScanGroup {
-    pub fn new(cursor: Offset, shared: &Shared) -> Self {
+    pub fn new(cursor: Offset, limits: QueryLimits, context: &RunContext) -> Self {
+        let mut engine_set = EngineSet::new(&engine_limits(limits), context.config.thread_pool.clone());
+        let step_budget = (!context.is_slow_lane()).then_some(context.config.isolation.step_budget);
+        engine_set.set_bounds(&engine_limits(limits), step_budget);
         Self {
-            engine_set: EngineSet::new(&shared.config.limits, shared.config.thread_pool.clone()),
+            engine_set,
+            limits,
             members: BTreeMap::new(),
-            schedule: Schedule::new(cursor, shared),
+            schedule: Schedule::new(cursor, context),
             repeats: Repeats::default(),
             joiners: BTreeMap::new(),
             newcomers: BTreeMap::new(),
@@ -81,7 +97,7 @@ impl ScanGroup {
             pieces: VecDeque::new(),
             entry_offset: 0,
             stamp: Timestamp::MIN,
-            step_events: STEP_EVENTS.0,
+            step_events: FIRST_STEP_EVENTS,
             frames: VecDeque::new(),
             interest: None,
             pull: None,
@@ -158,11 +174,11 @@ impl ScanGroup {
     }
 
     /// Both must stand between records, at one offset.
-    pub fn merge(&mut self, mut other: ScanGroup, shared: &mut Shared) {
+    pub fn merge(&mut self, mut other: ScanGroup, context: &mut RunContext) {
         if other.members.len() > self.members.len() {
             std::mem::swap(self, &mut other);
         }
-        other.hang_up(&mut shared.line);
+        other.hang_up(&mut context.channel);
         (self.stamp, self.commit) = (self.stamp.max(other.stamp), self.commit.max(other.commit));
         if self.stamp > Timestamp::MIN {
             [&mut self.engine_set, &mut other.engine_set]
@@ -177,39 +193,60 @@ impl ScanGroup {
         self.newcomers.extend(other.newcomers);
         other.joiners.into_values().flat_map(BTreeMap::into_values).for_each(|joiner| self.expect(joiner));
         self.has_grown = true;
-        self.collect(shared);
+        self.collect(context);
     }
 
-    /// Runs a bounded number of events from before `limit`. Returns whether it got anywhere.
-    pub fn run(&mut self, limit: Offset, shared: &mut Shared) -> bool {
-        self.drop_narrow_frames(shared);
-        let (mut events, mut has_moved) = (0, false);
-        while events < self.step_events {
-            if let Some(piece) = self.pieces.pop_front() {
-                shared.quarantine.enter(self.entry_offset);
+    /// Runs a bounded number of events from before `limit`. Returns the effort, if it got anywhere.
+    pub fn run(&mut self, limit: Offset, rates: &mut RateMeter, context: &mut RunContext) -> Option<u64> {
+        self.drop_narrow_frames(context);
+        let piece_events = if context.is_slow_lane() { 1 } else { self.step_events };
+        let (mut events, mut effort) = (0, 0);
+        while events < self.step_events && effort < STEP_EFFORT {
+            if let Some(piece) = self.next_piece(piece_events) {
+                context.quarantine.enter(self.entry_offset);
                 self.engine_set.push(&piece.events, Arrival::At(self.stamp), &piece.origins);
                 events += piece.events.len();
                 if self.pieces.is_empty() {
                     self.engine_set.engines().for_each(Engine::end_record);
                 }
-            } else if self.advance(limit, shared) {
+            } else if self.advance(limit, rates, context) {
                 events += 1;
             } else {
                 break;
             }
-            has_moved = true;
+            effort += EFFORT_PER_PUSH + self.engine_set.engines().map(Engine::take_effort).sum::<u64>();
+            if self.engine_set.engines().any(|engine| engine.has_removed()) {
+                break;
+            }
         }
-        if has_moved {
-            let (least, most) = STEP_EVENTS;
-            let wanted = events * STEP_RESULTS / self.collect(shared).max(1);
-            self.step_events = wanted.min(2 * self.step_events).clamp(least, most);
-            shared.quarantine.leave();
+        if events == 0 {
+            return None;
         }
-        has_moved
+        let by_results = events * STEP_RESULTS / self.collect(context).max(1);
+        let by_effort = (events as u64 * STEP_EFFORT / effort) as usize;
+        let most = (STEP_MATCHES / self.members.len().max(1)).clamp(FIRST_STEP_EVENTS, STEP_EVENTS);
+        self.step_events = by_results.min(by_effort).min(2 * self.step_events).clamp(1, most);
+        context.quarantine.leave();
+        Some(effort)
+    }
+
+    /// The next events of the present record, up to so many.
+    fn next_piece(&mut self, most: usize) -> Option<Piece> {
+        loop {
+            let piece = self.pieces.pop_front()?;
+            if piece.events.len() <= most {
+                return Some(piece);
+            }
+            let size = most.max(piece.events.len().div_ceil(MAX_PIECES));
+            for (position, events) in piece.events.chunks(size).into_iter().enumerate().rev() {
+                let origins = piece.origins.chunks(size).nth(position).unwrap_or_default().to_vec();
+                self.pieces.push_front(Piece { events, origins });
+            }
+        }
     }
 
     /// Takes up the next entry, or finishes a frame. Returns false if there is nothing before `limit`.
-    fn advance(&mut self, limit: Offset, shared: &mut Shared) -> bool {
+    fn advance(&mut self, limit: Offset, rates: &mut RateMeter, context: &mut RunContext) -> bool {
         let Some(frame) = self.frames.front_mut().filter(|_| self.cursor < limit) else { return false };
         let entry = frame.entries.pop_if(|entry| entry.offset < limit);
         let next = frame.entries.last().map_or(frame.to, |entry| entry.offset);
@@ -218,22 +255,22 @@ impl ScanGroup {
             .pop_front_if(|frame| entry.is_none() && frame.entries.is_empty() && frame.to <= limit);
         self.cursor = self.cursor.max(next.min(limit));
         let offset = entry.as_ref().map_or(self.cursor, |entry| entry.offset);
-        self.admit(offset, shared);
+        self.admit(offset, context);
         while let Some(stamp) = self.repeats.due(offset) {
             self.stamp = self.stamp.max(stamp);
             self.engine_set.advance(self.stamp);
-            self.collect(shared);
+            self.collect(context);
             self.repeats.pass(&mut self.members);
         }
         if let Some(entry) = entry {
-            self.take_up(entry, shared);
+            self.take_up(entry, rates, context);
         } else if let Some(frame) = finished.filter(|frame| frame.fresh) {
-            self.note_fresh(frame.commit, shared);
+            self.note_fresh(frame.commit, context);
         }
         true
     }
 
-    fn admit(&mut self, offset: Offset, shared: &mut Shared) {
+    fn admit(&mut self, offset: Offset, context: &mut RunContext) {
         let due =
             self.joiners.extract_if(..=offset, |_, _| true).flat_map(|(_, joiners)| joiners.into_values());
         let groups = loader::by_snapshot(due, |it| {
@@ -243,24 +280,28 @@ impl ScanGroup {
         let sharing: Vec<_> =
             units.filter_map(|unit| Some((unit, self.engine_set.sharing(unit)?.clone()))).collect();
         if !sharing.is_empty() {
-            shared.line.tell(Event::Sharing(sharing));
+            context.channel.tell(Event::Sharing(sharing));
         }
         for (engine, joiners) in groups {
             let outcomes = loader::enter(&joiners, self.engine_set.engine(engine));
             for (joiner, outcome) in joiners.into_iter().zip(outcomes) {
                 let unit = joiner.assignment.id;
                 match outcome {
-                    Ok(()) => self.add_member(joiner, shared.now_ms),
-                    Err(reason) => {
+                    Ok(()) => self.add_member(joiner, context.now_ms),
+                    Err(cause) => {
                         self.engine_set.remove(unit);
-                        shared.outbox.push(Report::Failed { unit, reason });
+                        context.decline(unit, cause);
                     }
                 }
             }
         }
     }
 
-    fn add_member(&mut self, Joiner { assignment, plan, through, mark, state, logged }: Joiner, now_ms: u64) {
+    fn add_member(
+        &mut self,
+        Joiner { assignment, plan, through, mark, state, logged, .. }: Joiner,
+        now_ms: u64,
+    ) {
         let (unit, state_bytes) = (assignment.id, state.map_or(0, |state| state.len() as u64));
         self.repeats.expect(unit, logged.as_deref().unwrap_or_default());
         let member = Member {
@@ -268,95 +309,52 @@ impl ScanGroup {
             plan,
             mark,
             saved_through: through,
-            // Only a checkpoint of this release tells the next owner that the unit is no longer inherited.
+            // Only a checkpoint of this release tells the next owner that the switch of semantics is over.
             has_changed: logged.is_some(),
             save_at_ms: now_ms + pause_after_saving_ms(state_bytes),
             usage: Usage { state_bytes, ..Usage::default() },
-            results: Yield::after(mark.count),
+            results: ResultRate::after(mark.count),
+            // What sent it to a slow lane lies before the feed's present end.
+            last_costly: (self.commit, now_ms),
         };
         self.members.insert(unit, member);
         self.newcomers.insert(unit, None);
     }
 
-    fn take_up(&mut self, entry: Entry, shared: &mut Shared) {
+    fn take_up(&mut self, entry: Entry, rates: &mut RateMeter, context: &mut RunContext) {
         (self.entry_offset, self.stamp) = (entry.offset, self.stamp.max(entry.stamp));
-        shared.quarantine.rehearse_if_suspect(&entry, self, &shared.config.limits);
+        context.quarantine.rehearse_if_suspect(&entry, self);
         if let EntryKind::Events { events, origins } = entry.kind {
-            shared.meter.count(entry.offset, &events);
-            let mut origins = origins.chunks(self.step_events);
-            let piece = |events| Piece { events, origins: origins.next().unwrap_or_default().to_vec() };
-            self.pieces = events.chunks(self.step_events).into_iter().map(piece).collect();
+            rates.count(entry.offset, &events);
+            self.pieces.extend((!events.is_empty()).then_some(Piece { events, origins }));
             return;
         }
-        shared.quarantine.enter(entry.offset);
+        context.quarantine.enter(entry.offset);
         self.engine_set.advance(self.stamp);
         match entry.kind {
             EntryKind::Stop(units) => {
                 units.into_iter().for_each(|unit| self.engine_set.stop(unit));
-                self.collect(shared);
+                self.collect(context);
             }
             EntryKind::Barrier => {
-                self.collect(shared);
+                self.collect(context);
                 let units = self.members.keys().map(|unit| unit.0).collect();
-                shared.outbox.push(Report::Progress { through: entry.offset + 1, units });
+                context.reports.push(Report::Progress { through: entry.offset + 1, units });
             }
             EntryKind::Tick | EntryKind::Events { .. } => {}
         }
     }
 
-    fn note_fresh(&mut self, commit: Offset, shared: &mut Shared) {
-        let (cursor, now_ms) = (self.cursor, shared.now_ms);
+    fn note_fresh(&mut self, commit: Offset, context: &mut RunContext) {
+        let (cursor, now_ms) = (self.cursor, context.now_ms);
         let caught_up = self.newcomers.extract_if(.., |_, goal| {
             let (goal, set_at_ms) = *goal.get_or_insert((commit, now_ms));
             cursor >= commit || (cursor >= goal && now_ms >= set_at_ms + CATCH_UP_MS)
         });
         let units: Vec<_> = caught_up.map(|(unit, _)| unit).collect();
         if !units.is_empty() {
-            shared.line.tell(Event::CaughtUp(units));
+            context.channel.tell(Event::Ready(units));
         }
-    }
-
-    fn take_results(&mut self) -> Vec<Vec<Results>> {
-        let package = |members: &BTreeMap<UnitId, Member>, output| {
-            results::package(output, |unit| {
-                members.get(&unit).map(|member| (&member.assignment, member.mark))
-            })
-        };
-        if self.repeats.is_empty() {
-            return self.engine_set.harvest(|engine| package(&self.members, engine.take_output()));
-        }
-        let without_repeats = |output| {
-            let output = self.repeats.without(output, &mut self.members);
-            package(&self.members, output)
-        };
-        self.engine_set.harvest(Engine::take_output).into_iter().map(without_repeats).collect()
-    }
-
-    /// Reports the engine's results, failures and ends, and returns how many results there were.
-    fn collect(&mut self, shared: &mut Shared) -> usize {
-        let mut count = 0;
-        for results in self.take_results().into_iter().flatten() {
-            count += results.event_sources.len();
-            for run in &results.runs {
-                self.members
-                    .entry(run.unit)
-                    .and_modify(|member| (member.mark, member.has_changed) = (run.to, true));
-            }
-            shared.outbox.push(Report::Results(Arc::new(results)));
-        }
-        for failure in self.engine_set.engines().flat_map(Engine::take_failures).collect::<Vec<_>>() {
-            tracing::warn!("unit {} has failed: {}", failure.unit.0, failure.reason.escape_debug());
-            self.remove(&[failure.unit]);
-            shared.outbox.push(Report::Failed { unit: failure.unit, reason: failure.reason });
-        }
-        let ended: Vec<_> = self.engine_set.engines().flat_map(Engine::take_ended).collect();
-        if !ended.is_empty() {
-            let marks =
-                ended.iter().filter_map(|&unit| Some((unit, self.members.get(&unit)?.mark))).collect();
-            self.remove(&ended);
-            shared.outbox.push(Report::Finished(marks));
-        }
-        count
     }
 
     pub fn note_changes(&mut self) {

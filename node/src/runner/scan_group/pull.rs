@@ -5,8 +5,8 @@ use std::sync::Arc;
 use dunlin_cluster::wire::{Call, Frame, Interest};
 
 use super::ScanGroup;
-use crate::runner::line::{Line, Token};
-use crate::runner::{Event, Shared};
+use crate::runner::channel::{Channel, Token};
+use crate::runner::{Event, RunContext};
 
 const MAX_FRAMES: usize = 2;
 const PULL_WAIT_MS: u32 = 500;
@@ -17,9 +17,9 @@ const PULLS_PER_WORD_FROM_WRITER: u64 = 8;
 const ROUTING_DELAY_MS: u64 = 1_000;
 
 impl ScanGroup {
-    pub fn hang_up(&mut self, line: &mut Line) {
+    pub fn hang_up(&mut self, channel: &mut Channel) {
         if let Some(token) = self.pull.take() {
-            line.tell(Event::Cancel(token));
+            channel.tell(Event::Cancel(token));
         }
     }
 
@@ -37,18 +37,18 @@ impl ScanGroup {
     }
 
     /// After units have joined, drops what was sent or asked for without them in mind.
-    pub(super) fn drop_narrow_frames(&mut self, shared: &mut Shared) {
+    pub(super) fn drop_narrow_frames(&mut self, context: &mut RunContext) {
         if std::mem::take(&mut self.has_grown) {
             let interest = self.interest();
             self.frames
                 .truncate(self.frames.iter().take_while(|frame| frame.covers.covers(&interest)).count());
-            self.hang_up(&mut shared.line);
-            self.names_interest_until_ms = shared.now_ms + ROUTING_DELAY_MS;
+            self.hang_up(&mut context.channel);
+            self.names_interest_until_ms = context.now_ms + ROUTING_DELAY_MS;
         }
     }
 
-    pub fn pull(&mut self, shared: &mut Shared) {
-        self.drop_narrow_frames(shared);
+    pub fn pull(&mut self, context: &mut RunContext) {
+        self.drop_narrow_frames(context);
         if self.pull.is_some() || self.frames.len() >= MAX_FRAMES {
             return;
         }
@@ -56,15 +56,15 @@ impl ScanGroup {
         let is_unanswered = !self.joiners.is_empty()
             || self.newcomers.first_key_value().is_some_and(|(_, goal)| goal.is_none());
         if is_claiming {
-            self.names_interest_until_ms = shared.now_ms + ROUTING_DELAY_MS;
+            self.names_interest_until_ms = context.now_ms + ROUTING_DELAY_MS;
         }
         let from = self.received_end();
-        let interest = (shared.now_ms < self.names_interest_until_ms).then(|| self.interest());
+        let interest = (context.now_ms < self.names_interest_until_ms).then(|| self.interest());
         let wait_ms = if is_unanswered && self.pulls.is_multiple_of(2) { 0 } else { PULL_WAIT_MS };
         let is_behind =
             self.commit > from + BEHIND_OFFSETS && !self.pulls.is_multiple_of(PULLS_PER_WORD_FROM_WRITER);
         self.pulls += 1;
-        self.pull = Some(shared.line.call(Call::Pull { from, interest, wait_ms }, is_behind));
+        self.pull = Some(context.channel.call(Call::Pull { from, interest, wait_ms }, is_behind));
     }
 
     pub fn receive(&mut self, mut frame: Frame, now_ms: u64) {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use serde_bytes::ByteBuf;
 
-use super::{Opening, OtherFeeds, Relayed, ResultMark, Results};
+use super::{Opening, OtherFeeds, Relayed, ResultMark, Results, Terms};
 use crate::crdt::Version;
 use dunlin_protocol::{Events, FeedId, Offset, PeerId, RangeSet, Schema, Timestamp, UnitId, UnitSpec};
 
@@ -49,7 +49,7 @@ impl Record {
 pub enum Body {
     /// Moves the time of arrival.
     Tick,
-    Input(Input),
+    Input(InputBatch),
     Results(Arc<Results>),
     Control(Arc<Control>),
     Checkpoint(Arc<Checkpoint>),
@@ -68,6 +68,11 @@ pub enum Body {
         to: FeedId,
         through: Offset,
     },
+    /// From here on, only copies with these semantics give these units' results.
+    Semantics {
+        units: RangeSet,
+        semantics: u32,
+    },
 }
 
 /// Names a batch, so that its second arrival is known for one.
@@ -78,7 +83,7 @@ pub struct Producer {
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Input {
+pub struct InputBatch {
     pub producer: Producer,
     pub events: Events,
 }
@@ -93,7 +98,8 @@ pub enum Control {
         version: Version,
         reason: String,
     },
-    Failed {
+    /// The log no longer keeps what this unit needs, so it never runs again. In format 1, every failure was this.
+    GaveUp {
         unit: UnitId,
         reason: String,
     },
@@ -101,13 +107,21 @@ pub enum Control {
     Finished(Vec<UnitId>),
     /// An operator says that this peer will not come back.
     Forgot(PeerId),
-    /// Nobody runs a paused unit. Its checkpoint keeps the log, so it misses nothing.
+    /// Nobody runs a paused unit. Its checkpoint keeps the log, so it misses nothing. Resuming also ends a failure.
     Pause {
         units: Vec<UnitId>,
         paused: bool,
     },
     /// Only the first for a feed counts.
     Opened(Opening),
+    /// The unit is paused, and keeps its checkpoint.
+    Failed {
+        unit: UnitId,
+        cause: String,
+    },
+    Terms(Terms),
+    /// Every member speaks this version of the protocol, and uses it from now on. Only `main` has these.
+    Protocol(u8),
 }
 
 /// Stops and starts an app's units, all at one offset.

@@ -1,5 +1,7 @@
 //! Results on their way back into the log, numbered per unit so that a second copy of them is known.
 
+use std::cell::Cell;
+
 use serde::{Deserialize, Serialize};
 
 use dunlin_protocol::{Column, ColumnSet, Events, FeedId, Source, UnitId, Value, Values, hash};
@@ -91,7 +93,14 @@ fn mix_column(hashes: &mut [u64], column: &Column) {
         Values::Double(values) => mix_all(hashes, column, values, |&value| float_bits(value)),
         Values::Object(values) => mix_all(hashes, column, values, value_bits),
         Values::String { codes, dictionary } => {
-            mix_all(hashes, column, codes, |&code| hash::bytes(dictionary.get(code).as_bytes()));
+            // One event may put the same long text into very many results.
+            let last = Cell::new(None);
+            mix_all(hashes, column, codes, |&code| {
+                let known = last.get().filter(|&(known, _)| known == code).map(|(_, hash)| hash);
+                let hash = known.unwrap_or_else(|| hash::bytes(dictionary.get(code).as_bytes()));
+                last.set(Some((code, hash)));
+                hash
+            });
         }
     }
 }

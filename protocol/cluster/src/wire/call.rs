@@ -6,18 +6,21 @@ use serde::{Deserialize, Serialize};
 use serde_bytes::ByteBuf;
 
 use super::{Frame, Interest};
-use crate::log::{Checkpoint, Input, Opening, Record, Relayed, ResultMark, Results, State};
+use crate::log::{Checkpoint, InputBatch, Opening, Record, Relayed, ResultMark, Results, State};
 use dunlin_protocol::{FeedId, Offset, Page, PeerId, RangeSet, ReadFrom, StreamName, UnitId};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Call {
     /// What was `spooled` has been promised a place, and is taken even if its stream has changed since.
     Append {
-        input: Input,
+        input: InputBatch,
         spooled: bool,
     },
-    /// A node sends one of these at a time, which keeps its reports in order.
-    Report(Vec<Report>),
+    /// A node sends one of these at a time, which keeps its reports in order. `semantics` are those of its release.
+    Report {
+        semantics: u32,
+        reports: Vec<Report>,
+    },
     /// The next frame for a node. Without an `interest`, the placement table decides what it covers. If
     /// there is nothing for it, the answer waits up to `wait_ms`.
     Pull {
@@ -33,8 +36,8 @@ pub enum Call {
     /// The latest checkpoints of these units. The answer may cover only some.
     States(Vec<UnitId>),
     StatePart(Offset),
-    /// Answers once all units have read what the feed holds now.
-    Settle,
+    /// Answers once these units, or else all, have read what the feed holds now.
+    Settle(Option<RangeSet>),
     Inspect,
     /// Committed records as they are, for an export or a backup.
     Records(Offset),
@@ -66,10 +69,14 @@ pub enum Report {
     },
     /// Units that have reached their stop record, with their last marks.
     Finished(Vec<(UnitId, ResultMark)>),
+    /// It counts only if the unit has not been resumed since this copy began.
     Failed {
         unit: UnitId,
+        resumptions: u32,
         reason: String,
     },
+    /// Asks that these units pass to the sender's semantics. They are then out of step, and must be loaded again.
+    Switch(RangeSet),
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -104,7 +111,7 @@ pub struct Receipt {
     pub parts: Vec<Offset>,
     /// Units whose next checkpoint must hold their state, changed or not.
     pub stale: Vec<UnitId>,
-    /// Units whose results would have left a gap. They must begin again from their checkpoints.
+    /// Units whose results would have left a gap, or are of other semantics than the log's. They must begin again from their checkpoints.
     pub out_of_step: Vec<UnitId>,
 }
 
@@ -115,6 +122,11 @@ pub struct Saved {
     pub through: Offset,
     pub mark: ResultMark,
     pub state: Option<State>,
+    /// About how much memory the state takes in an engine.
+    pub memory_bytes: u64,
+    /// Those that the log takes its results from. Its results before `switched_at` are of earlier ones.
+    pub semantics: u32,
+    pub switched_at: Offset,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

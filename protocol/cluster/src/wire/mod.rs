@@ -1,7 +1,8 @@
 //! What peers send each other.
 //!
 //! Any message may be lost, repeated or delayed. The encoding is postcard, which does not describe itself:
-//! a struct here never changes without a new [`WIRE_VERSION`], and an enum only grows at its end.
+//! a struct here never changes within a version of the protocol, and an enum only grows at its end. Every frame begins
+//! with its version.
 
 mod call;
 mod connector_report;
@@ -24,9 +25,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::crdt::{AppEntry, Claim, Sync};
 use crate::log::{Record, Registry};
+use crate::release::Release;
 use dunlin_protocol::{ClusterId, FeedId, UnitId};
-
-pub const WIRE_VERSION: u8 = 1;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Message {
@@ -70,8 +70,8 @@ pub enum RegistrySync {
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 pub enum WireError {
-    #[error("it speaks wire format {0}, and this release speaks {WIRE_VERSION}")]
-    Version(u8),
+    #[error("it sends protocol {0}, and this release speaks {1}")]
+    Version(u8, Release),
     #[error("it belongs to another cluster ({0:?})")]
     OtherCluster(ClusterId),
     #[error("its frame is malformed ({0})")]
@@ -79,14 +79,14 @@ pub enum WireError {
 }
 
 impl Message {
-    pub fn encode(&self, cluster: ClusterId) -> Result<Vec<u8>, WireError> {
-        Ok(postcard::to_stdvec(&(WIRE_VERSION, cluster, self))?)
+    pub fn encode(&self, cluster: ClusterId, protocol: u8) -> Result<Vec<u8>, WireError> {
+        Ok(postcard::to_stdvec(&(protocol, cluster, self))?)
     }
 
-    pub fn decode(frame: &[u8], cluster: ClusterId) -> Result<Self, WireError> {
+    pub fn decode(frame: &[u8], cluster: ClusterId, release: Release) -> Result<Self, WireError> {
         let (version, rest) = postcard::take_from_bytes::<u8>(frame)?;
-        if version != WIRE_VERSION {
-            return Err(WireError::Version(version));
+        if !release.speaks(version) {
+            return Err(WireError::Version(version, release));
         }
         let (theirs, rest) = postcard::take_from_bytes::<ClusterId>(rest)?;
         if theirs != cluster {

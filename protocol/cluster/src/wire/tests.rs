@@ -63,7 +63,7 @@ fn spec() -> Arc<UnitSpec> {
 fn samples() -> Vec<Message> {
     let (mark, units) = (ResultMark { count: 1, hash: 5 }, RangeSet::from_iter([2, 3]));
     let (version, claim) = (Version { counter: 1, peer: PEER }, Claim { epoch: 4, owner: PEER });
-    let input = Input { producer: Producer { name: "p".into(), sequence: 1 }, events: events() };
+    let input = InputBatch { producer: Producer { name: "p".into(), sequence: 1 }, events: events() };
     let source = Source { unit: UNIT, app: "a".into(), query: "q".into() };
     let runs = vec![Run { unit: UNIT, from: ResultMark::default(), to: mark }];
     let results = Arc::new(Results { events: events(), sources: vec![source.clone()], event_sources: vec![0, 0], runs });
@@ -80,13 +80,15 @@ fn samples() -> Vec<Message> {
     };
     let controls = [
         Control::Change(change), Control::Refused { app: "b".into(), version, reason: "no".into() },
-        Control::Failed { unit: UnitId(0), reason: "big".into() }, Control::Finished(vec![UNIT]), Control::Forgot(PEER),
+        Control::GaveUp { unit: UnitId(0), reason: "big".into() }, Control::Finished(vec![UNIT]), Control::Forgot(PEER),
         Control::Pause { units: vec![UNIT], paused: true }, Control::Opened(opening.clone()),
+        Control::Failed { unit: UNIT, cause: "big".into() }, Control::Protocol(2),
+        Control::Terms(Terms { limits: QueryLimits { state_bytes: 1, work_per_event: 2, results_per_event: 3 }, semantics: 2 }),
     ];
     let bodies = [
         Body::Tick, Body::Input(input.clone()), Body::Results(results.clone()), Body::Checkpoint(checkpoint.clone()),
         Body::StatePart(part.clone()), Body::Barrier, Body::Progress { through: 6, units: units.clone() },
-        Body::Relayed(relayed.clone()), Body::Delivered { to: feed, through: 3 },
+        Body::Relayed(relayed.clone()), Body::Delivered { to: feed, through: 3 }, Body::Semantics { units: units.clone(), semantics: 2 },
     ];
     let bodies = bodies.into_iter().chain(controls.map(|control| Body::Control(Arc::new(control))));
     let records: Vec<_> = bodies.map(|body| Arc::new(Record { offset: 3, stamp: 7, body })).collect();
@@ -113,20 +115,20 @@ fn samples() -> Vec<Message> {
         Keeper::Seal(Seal::Accept(ballot, segment)), Keeper::Seal(Seal::Accepted(ballot)), Keeper::Seal(Seal::Outbid(ballot)),
     ];
     let reports = vec![
-        Report::Results(results), Report::Checkpoint(checkpoint), Report::StatePart(part.clone()), Report::Progress { through: 6, units },
-        Report::Finished(vec![(UNIT, mark)]), Report::Failed { unit: UNIT, reason: "big".into() },
+        Report::Results(results), Report::Checkpoint(checkpoint), Report::StatePart(part.clone()), Report::Progress { through: 6, units: units.clone() },
+        Report::Finished(vec![(UNIT, mark)]), Report::Failed { unit: UNIT, resumptions: 1, reason: "big".into() }, Report::Switch(units),
     ];
     let reads = [ReadFrom::Start, ReadFrom::At(3), ReadFrom::End].map(|from| Call::Read { stream: stream.clone(), from, wait_ms: 9 });
     let calls = [
-        Call::Append { input, spooled: true }, Call::Report(reports), Call::Pull { from: 3, interest: Some(interest.clone()), wait_ms: 9 },
-        Call::States(vec![UNIT]), Call::StatePart(6), Call::Settle, Call::Inspect, Call::Records(3), Call::Ledger, Call::Forget(PEER),
+        Call::Append { input, spooled: true }, Call::Report { semantics: 2, reports }, Call::Pull { from: 3, interest: Some(interest.clone()), wait_ms: 9 },
+        Call::States(vec![UNIT]), Call::StatePart(6), Call::Settle(None), Call::Inspect, Call::Records(3), Call::Ledger, Call::Forget(PEER),
         Call::Pause { units: vec![UNIT], paused: true, revision: 1 }, Call::Sizes, Call::Open(opening), Call::Relay(vec![relayed]),
     ];
     let answers = [
         Answer::Appended(Some(3)), Answer::Reported(Receipt { parts: vec![6], stale: vec![UNIT], out_of_step: vec![] }),
         Answer::Frame(Frame { from: 3, to: 4, covers: interest, entries, commit: 5, fresh: true }),
         Answer::Page(Page { slices: vec![slice], next: 5 }),
-        Answer::States { saved: vec![Saved { unit: UNIT, through: 6, mark, state: None }], ended: vec![UNIT] },
+        Answer::States { saved: vec![Saved { unit: UNIT, through: 6, mark, state: None, memory_bytes: 9, semantics: 2, switched_at: 4 }], ended: vec![UNIT] },
         Answer::StatePart(part), Answer::Settled(3), Answer::Inspected(info), Answer::Records(records[..1].into()),
         Answer::Ledger { info: FeedInfo { pinned_by: Some(Pin::Relay(feed)), ..info }, ledger: vec![1].into() }, Answer::Done, Answer::Sizes(vec![(UNIT, 9)]),
     ];
@@ -162,28 +164,28 @@ fn samples() -> Vec<Message> {
 fn every_message_keeps_its_bytes() {
     let mut lines = String::new();
     for message in samples() {
-        let frame = message.encode(CLUSTER).unwrap();
-        assert_eq!(Message::decode(&frame, CLUSTER), Ok(message));
+        let frame = message.encode(CLUSTER, 2).unwrap();
+        assert_eq!(Message::decode(&frame, CLUSTER, Release::THIS), Ok(message));
         frame.iter().for_each(|byte| write!(lines, "{byte:02x}").unwrap());
         lines.push('\n');
     }
-    // A new variant adds a line. A line that changes breaks every release so far.
+    // A new variant adds a line. A line that changes needs a new version of the protocol.
     assert!(lines == include_str!("golden.hex"), "the messages now read:\n{lines}");
 }
 
 #[test]
 fn a_stranger_is_refused_with_the_cause() {
-    let mut frame = Message::Handover(Handover::Drain).encode(CLUSTER).unwrap();
-    assert_eq!(Message::decode(&frame, ClusterId(1)), Err(WireError::OtherCluster(CLUSTER)));
-    frame[0] = 2;
-    assert_eq!(Message::decode(&frame, CLUSTER), Err(WireError::Version(2)));
+    let mut frame = Message::Handover(Handover::Drain).encode(CLUSTER, 2).unwrap();
+    assert_eq!(Message::decode(&frame, ClusterId(1), Release::THIS), Err(WireError::OtherCluster(CLUSTER)));
+    frame[0] = 1;
+    assert_eq!(Message::decode(&frame, CLUSTER, Release::THIS), Err(WireError::Version(1, Release::THIS)));
 }
 
 #[test]
 fn a_mangled_frame_is_refused_or_has_rows_that_can_be_read() {
     let frames: Vec<_> = samples()
         .iter()
-        .map(|message| message.encode(CLUSTER).unwrap())
+        .map(|message| message.encode(CLUSTER, 2).unwrap())
         .filter(|frame| frame.len() > 40)
         .collect();
     let (mut rng, mut rows_read) = (Rng::with_seed(1), 0);
@@ -198,7 +200,8 @@ fn a_mangled_frame_is_refused_or_has_rows_that_can_be_read() {
                 _ => _ = frame.splice(at..at, [0xff; 8]),
             }
         }
-        let Ok(Message::Keeper { message: Keeper::Fetched(fetched), .. }) = Message::decode(&frame, CLUSTER)
+        let Ok(Message::Keeper { message: Keeper::Fetched(fetched), .. }) =
+            Message::decode(&frame, CLUSTER, Release::THIS)
         else {
             continue;
         };

@@ -1,9 +1,11 @@
 mod distribution;
+mod limits;
 mod random;
 mod released;
 mod sharing;
 mod storage;
 mod stories;
+mod upgrades;
 
 use std::sync::Arc;
 
@@ -25,6 +27,7 @@ fn cluster_of(nodes: usize, configure: impl FnOnce(&mut PeerConfig)) -> World {
     let mut template = PeerConfig::new(host::address(0));
     configure(&mut template);
     let mut world = World::new(fastrand::Rng::with_seed(1), nodes, template, Traffic::random());
+    world.checks_invariants = true;
     (0..nodes).for_each(|host| world.start(host).unwrap());
     world.until(|world| world.peers().all(|peer| peer.is_ready()) && (nodes < 3 || world.is_protected()));
     world

@@ -77,6 +77,11 @@ fn without_deduplication_results_are_caught_twice_in_the_log() {
 }
 
 #[test]
+fn without_deduplication_a_source_is_caught_repeating_itself() {
+    is_caught(Safeguard::Deduplication, &["the source gave"]);
+}
+
+#[test]
 fn without_fencing_a_commit_is_caught_being_lost() {
     is_caught(Safeguard::Fencing, &["is not in the log", "the record before it", "the replay"]);
 }

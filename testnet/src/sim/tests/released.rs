@@ -93,7 +93,7 @@ fn an_app_that_a_release_stored_is_submitted_again_and_restarts_nothing() {
     assert!(split.units.len() > stored.units.len(), "no unit of the app is split now");
 
     let mut edit = |host, text: &str| match world.submit_text(host, "all", text) {
-        Ok(Reply::Edited(Edited::Applied { started, stopped, .. })) => (started.join(" "), stopped),
+        Ok(Reply::Edited(Edited::Applied { started, stopped, .. })) => (started.join(" "), stopped.len()),
         other => panic!("{other:?}"),
     };
     assert_eq!([0, 1].map(|host| edit(host, &stored.text)), [(String::new(), 0), (String::new(), 0)]);

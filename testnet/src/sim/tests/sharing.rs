@@ -101,7 +101,7 @@ fn two_hundred_rules_on_one_window_store_it_once() {
 #[test]
 fn some_sharers_move_and_the_others_fail_over_from_one_snapshot_of_many_parts() {
     let mut world = cluster(3);
-    world.part_bytes = 4 << 10;
+    world.tuning.part_bytes = 4 << 10;
     world.steps(&["kill all", "restart all"]);
     world.until(|world| world.is_protected());
     world.fill_window(200);

@@ -3,7 +3,7 @@
 use dunlin::balance::PolicyName;
 use dunlin::peer::Input;
 use dunlin::peer::request::{Edited, RefusalKind};
-use dunlin::runner::{CrashMarker, Runner, RunnerConfig};
+use dunlin::runner::{CrashMarker, Lane, Runner};
 use dunlin_cluster::gossip::Load;
 use dunlin_cluster::wire::{Call, Message, Topic};
 use dunlin_protocol::{PeerId, UnitId};
@@ -196,13 +196,14 @@ fn a_unit_that_twice_takes_its_process_down_is_quarantined_alone() {
     let restart_after = |world: &mut World, crash_marker| {
         world.steps(&["kill n1", "restart all"]);
         let (trail, crash_markers) = std::sync::mpsc::channel();
-        let config = RunnerConfig::new(&world.template);
+        let config = world.template.runner();
         let runner = Runner::new(
             config,
+            Lane::MAIN,
             Some(crash_marker),
             Box::new(move |crash_marker| _ = trail.send(crash_marker)),
         );
-        world.hosts[0].process.as_mut().unwrap().runner = runner;
+        world.hosts[0].process.as_mut().unwrap().lanes[0].runner = runner;
         crash_markers
     };
     let crash_markers = restart_after(&mut world, CrashMarker { offset, unit: None });
@@ -239,7 +240,7 @@ fn a_late_repeat_of_a_pause_does_not_undo_the_resumption() {
         revision: world.peer(0).unwrap().tables().2[0].revision(),
     };
     let frame =
-        Message::Call { feed: FeedId::MAIN, era: 0, id: 1, call }.encode(record.cluster.unwrap()).unwrap();
+        Message::Call { feed: FeedId::MAIN, era: 0, id: 1, call }.encode(record.cluster.unwrap(), 2).unwrap();
     let state_after_the_call = |world: &mut World| {
         world.give(0, dunlin::peer::Input::Frame { from: PeerId(9), frame: frame.clone() });
         world.steps(&["wait 1s"]);
@@ -282,7 +283,10 @@ fn an_update_names_the_queries_that_keep_their_state() {
     world.submit_text(0, "a", &app(500)).unwrap();
     world.send(0, 2).unwrap();
     let Ok(Reply::Edited(edited)) = world.submit_text(0, "a", &app(600)) else { panic!("not edited") };
-    assert_eq!(edited, Edited::Applied { started: vec!["w".into()], kept: vec!["q".into()], stopped: 1 });
+    assert_eq!(
+        edited,
+        Edited::Applied { started: vec!["w".into()], kept: vec!["q".into()], stopped: vec!["w".into()] }
+    );
     world.send(0, 600).unwrap();
     assert_eq!(world.results("a"), Vec::from_iter(1..=602));
     world.until(|world| world.queries(0)[1].bytes > Some(600 * 4));
@@ -358,8 +362,9 @@ fn a_call_to_settle_that_is_repeated_after_its_answer_adds_no_barrier() {
     let caller = world.peer((writer + 1) % 3).unwrap().record();
     let (from, cluster) = (caller.id, caller.cluster.unwrap());
     let mut end_after_call = |id| {
-        let frame =
-            Message::Call { feed: FeedId::MAIN, era: 0, id, call: Call::Settle }.encode(cluster).unwrap();
+        let frame = Message::Call { feed: FeedId::MAIN, era: 0, id, call: Call::Settle(None) }
+            .encode(cluster, 2)
+            .unwrap();
         world.give(writer, Input::Frame { from, frame });
         world.steps(&["wait 1s"]);
         world.peer(writer).unwrap().feed(FeedId::MAIN).unwrap().readable().end

@@ -67,10 +67,10 @@ pub(crate) enum Role {
 
 /// Units that agree in all this find the same matches, with the same work.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub(super) struct Situation {
+pub(super) struct SharingKey {
     pub digest: u128,
     pub clock: u64,
-    /// Of the sub-pattern's variables, when the step begins.
+    /// How many events the sub-pattern's variables have in the window when the step begins.
     pub events_in_window: usize,
 }
 
@@ -86,7 +86,7 @@ pub(crate) struct Exchange {
     round: u64,
     first_event: Option<u64>,
     demands: HashMap<u128, Demand>,
-    given: HashMap<Situation, usize>,
+    given: HashMap<SharingKey, usize>,
     pub(super) matches: Vec<Matches>,
 }
 
@@ -104,15 +104,15 @@ impl Exchange {
     }
 
     /// Only the matches before `complete` can be taken: the others are of the tree that asks.
-    pub(super) fn role(&mut self, situation: Situation, complete: usize) -> Role {
-        let demand = self.demands.entry(situation.digest).or_default();
+    pub(super) fn role(&mut self, sharing_key: SharingKey, complete: usize) -> Role {
+        let demand = self.demands.entry(sharing_key.digest).or_default();
         if std::mem::replace(&mut demand.asked_in, self.round) == self.round {
             demand.wanted_until = self.round + PATIENCE_ROUNDS;
         }
-        match self.given.get(&situation) {
+        match self.given.get(&sharing_key) {
             Some(&matches) if matches < complete => Role::Takes { matches, next: 0 },
             None if self.round < demand.wanted_until => {
-                self.given.insert(situation, self.matches.len());
+                self.given.insert(sharing_key, self.matches.len());
                 self.matches.push(Matches::default());
                 Role::Gives(self.matches.len() - 1)
             }

@@ -17,7 +17,7 @@ use crate::rows::Row;
 
 /// A combination is the numbers of its events, in the order of their variables. They lie end to end.
 type Combinations = Vec<u64>;
-/// The same, on their way up the tree. Most events find few or none.
+/// Combinations on their way up the tree. Most events find few or none.
 pub(super) type Found = SmallVec<[u64; 8]>;
 
 #[derive(Debug, Default)]
@@ -34,7 +34,7 @@ struct Node {
     conditions: Vec<usize>,
     /// The pairs of variables that meet here and must come in this order.
     orders: Vec<(usize, usize)>,
-    /// Those that could otherwise be given one and the same event.
+    /// The pairs of variables that could otherwise be given one and the same event.
     rivals: Vec<(usize, usize)>,
 }
 

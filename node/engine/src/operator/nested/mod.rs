@@ -20,7 +20,7 @@ mod statistics;
 
 use std::collections::BTreeSet;
 
-use dunlin_plan::Input;
+use dunlin_plan::QueryInput;
 use dunlin_plan::nested::{Nested, Planning, Selection, members};
 use dunlin_protocol::Timestamp;
 
@@ -91,7 +91,7 @@ impl NestedState {
     /// all others with this `clock`.
     pub fn share(
         &mut self,
-        (plan, inputs, physical): (&Nested, &[Input], &QueryPlan),
+        (plan, inputs, physical): (&Nested, &[QueryInput], &QueryPlan),
         clock: u64,
         env: &Env<'_>,
         exchange: &mut Exchange,
@@ -159,10 +159,12 @@ impl NestedState {
                         if branch.waits {
                             let end = self.log.get(binding.first()).time.saturating_add(plan.within);
                             env.meter.result();
+                            env.meter.keep(binding.size_bytes());
                             env.meter.store(binding.size_bytes());
                             self.waiting.insert((end.saturating_add(1), binding.canonical()));
                         } else if search.has_nothing_negated(binding) {
                             env.meter.result();
+                            env.meter.keep(binding.size_bytes());
                             matches.push(binding.canonical());
                         }
                     },

@@ -5,7 +5,7 @@ use dunlin_plan::nested::Nested;
 use super::joins::Joins;
 use super::{NestedState, Planned};
 use crate::physical::gates::Gate;
-use crate::state::{Events, Misfit, Planning};
+use crate::state::{Events, Planning, StateMismatch};
 
 impl NestedState {
     pub fn save(&self) -> Events {
@@ -25,13 +25,13 @@ impl NestedState {
         }
     }
 
-    pub fn load(plan: &Nested, gates: &[Option<Gate>], saved: &Events) -> Result<Self, Misfit> {
+    pub fn load(plan: &Nested, gates: &[Option<Gate>], saved: &Events) -> Result<Self, StateMismatch> {
         let Events { first, events, forgotten, waiting, operands, planning } = saved.clone();
         let Planning { plans, statistics, planned_for, replans } = planning;
         let fits = (forgotten.len(), operands.len()) == (plan.variables.len(), plan.operands.len())
             && plans.iter().map(|(tree, _)| tree.variables()).eq(plan.branches.iter().map(|it| it.variables))
             && events.iter().all(|event| event.variables >> plan.variables.len() == 0);
-        fits.then_some(()).ok_or(Misfit)?;
+        fits.then_some(()).ok_or(StateMismatch)?;
         let plans =
             plans.into_iter().map(|(tree, invariants)| Planned { joins: Joins::new(plan, tree), invariants });
         let waiting = waiting.into_iter().collect();

@@ -1,9 +1,9 @@
 //! A tree's dealings with the [`Exchange`].
 
 use dunlin_plan::nested::{Nested, members};
-use dunlin_plan::{Fingerprint, Input};
+use dunlin_plan::{Fingerprint, QueryInput};
 
-use super::exchange::{Exchange, Role, Situation};
+use super::exchange::{Exchange, Role, SharingKey};
 use super::joins::Joins;
 use super::search::Search;
 use crate::eval::{Env, Meter};
@@ -24,7 +24,7 @@ impl Joins {
     /// events from `oldest` on.
     pub(super) fn share(
         &mut self,
-        (search, inputs, gates): (&Search<'_>, &[Input], &[Option<Gate>]),
+        (search, inputs, gates): (&Search<'_>, &[QueryInput], &[Option<Gate>]),
         (clock, oldest): (Option<u64>, u64),
         exchange: &mut Exchange,
     ) {
@@ -57,8 +57,8 @@ impl Joins {
             };
             let in_window = |variable| log.of_variable(variable, oldest..u64::MAX).len();
             let events_in_window = members(variables).map(in_window).sum();
-            let situation = Situation { digest: self.sharing.digests[node], clock, events_in_window };
-            roles[node] = exchange.role(situation, complete);
+            let sharing_key = SharingKey { digest: self.sharing.digests[node], clock, events_in_window };
+            roles[node] = exchange.role(sharing_key, complete);
             if let Role::Takes { .. } = roles[node] {
                 roles[first_below(node)..node].fill(Role::Spared);
             }

@@ -24,7 +24,7 @@ use crate::eval::Env;
 use crate::physical::needs::Need;
 use crate::rows::NEVER;
 use crate::rows::{Kind, Row, time_of};
-use crate::state::{Matches, Misfit};
+use crate::state::{Matches, StateMismatch};
 
 /// What a match takes besides itself: its key, its alarm, and its share of the lists.
 pub(crate) const FILING_BYTES: usize = 64;
@@ -33,7 +33,7 @@ pub(crate) const FILING_BYTES: usize = 64;
 pub(crate) type Moved = Vec<(Partial, Outcome)>;
 
 /// What it takes to note that a match waits.
-type Noting<'a> = (&'a Env<'a>, (&'a [Need], &'a mut Waits));
+type WaitRecorder<'a> = (&'a Env<'a>, (&'a [Need], &'a mut Waits));
 
 /// Each list of matches is in the order of their numbers.
 #[derive(Debug, Default)]
@@ -68,7 +68,7 @@ impl PatternState {
         Matches { starters: self.starters, partials: partials.into_iter().map(Partial::save).collect() }
     }
 
-    pub fn load(plan: &Pattern, saved: &Matches, env: &Env<'_>) -> Result<Self, Misfit> {
+    pub fn load(plan: &Pattern, saved: &Matches, env: &Env<'_>) -> Result<Self, StateMismatch> {
         let mut state = Self { starters: saved.starters, ..Self::default() };
         for partial in &saved.partials {
             state.place(plan, Partial::load(plan, partial)?, (env, (&[], &mut Vec::new())));
@@ -199,7 +199,13 @@ impl PatternState {
         }
     }
 
-    fn restart(&mut self, plan: &Pattern, partial: &Partial, from: u16, (env, (needs, waits)): Noting<'_>) {
+    fn restart(
+        &mut self,
+        plan: &Pattern,
+        partial: &Partial,
+        from: u16,
+        (env, (needs, waits)): WaitRecorder<'_>,
+    ) {
         if from == 0 && plan.starts_lazily {
             self.starters = self.starters.saturating_add(1);
             waits::note_start(plan, needs, waits);
@@ -210,7 +216,7 @@ impl PatternState {
         }
     }
 
-    fn place(&mut self, plan: &Pattern, mut partial: Partial, (env, (needs, waits)): Noting<'_>) {
+    fn place(&mut self, plan: &Pattern, mut partial: Partial, (env, (needs, waits)): WaitRecorder<'_>) {
         waits::note(&partial, needs, env, waits);
         env.meter.store(FILING_BYTES + partial.size_bytes());
         self.numbered += 1;
@@ -306,7 +312,7 @@ fn holds_up_start(plan: &Pattern, partial: &Partial) -> bool {
     plan.steps[usize::from(partial.step)].repeats_from.is_some() || partial.occupied(plan) & 1 != 0
 }
 
-/// Those of a sequence between its events.
+/// How many matches without an event a sequence has between two events.
 fn usual_starters(plan: &Pattern) -> u32 {
     (plan.starts_lazily && plan.steps[0].repeats_from.is_some()).into()
 }

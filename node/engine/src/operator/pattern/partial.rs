@@ -3,14 +3,14 @@
 use std::cmp::Reverse;
 
 use dunlin_plan::Datum;
-use dunlin_plan::pattern::{Count, Part, Pattern, Role, Step, Which};
+use dunlin_plan::pattern::{Count, Pattern, Role, Step, StepPart, Which};
 use dunlin_protocol::Timestamp;
 use smallvec::SmallVec;
 
 use crate::eval::Env;
 use crate::rows::NEVER;
 use crate::rows::{Row, size_of_cells, time_of};
-use crate::state::{Misfit, PartialMatch};
+use crate::state::{PartialMatch, StateMismatch};
 
 #[derive(Clone, Debug)]
 pub(crate) struct Partial {
@@ -62,11 +62,11 @@ impl Partial {
         PartialMatch { registers: registers[..].into(), started, step, open, done, failed }
     }
 
-    pub fn load(plan: &Pattern, saved: &PartialMatch) -> Result<Self, Misfit> {
+    pub fn load(plan: &Pattern, saved: &PartialMatch) -> Result<Self, StateMismatch> {
         let PartialMatch { ref registers, started, step, open, done, failed } = *saved;
         let fits = registers.len() == plan.registers && usize::from(step) < plan.steps.len();
         let registers = registers.iter().cloned().collect();
-        fits.then_some(Self { registers, started, number: 0, step, open, done, failed }).ok_or(Misfit)
+        fits.then_some(Self { registers, started, number: 0, step, open, done, failed }).ok_or(StateMismatch)
     }
 
     /// Whether an event could still be taken by this part of this step.
@@ -158,7 +158,8 @@ impl Partial {
 
     fn satisfy(&mut self, step: &Step, part: usize) -> Outcome {
         self.done |= 1 << part;
-        let is_settled = |(at, part): (usize, &Part)| part.role == Role::Absent || self.done >> at & 1 != 0;
+        let is_settled =
+            |(at, part): (usize, &StepPart)| part.role == Role::Absent || self.done >> at & 1 != 0;
         if step.needs_all && !step.parts.iter().enumerate().all(is_settled) {
             return Outcome::Changed;
         }
@@ -167,7 +168,7 @@ impl Partial {
     }
 
     #[inline(always)]
-    fn accepts(&self, part: &Part, input: u16, row: &Row, env: &Env<'_>) -> bool {
+    fn accepts(&self, part: &StepPart, input: u16, row: &Row, env: &Env<'_>) -> bool {
         match &part.condition {
             Some(condition) if part.input == input => {
                 env.scope(&[&self.registers, row], time_of(row)).holds(condition)
@@ -259,7 +260,7 @@ impl Partial {
 
     /// Returns how many events the part has now.
     #[inline]
-    fn capture(&mut self, part: &Part, count: Option<Count>, row: &Row, now: Timestamp) -> u32 {
+    fn capture(&mut self, part: &StepPart, count: Option<Count>, row: &Row, now: Timestamp) -> u32 {
         let before = self.taken(count);
         for capture in &part.captures {
             let register = usize::from(capture.register);

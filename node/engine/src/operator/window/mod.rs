@@ -15,7 +15,7 @@ pub(crate) use self::batch::{Progress, next_boundary};
 use crate::eval::{Env, Scope};
 use crate::rows::NEVER;
 use crate::rows::{Queue, Row, Sink, size_of_cells, time_of};
-use crate::state::{self, Misfit};
+use crate::state::{self, StateMismatch};
 
 #[derive(Debug)]
 pub(crate) enum WindowState {
@@ -162,7 +162,7 @@ impl WindowState {
     }
 
     /// It must be as good as new.
-    pub fn load(&mut self, plan: &Windowed, saved: &state::Window) -> Result<(), Misfit> {
+    pub fn load(&mut self, plan: &Windowed, saved: &state::Window) -> Result<(), StateMismatch> {
         use state::Window as Saved;
         match (self, saved, &plan.window) {
             (Self::Sliding(own), Saved::Sliding(rows), _) => queue_of(rows, own),
@@ -173,7 +173,7 @@ impl WindowState {
                 Saved::ExternalBatch { timeout_at, .. },
                 Some(Window::ExternalTimeBatch { timeout: None, .. }),
             ) if *timeout_at != NEVER => {
-                return Err(Misfit);
+                return Err(StateMismatch);
             }
             (Self::ExternalBatch(own), Saved::ExternalBatch { batch, end, latest, timeout_at, early }, _) => {
                 own.batch.load(batch);
@@ -189,7 +189,7 @@ impl WindowState {
             (Self::Frequent(own), Saved::Frequent { counters, total }, _) => {
                 (own.counters, own.total) = (counters.iter().cloned().collect(), *total);
             }
-            _ => return Err(Misfit),
+            _ => return Err(StateMismatch),
         }
         Ok(())
     }

@@ -1,6 +1,6 @@
 //! Fills buffers, runs the sliding aggregates over them, and lets go of their old rows.
 
-use super::{Room, Scratch, Step, timeline};
+use super::{Scratch, Step, TaskScratch, timeline};
 
 use slab::Slab;
 
@@ -8,16 +8,19 @@ use crate::config::{Failure, Limits};
 use crate::index::kernel;
 use crate::runtime::cost;
 use crate::runtime::task::{Job, SharedBuffer, Task};
-use crate::shared::mail::Post;
+use crate::shared::mailbox::Destinations;
 use crate::shared::{self};
 
 impl<'v> Step<'_, 'v> {
-    pub(super) fn fill_buffer(&mut self, id: u32, tasks: &mut Slab<Task>) {
+    /// Returns false if the buffer was abandoned, and with it all who use it.
+    pub(super) fn fill_buffer(&mut self, id: u32, tasks: &mut Slab<Task>) -> bool {
         let task = &mut tasks[id as usize];
-        let (&Job::Buffer(buffer), inlet, domain) = (&task.job, task.inlets[0], task.domain) else { return };
+        let (&Job::Buffer(buffer), inlet, domain) = (&task.job, task.inlets[0], task.domain) else {
+            return false;
+        };
         let (buffer, input, mut scanned) = (buffer as usize, self.inputs.get(inlet.stream), 0);
         let failure = self.guarded(|step| {
-            let Scratch { inboxes, room: Room { mask, rows, .. }, .. } = &mut *step.scratch;
+            let Scratch { inboxes, for_task: TaskScratch { mask, rows, .. }, .. } = &mut *step.scratch;
             let Some(input) = input else { return };
             rows.clear();
             rows.extend(inboxes.by_task[id as usize].hits.drain(..).map(|hit| hit.row() as u16));
@@ -29,7 +32,7 @@ impl<'v> Step<'_, 'v> {
         let has_changed = rows > 0 || task.queued <= timeline(self.clocks, domain, 0, self.is_flush).end();
         self.account(task, cost::PER_RUN + scanned + cost::PER_BUFFERED_ROW * rows, has_changed);
         if failure.is_none() && !has_changed {
-            return;
+            return true;
         }
         for claim in 0..self.buffers[buffer].users.len() {
             if !self.buffers[buffer].buffer.claims.contains(claim) {
@@ -40,22 +43,24 @@ impl<'v> Step<'_, 'v> {
             let mut failure = failure.clone();
             if let (Job::Sliding(_, sliding), None) = (&mut user.job, &failure) {
                 failure = self.guarded(|step| {
-                    let Scratch { mail, room: Room { meter, row, values, .. }, .. } = &mut *step.scratch;
+                    let Scratch { mailbox, for_task: TaskScratch { meter, row, values, .. }, .. } =
+                        &mut *step.scratch;
                     let timeline = timeline(step.clocks, domain, step.first_event, step.is_flush);
-                    let room = &mut shared::Room {
+                    let context = &mut shared::AggregateContext {
                         timeline,
-                        post: &mut Post { outbox: step.outbox, mail },
+                        destinations: &mut Destinations { output_buffer: step.output_buffer, mailbox },
                         meter,
                         row,
                         values,
                     };
-                    sliding.run(&mut step.buffers[buffer].buffer, input.map(|input| &input.view), room);
+                    sliding.run(&mut step.buffers[buffer].buffer, input.map(|input| &input.view), context);
                     meter.take_steps();
                 });
                 self.account(user, cost::PER_RUN + cost::PER_SLIDING_ROW * rows, true);
             }
             failure.into_iter().for_each(|reason| self.fail(user, reason));
         }
+        failure.is_none()
     }
 
     /// Lets go of the rows that no window holds any more.
@@ -77,8 +82,8 @@ impl<'v> Step<'_, 'v> {
             Self::audit_joins(
                 shared,
                 tasks,
-                &self.scratch.room.meter.limits,
-                &mut self.scratch.mail.failures,
+                &self.scratch.for_task.meter.limits,
+                &mut self.scratch.mailbox.failures,
             );
         }
         if let Some(domain) = domain {

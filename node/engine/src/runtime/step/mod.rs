@@ -5,6 +5,7 @@
 //! cache: buffers with their sliding aggregates, then the other shared tasks, and then the units' own graphs.
 
 mod buffers;
+mod culprits;
 mod tasks;
 mod waking;
 
@@ -14,20 +15,20 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use dunlin_plan::Datum;
 use slab::Slab;
 
-use crate::clock::{Clocks, Motion};
+use crate::clock::{ClockMove, Clocks};
 use crate::config::{Failure, Limits, reason_of};
 use crate::eval::{Env, Meter};
 use crate::graph::Stack;
 use crate::index::kernel;
-use crate::operator::Bench;
-use crate::output::Outbox;
+use crate::operator::Workspace;
+use crate::output::OutputBuffer;
 use crate::rows::NEVER;
-use crate::runtime::agenda::{Desk, Hit, Input, Inputs};
+use crate::runtime::agenda::{AgendaScratch, Hit, IndexedRows, StepInputs};
 use crate::runtime::task::{Inlet, Job, Owner, Phase, SharedBuffer, Target, Task};
 use crate::runtime::watches::Watches;
 use crate::runtime::{Runtime, cost};
-use crate::shared::fanout::RowRoom;
-use crate::shared::mail::{Mail, Parcel, Post};
+use crate::shared::fanout::RowScratch;
+use crate::shared::mailbox::{Destinations, Mailbox, Message};
 use crate::shared::matcher::Matcher;
 use crate::slice::Slice;
 use crate::timeline::Timeline;
@@ -36,8 +37,8 @@ use crate::timeline::Timeline;
 #[derive(Default)]
 pub(super) struct Scratch {
     inboxes: Inboxes,
-    mail: Mail,
-    room: Room,
+    mailbox: Mailbox,
+    for_task: TaskScratch,
 }
 
 /// What the tasks have been woken for.
@@ -57,20 +58,28 @@ struct Inbox {
 
 /// What one task needs while it runs.
 #[derive(Default)]
-struct Room {
+struct TaskScratch {
     meter: Meter,
-    bench: Bench,
+    workspace: Workspace,
     stack: Stack,
-    desk: Desk,
+    agenda_scratch: AgendaScratch,
     mask: Vec<u64>,
     rows: Vec<u16>,
-    row: RowRoom,
+    row: RowScratch,
     values: Vec<Datum>,
 }
 
 impl Scratch {
     pub fn new(limits: &Limits) -> Self {
-        Self { room: Room::new(limits), ..Self::default() }
+        Self { for_task: TaskScratch::new(limits, None), ..Self::default() }
+    }
+
+    pub fn budget(&self) -> Option<u64> {
+        self.for_task.meter.budget
+    }
+
+    pub fn set_bounds(&mut self, limits: &Limits, budget: Option<u64>) {
+        self.for_task = TaskScratch::new(limits, budget);
     }
 
     pub fn note_phase(&mut self, task: u32, phase: Phase) {
@@ -85,9 +94,9 @@ impl Scratch {
     }
 }
 
-impl Room {
-    fn new(limits: &Limits) -> Self {
-        Self { meter: Meter::new(limits.clone()), ..Self::default() }
+impl TaskScratch {
+    fn new(limits: &Limits, budget: Option<u64>) -> Self {
+        Self { meter: Meter::new(limits.clone()).with_budget(budget), ..Self::default() }
     }
 }
 
@@ -109,42 +118,69 @@ impl Inboxes {
 
 /// The runtime during a step, apart from the task that runs.
 struct Step<'a, 'v> {
-    inputs: &'a Inputs<'a, 'v>,
+    inputs: &'a StepInputs<'a, 'v>,
     first_event: u64,
     is_flush: bool,
     buffers: &'a mut Slab<SharedBuffer>,
     watches: &'a mut Watches,
     matcher: &'a mut Matcher,
     clocks: &'a mut Clocks,
-    outbox: &'a mut Outbox,
+    output_buffer: &'a mut OutputBuffer,
     scratch: &'a mut Scratch,
-    /// The rivals that have run, each with what that has cost.
+    /// The merge candidates that have run, each with what that has cost.
     spent: Vec<(u32, u64)>,
+    effort: u64,
 }
 
 impl Runtime {
-    pub fn step(&mut self, slice: &Slice<'_>, motion: Motion) {
-        self.clocks.step(slice, motion);
-        let spent = self.run_tasks(slice, motion == Motion::Flush);
+    pub fn step(&mut self, slice: &Slice<'_>, clock_move: ClockMove) {
+        self.clocks.step(slice, clock_move);
+        let mut budget = self.scratch.budget();
+        let spent = loop {
+            match self.run_tasks(slice, clock_move == ClockMove::Flush, budget, true) {
+                Ok(spent) => break spent,
+                Err(reason) => budget = self.remove_culprits(slice, clock_move, budget, &reason),
+            }
+        };
         self.steps += slice.len.max(1) as u64;
         self.sweep_watches();
-        let due = self.charge_rivals(spent);
-        for failure in std::mem::take(&mut self.scratch.mail.failures) {
+        let due = self.charge_merge_candidates(spent);
+        for failure in std::mem::take(&mut self.scratch.mailbox.failures) {
             if self.remove(failure.unit) {
                 self.failures.push(failure);
             }
         }
         self.clocks.merge(|task, domain| self.tasks[task as usize].set_domain(domain, &mut self.matcher));
-        due.iter().for_each(|fingerprint| self.merge_rivals(fingerprint));
+        due.iter().for_each(|fingerprint| self.merge_merge_candidates(fingerprint));
     }
 
-    fn run_tasks(&mut self, slice: &Slice<'_>, is_flush: bool) -> Vec<(u32, u64)> {
+    /// An error is why the waking was abandoned, which then has changed nothing. `budget` is that of the waking, and
+    /// without `goes_on` the step ends after it.
+    fn run_tasks(
+        &mut self,
+        slice: &Slice<'_>,
+        is_flush: bool,
+        budget: Option<u64>,
+        goes_on: bool,
+    ) -> Result<Vec<(u32, u64)>, String> {
         let Self {
-            tasks, buffers, streams, watches, matcher, templates, clocks, outbox, scratch, steps, ..
+            tasks,
+            buffers,
+            streams,
+            watches,
+            matcher,
+            templates,
+            clocks,
+            output_buffer,
+            scratch,
+            steps,
+            effort,
+            ..
         } = self;
+        let meter = Meter::unlimited().with_budget(budget);
         let known = slice.parts.iter().filter_map(|part| Some((streams.find(part.batch.schema())?, part)));
         let known: Vec<_> = known.collect();
-        let mut inputs = Inputs { slice, by_stream: Vec::new() };
+        let mut inputs = StepInputs { slice, by_stream: Vec::new(), meter: &meter };
         inputs
             .by_stream
             .resize_with(known.iter().map(|&(stream, _)| stream as usize + 1).max().unwrap_or(0), || None);
@@ -154,7 +190,7 @@ impl Runtime {
         }
         for (stream, part) in known {
             inputs.by_stream[stream as usize] =
-                Some(Input { index: &streams[stream], view: streams[stream].view(part) });
+                Some(IndexedRows { index: &streams[stream], view: streams[stream].view(part, &meter) });
         }
         let (first_event, spent) = (*steps, Vec::new());
         let mut step = Step {
@@ -165,28 +201,33 @@ impl Runtime {
             watches,
             matcher,
             clocks,
-            outbox,
+            output_buffer,
             scratch,
             spent,
+            effort: 0,
         };
-        (0..)
-            .zip(&inputs.by_stream)
-            .filter_map(|(stream, input)| Some((stream, input.as_ref()?)))
-            .for_each(|input| step.sift(input, templates));
-        step.wake_watchers();
-        step.wake_by_clock();
+        let rows_before = step.output_buffer.origins.len();
+        if let Some(reason) = step.guarded(|step| step.wake(templates)) {
+            step.forget_waking(rows_before);
+            return Err(reason);
+        }
+        if !goes_on {
+            return Ok(Vec::new());
+        }
+        step.effort += cost::PER_STEP * meter.take_steps();
 
-        let filled = step.scratch.inboxes.take_due(Phase::Buffers);
-        filled.iter().for_each(|&task| step.fill_buffer(task, tasks));
+        let mut filled = step.scratch.inboxes.take_due(Phase::Buffers);
+        filled.retain(|&task| step.fill_buffer(task, tasks));
         step.run_matcher(tasks);
         step.run_phase(Phase::Shared, tasks, &mut []);
-        let mut parcels = std::mem::take(&mut step.scratch.mail.parcels);
-        parcels.iter().for_each(|parcel| _ = step.scratch.inboxes.wake(parcel.task));
-        parcels.sort_by_key(|parcel| parcel.task);
-        step.run_phase(Phase::Units, tasks, &mut parcels);
+        let mut messages = std::mem::take(&mut step.scratch.mailbox.messages);
+        messages.iter().for_each(|message| _ = step.scratch.inboxes.wake(message.task));
+        messages.sort_by_key(|message| message.task);
+        step.run_phase(Phase::Units, tasks, &mut messages);
         filled.iter().for_each(|&task| step.trim_buffer(task, tasks));
-        step.scratch.mail.recycle(parcels);
-        step.spent
+        step.scratch.mailbox.recycle(messages);
+        *effort += step.effort + cost::PER_RESULT * (step.output_buffer.origins.len() - rows_before) as u64;
+        Ok(step.spent)
     }
 
     /// Ends the step for the groups of watches, and drops old entries from the tables that have doubled.
@@ -195,9 +236,9 @@ impl Runtime {
             let group = &mut self.watches[id];
             group.end_step();
             let (index, meter) = (&self.streams[group.stream], Meter::unlimited());
-            group.table.sweep_if_due(|key, tap| {
+            group.table.sweep_if_due(|key, listener| {
                 let Some(&Target::Watch { task, subscription, group }) =
-                    index.taps.get(tap as usize).map(|tap| &tap.target)
+                    index.listeners.get(listener as usize).map(|listener| &listener.target)
                 else {
                     return false;
                 };
@@ -222,7 +263,8 @@ impl<'v> Step<'_, 'v> {
     /// Runs `action`, and returns why it was abandoned, if it was.
     fn guarded(&mut self, action: impl FnOnce(&mut Self)) -> Option<String> {
         let payload = catch_unwind(AssertUnwindSafe(|| action(self))).err()?;
-        self.scratch.room = Room::new(&self.scratch.room.meter.limits);
+        self.scratch.for_task = TaskScratch::new(&self.scratch.for_task.meter.limits, self.scratch.budget());
+        self.output_buffer.mend();
         Some(reason_of(payload))
     }
 
@@ -231,38 +273,49 @@ impl<'v> Step<'_, 'v> {
         if let Job::Graph(pipeline) = &task.job
             && let Owner::Unit(unit, _) = pipeline.owner
         {
-            self.scratch.mail.failures.push(Failure { unit, reason });
+            self.scratch.mailbox.failures.push(Failure { unit, reason });
         } else if let Some(readers) = task.job.readers_mut() {
-            readers.fail(&reason, &mut Post { outbox: self.outbox, mail: &mut self.scratch.mail });
+            readers.fail(
+                &reason,
+                &mut Destinations { output_buffer: self.output_buffer, mailbox: &mut self.scratch.mailbox },
+            );
         }
     }
 
     #[inline]
     fn account(&mut self, task: &mut Task, work: u64, has_changed: bool) {
+        let work = work + cost::PER_STEP * self.inputs.meter.take_steps();
         task.work += work;
-        self.spent.extend(task.rivals.map(|rivals| (rivals, work)));
+        self.effort += work;
+        self.spent.extend(task.merge_candidates.map(|merge_candidates| (merge_candidates, work)));
         if has_changed {
             (task.has_changed, task.digest) = (true, None);
         }
     }
 
-    /// Makes the room's mask name the rows that pass an inlet, if the task scans it. Returns what that has cost.
+    /// Makes the scratch mask name the rows that pass an inlet, if the task scans it. Returns what that has cost.
     #[inline]
-    fn scan(Input { index, view }: &Input<'_>, inlet: &Inlet, mask: &mut Vec<u64>) -> Option<u64> {
-        let weight = || index.taps[inlet.tap as usize].test.weight();
+    fn scan(
+        IndexedRows { index, view }: &IndexedRows<'_>,
+        inlet: &Inlet,
+        mask: &mut Vec<u64>,
+    ) -> Option<u64> {
+        let weight = || index.listeners[inlet.listener as usize].test.weight();
         index
-            .scan(inlet.tap, view, mask)
+            .scan(inlet.listener, view, mask)
             .then(|| view.part.len() as u64 * weight() / cost::ROWS_SCANNED_PER_UNIT)
     }
 
-    /// `parcels` are in the order of their tasks.
-    fn run_phase(&mut self, phase: Phase, tasks: &mut Slab<Task>, mut parcels: &mut [Parcel]) {
+    /// `messages` are in the order of their tasks.
+    fn run_phase(&mut self, phase: Phase, tasks: &mut Slab<Task>, mut messages: &mut [Message]) {
         let due = self.scratch.inboxes.take_due(phase);
         for (at, &id) in due.iter().enumerate() {
             fetch_ahead(&due[at..], tasks, &self.scratch.inboxes, self.inputs);
             let (task, own);
-            (task, (own, parcels)) =
-                (&mut tasks[id as usize], parcels.split_at_mut(parcels.partition_point(|it| it.task == id)));
+            (task, (own, messages)) = (
+                &mut tasks[id as usize],
+                messages.split_at_mut(messages.partition_point(|it| it.task == id)),
+            );
             let is_due = task.queued <= timeline(self.clocks, task.domain, 0, self.is_flush).end();
             let mut done = (0, false);
             let failure = self.guarded(|step| {

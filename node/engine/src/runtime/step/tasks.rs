@@ -1,17 +1,17 @@
 //! Runs the matcher, a tumbling aggregate or a graph through a step.
 
-use super::{Inbox, Inboxes, Room, Scratch, Step, timeline};
+use super::{Inbox, Inboxes, Scratch, Step, TaskScratch, timeline};
 
 use slab::Slab;
 
 use crate::graph::{Exit, Moment, Run};
 use crate::index::kernel;
 use crate::physical::Physical;
-use crate::runtime::agenda::{Agenda, Hit, Inputs};
+use crate::runtime::agenda::{Agenda, Hit, StepInputs};
 use crate::runtime::cost;
 use crate::runtime::matching::MatcherHost;
 use crate::runtime::task::{Inlet, Job, Owner, Pipeline, Task};
-use crate::shared::mail::{Parcel, Post};
+use crate::shared::mailbox::{Destinations, Message};
 use crate::shared::matcher::Reached;
 use crate::shared::passing::Passing;
 use crate::shared::tumbling::TumblingAggregate;
@@ -22,11 +22,13 @@ impl<'v> Step<'_, 'v> {
         if self.matcher.visits.is_empty() {
             return;
         }
-        let Scratch { mail, room, .. } = &mut *self.scratch;
-        let (post, first_event) = (Post { outbox: self.outbox, mail }, self.first_event);
-        let mut host = MatcherHost { inputs: self.inputs, clocks: self.clocks, tasks, post, first_event };
+        let Scratch { mailbox, for_task, .. } = &mut *self.scratch;
+        let (destinations, first_event) =
+            (Destinations { output_buffer: self.output_buffer, mailbox }, self.first_event);
+        let mut host =
+            MatcherHost { inputs: self.inputs, clocks: self.clocks, tasks, destinations, first_event };
         for Reached { task: id, offers, deadline } in
-            self.matcher.run(first_event, &room.meter.limits, &mut host)
+            self.matcher.run(first_event, &for_task.meter, &mut host)
         {
             let task = &mut tasks[id as usize];
             self.account(task, cost::PER_OFFER * offers, true);
@@ -42,7 +44,8 @@ impl<'v> Step<'_, 'v> {
         (id, domain, inlet): (u32, Option<u32>, &Inlet),
         job: &mut TumblingAggregate,
     ) -> (u64, bool) {
-        let Scratch { inboxes, mail, room: Room { meter, mask, row, values, .. } } = &mut *self.scratch;
+        let Scratch { inboxes, mailbox, for_task: TaskScratch { meter, mask, row, values, .. } } =
+            &mut *self.scratch;
         let (mut scanned, rows_before) = (0, job.rows);
         let input = self.inputs.get(inlet.stream).map(|input| {
             if inlet.takes_all {
@@ -62,7 +65,13 @@ impl<'v> Step<'_, 'v> {
         let timeline = timeline(self.clocks, domain, self.first_event, self.is_flush);
         job.run(
             input,
-            &mut shared::Room { timeline, post: &mut Post { outbox: self.outbox, mail }, meter, row, values },
+            &mut shared::AggregateContext {
+                timeline,
+                destinations: &mut Destinations { output_buffer: self.output_buffer, mailbox },
+                meter,
+                row,
+                values,
+            },
         );
         meter.take_steps();
         let rows = job.rows - rows_before;
@@ -81,12 +90,15 @@ impl<'v> Step<'_, 'v> {
         &mut self,
         (id, domain, inlets): (u32, Option<u32>, &[Inlet]),
         pipeline: &mut Pipeline,
-        parcels: &mut [Parcel],
+        messages: &mut [Message],
     ) -> (u64, bool) {
         let Pipeline { physical, plan, graph, owner, claim, tallies, streams, scanned, routes_hash } =
             pipeline;
-        let Scratch { inboxes, mail, room: Room { meter, bench, stack, desk, mask, .. } } =
-            &mut *self.scratch;
+        let Scratch {
+            inboxes,
+            mailbox,
+            for_task: TaskScratch { meter, workspace, stack, agenda_scratch, mask, .. },
+        } = &mut *self.scratch;
         let (Inbox { hits, found, .. }, mut work) = (&mut inboxes.by_task[id as usize], 0);
         for inlet in scanned.iter().map(|&inlet| &inlets[inlet as usize]) {
             let Some(input) = self.inputs.get(inlet.stream) else { continue };
@@ -96,13 +108,13 @@ impl<'v> Step<'_, 'v> {
             });
         }
         hits.sort_unstable();
-        parcels.sort_by_key(|parcel @ Parcel { query, firing, .. }| {
-            let place = if parcel.is_of_timer() {
+        messages.sort_by_key(|message @ Message { query, firing, .. }| {
+            let place = if message.is_of_timer() {
                 *query
             } else {
                 physical.queries[*query as usize].targets[usize::from(firing.slot)]
             };
-            (!parcel.is_of_timer(), firing.position, firing.deadline, place)
+            (!message.is_of_timer(), firing.position, firing.deadline, place)
         });
         let exit = match owner {
             Owner::Unit(unit, outlets) => {
@@ -123,9 +135,9 @@ impl<'v> Step<'_, 'v> {
             tallies,
             timeline: timeline(self.clocks, domain, self.first_event, self.is_flush),
             meter,
-            bench,
+            workspace,
             stack,
-            post: Post { outbox: self.outbox, mail },
+            destinations: Destinations { output_buffer: self.output_buffer, mailbox },
             moment: Moment::default(),
         };
         if let Some((domain, hash)) =
@@ -139,11 +151,11 @@ impl<'v> Step<'_, 'v> {
             inlets,
             streams,
             watches: self.watches,
-            desk,
+            agenda_scratch,
             hits,
             handed: 0,
         };
-        agenda.work_through(found, parcels);
+        agenda.work_through(found, messages);
         let handed = agenda.handed;
         (graph.draws, graph.credit_bytes) = (meter.draws.get(), meter.credit_bytes.get());
         (work + cost::PER_ROW * handed + cost::PER_STEP * meter.take_steps(), handed > 0)
@@ -153,15 +165,15 @@ impl<'v> Step<'_, 'v> {
 /// Thousands of tasks do not fit the processor's caches, and each reaches its state by several pointers. So each level
 /// of those is asked for some tasks earlier than the level that it leads to. `due` begins with the one that runs now.
 #[inline]
-pub(super) fn fetch_ahead(due: &[u32], tasks: &Slab<Task>, inboxes: &Inboxes, inputs: &Inputs<'_, '_>) {
+pub(super) fn fetch_ahead(due: &[u32], tasks: &Slab<Task>, inboxes: &Inboxes, inputs: &StepInputs<'_, '_>) {
     let scanned = |distance: usize| {
         let inlet = tasks[*due.get(distance)? as usize].inlets.first().filter(|inlet| !inlet.takes_all)?;
-        Some((inputs.get(inlet.stream)?.index, inlet.tap))
+        Some((inputs.get(inlet.stream)?.index, inlet.listener))
     };
-    scanned(3).into_iter().for_each(|(index, tap)| index.prefetch(tap));
+    scanned(3).into_iter().for_each(|(index, listener)| index.prefetch(listener));
     scanned(1)
         .into_iter()
-        .for_each(|(index, tap)| kernel::prefetch(index.taps[tap as usize].test.conjuncts()));
+        .for_each(|(index, listener)| kernel::prefetch(index.listeners[listener as usize].test.conjuncts()));
     if let Some(&later) = due.get(8) {
         kernel::prefetch_entry((due[0], &tasks[due[0] as usize]), later);
     }

@@ -16,9 +16,9 @@ use crate::eval::{Env, Meter};
 use crate::operator::select::{Groups, Results, Selector};
 use crate::operator::window::WindowState;
 use crate::rows::{Kind, Row, time_of};
-use crate::state::{self, Batch, Misfit, OperatorState, State, UnitState};
+use crate::state::{self, Batch, OperatorState, State, StateMismatch, UnitState};
 
-pub(super) fn apply(state: &mut UnitState, plan: &UnitPlan, now: Timestamp) -> Result<(), Misfit> {
+pub(super) fn apply(state: &mut UnitState, plan: &UnitPlan, now: Timestamp) -> Result<(), StateMismatch> {
     let meter = Meter::unlimited();
     let env = Env::bare(now, &meter).with_constants(&plan.constants);
     for (index, query) in (0..).zip(&plan.queries) {
@@ -103,7 +103,7 @@ fn recount(
     state: &UnitState,
     (plan, index): (&UnitPlan, u32),
     env: &Env<'_>,
-) -> Result<OperatorState, Misfit> {
+) -> Result<OperatorState, StateMismatch> {
     let query = &plan.queries[index as usize];
     let by_key =
         |operator| state.instances(operator).iter().map(|(key, it)| (key, it)).collect::<HashMap<_, _>>();
@@ -140,7 +140,7 @@ fn recount(
     Ok(OperatorState { instances, ..OperatorState::default() })
 }
 
-fn load(windowed: &Windowed, saved: Option<&State>) -> Result<WindowState, Misfit> {
+fn load(windowed: &Windowed, saved: Option<&State>) -> Result<WindowState, StateMismatch> {
     let mut window = WindowState::new(windowed);
     if let Some(State::Window(saved)) = saved {
         window.load(windowed, saved)?;
@@ -171,12 +171,12 @@ fn for_each_named_row(
     (plan, query): (&UnitPlan, &Query),
     env: &Env<'_>,
     mut visit: impl FnMut(&[&Row]),
-) -> Result<(), Misfit> {
+) -> Result<(), StateMismatch> {
     let input = &query.inputs[0];
-    let RelationKind::Window(windowed, _) = &input.relation.kind else { return Err(Misfit) };
+    let RelationKind::Window(windowed, _) = &input.relation.kind else { return Err(StateMismatch) };
     let channel =
         plan.channels.iter().position(|it| Arc::ptr_eq(&it.relation, &input.relation) && !it.is_inside);
-    let window = load(windowed, state.only(Operator::Relation(channel.ok_or(Misfit)? as u32)))?;
+    let window = load(windowed, state.only(Operator::Relation(channel.ok_or(StateMismatch)? as u32)))?;
     for row in window.rows().filter(|row| env.passes(input.filter.as_ref(), row)) {
         let cells = input.columns.iter().map(|&column| row[usize::from(column)].clone());
         visit(&[&Vec::from_iter(cells.chain([Datum::Long(time_of(row))]))]);

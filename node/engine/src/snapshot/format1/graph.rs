@@ -9,19 +9,19 @@ use hashbrown::HashSet;
 use super::{layout, totals};
 use crate::rows::Key;
 use crate::state::{
-    Batch, Events, Head, HeldEvent, Matches, Misfit, OperatorState, PartialMatch, Planning, Rollup,
-    RollupGroup, Rows, Session, State, Timer, TimerKind, UnitState, Window,
+    Batch, Events, Head, HeldEvent, Matches, OperatorState, PartialMatch, Planning, Rollup, RollupGroup,
+    Rows, Session, State, StateMismatch, Timer, TimerKind, UnitState, Window,
 };
 
 #[derive(Default)]
 struct Operators(BTreeMap<Operator, OperatorState>);
 
-pub(super) fn read(old: layout::Graph, plan: &UnitPlan) -> Result<UnitState, Misfit> {
+pub(super) fn read(old: layout::Graph, plan: &UnitPlan) -> Result<UnitState, StateMismatch> {
     let layout::Graph { queries, partitions, stores, mut timers, timers_set, draws, credit_bytes, .. } = old;
     if queries.len() > plan.queries.len()
         || (partitions.len(), stores.len()) != (plan.partitions.len(), plan.channels.len())
     {
-        return Err(Misfit);
+        return Err(StateMismatch);
     }
     let mut head =
         Head { has_started: !queries.is_empty(), draws, timers_set, credit_bytes, ..Head::default() };

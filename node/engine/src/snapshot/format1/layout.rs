@@ -12,7 +12,7 @@ use crate::state::{Backlog, Binding, Counter, Invariant, LoggedEvent, Rate, Read
 
 pub(super) type Body = (Option<Reading>, State, Option<Backlog>);
 
-/// A unit ran in one of five ways, each with a state of its own.
+/// A unit ran by one of five physical plans, each with a state of its own.
 #[derive(Deserialize)]
 pub(super) enum State {
     Projection,
@@ -26,7 +26,7 @@ pub(super) enum State {
 pub(super) struct Tumbling {
     pub extent: Extent,
     pub count: usize,
-    /// Of the latest row.
+    /// The time of the latest row.
     pub ts: Timestamp,
     pub outputs: Vec<Output>,
 }
@@ -54,7 +54,7 @@ pub(super) struct Aggregation {
     /// By row of a sliding window.
     pub entered: Vec<Timestamp>,
     pub row_groups: Vec<u32>,
-    /// Each with the first aggregate that has it.
+    /// The distinct arguments, each with the first aggregate that has it.
     pub arguments: Vec<(usize, Vec<Datum>)>,
     /// By aggregate: its argument, unless it only counts.
     pub places: Vec<Option<usize>>,

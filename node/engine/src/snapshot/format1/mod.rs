@@ -1,4 +1,4 @@
-//! Reads the snapshots of format 1, which held the private state of whichever way a unit ran in.
+//! Reads the snapshots of format 1, which held the private state of whichever physical plan ran a unit.
 //!
 //! It is frozen: nothing writes that format, and nothing else uses these types. Stored snapshots test it.
 
@@ -14,15 +14,16 @@ use crate::exact::{ExactMoments, ExactSum};
 use crate::operator::aggregate::Accumulator;
 use crate::rows::{Key, OrderedMap, Row};
 use crate::state::{
-    Batch, Columns, Matches, Misfit, OperatorState, PartialMatch, State, Suffix, Total, UnitState, Window,
+    Batch, Columns, Matches, OperatorState, PartialMatch, State, StateMismatch, Suffix, Total, UnitState,
+    Window,
 };
 
 const SOURCE: Operator = Operator::Source { query: 0, side: 0 };
 
 /// `bytes` are those after the plan's fingerprint, without the checksum.
-pub(super) fn read(plan: &UnitPlan, bytes: &[u8]) -> Result<UnitState, Misfit> {
-    let (clock, old, backlog): layout::Body = postcard::from_bytes(bytes).map_err(|_| Misfit)?;
-    let (mut state, query) = (UnitState::default(), plan.queries.first().ok_or(Misfit)?);
+pub(super) fn read(plan: &UnitPlan, bytes: &[u8]) -> Result<UnitState, StateMismatch> {
+    let (clock, old, backlog): layout::Body = postcard::from_bytes(bytes).map_err(|_| StateMismatch)?;
+    let (mut state, query) = (UnitState::default(), plan.queries.first().ok_or(StateMismatch)?);
     state.head.has_started = clock.is_none_or(|reading| reading.now != NO_TIME);
     match old {
         layout::State::Projection => {}
@@ -77,7 +78,7 @@ fn put_batch(
 }
 
 /// It kept one total for each column of the result that is an aggregate.
-fn tumbling(old: layout::Tumbling, query: &Query, state: &mut UnitState) -> Result<(), Misfit> {
+fn tumbling(old: layout::Tumbling, query: &Query, state: &mut UnitState) -> Result<(), StateMismatch> {
     let (select, mut result) = (&query.select, Vec::new());
     let mut by_aggregate = vec![None; select.aggregates.len()];
     for (output, column) in old.outputs.into_iter().zip(&select.columns) {
@@ -89,7 +90,7 @@ fn tumbling(old: layout::Tumbling, query: &Query, state: &mut UnitState) -> Resu
                 accumulator.load(by_aggregate[at as usize].insert(total(old)))?;
                 accumulator.value(aggregate.aggregator)
             }
-            _ => return Err(Misfit),
+            _ => return Err(StateMismatch),
         });
     }
     result.push(Datum::Long(old.ts));
@@ -100,12 +101,12 @@ fn tumbling(old: layout::Tumbling, query: &Query, state: &mut UnitState) -> Resu
             || !matches!(query.window(), Some(dunlin_plan::Window::TimeBatch { start: Some(_), .. }))
     });
     put_batch(state, (old.count, end), Vec::from_iter((old.count > 0).then(|| (Key::NONE, result.into()))));
-    let totals = by_aggregate.into_iter().collect::<Option<_>>().ok_or(Misfit)?;
+    let totals = by_aggregate.into_iter().collect::<Option<_>>().ok_or(StateMismatch)?;
     state.put(Operator::Totals(0), OperatorState::of(State::Totals(vec![(Key::NONE, totals)])));
     Ok(())
 }
 
-fn aggregation(old: layout::Aggregation, query: &Query, state: &mut UnitState) -> Result<(), Misfit> {
+fn aggregation(old: layout::Aggregation, query: &Query, state: &mut UnitState) -> Result<(), StateMismatch> {
     let used = || old.groups.iter().enumerate().filter(|(_, (_, is_used, _))| *is_used);
     let totals_of = |(group, (key, ..)): (usize, &(Key, _, _))| {
         Some((
@@ -113,7 +114,7 @@ fn aggregation(old: layout::Aggregation, query: &Query, state: &mut UnitState) -
             old.totals.iter().map(|all| all.get(group).cloned().map(total)).collect::<Option<_>>()?,
         ))
     };
-    let mut totals: Vec<(Key, _)> = used().map(totals_of).collect::<Option<_>>().ok_or(Misfit)?;
+    let mut totals: Vec<(Key, _)> = used().map(totals_of).collect::<Option<_>>().ok_or(StateMismatch)?;
     totals.sort_unstable_by(|one, other| one.0.cmp(&other.0));
     if !query.select.aggregates.is_empty() {
         state.put(Operator::Totals(0), OperatorState::of(State::Totals(totals)));
@@ -138,7 +139,7 @@ fn aggregation(old: layout::Aggregation, query: &Query, state: &mut UnitState) -
             let key_cell =
                 |(group, part): (u32, usize)| old.groups.get(group as usize)?.0.parts().get(part).cloned();
             let keys = (0..query.select.group_by.len()).map(|part| key_part(part).map(key_cell).collect());
-            let keys: Vec<Vec<_>> = keys.collect::<Option<_>>().ok_or(Misfit)?;
+            let keys: Vec<Vec<_>> = keys.collect::<Option<_>>().ok_or(StateMismatch)?;
             let values = old.places.iter().flatten().map(|place| keys.len() + place).collect();
             let suffix = Suffix { rows: old.entered.len(), keys: (0..keys.len()).collect(), values };
             let times =
@@ -154,8 +155,12 @@ fn aggregation(old: layout::Aggregation, query: &Query, state: &mut UnitState) -
 
 /// A match was some words: when it started; its step, the parts of that which are done, and three bits for the type of
 /// each register; and then the registers.
-fn keyed_pattern(old: &layout::KeyedPattern, query: &Query, state: &mut UnitState) -> Result<(), Misfit> {
-    let Source::Pattern(pattern) = &query.source else { return Err(Misfit) };
+fn keyed_pattern(
+    old: &layout::KeyedPattern,
+    query: &Query,
+    state: &mut UnitState,
+) -> Result<(), StateMismatch> {
+    let Source::Pattern(pattern) = &query.source else { return Err(StateMismatch) };
     let mut by_key = OrderedMap::<Datum, Vec<PartialMatch>>::default();
     for words in old.words.chunks_exact(usize::from(old.words_per_match).max(2)) {
         let register = |at: usize| {
@@ -171,9 +176,11 @@ fn keyed_pattern(old: &layout::KeyedPattern, query: &Query, state: &mut UnitStat
                 _ => old.large.get(word as u32 as usize)?.clone(),
             })
         };
-        let registers = (0..pattern.registers).map(register).collect::<Option<_>>().ok_or(Misfit)?;
-        let key =
-            query.partition.map_or(Some(Datum::Null), |_| register(old.key_register.into())).ok_or(Misfit)?;
+        let registers = (0..pattern.registers).map(register).collect::<Option<_>>().ok_or(StateMismatch)?;
+        let key = query
+            .partition
+            .map_or(Some(Datum::Null), |_| register(old.key_register.into()))
+            .ok_or(StateMismatch)?;
         let (started, step, done) = (words[0] as Timestamp, words[1] as u8, (words[1] >> 8) as u16);
         by_key.entry(key).or_default().push(PartialMatch {
             registers,

@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::mem::take;
 
 use dunlin_plan::Datum;
-use dunlin_plan::pattern::{Part, Pattern, Role, Step, Which};
+use dunlin_plan::pattern::{Pattern, Role, Step, StepPart, Which};
 use dunlin_protocol::Timestamp;
 
 use super::expr::World;
@@ -218,7 +218,7 @@ impl Partial {
         if self.is_too_old(plan, world.now) {
             return Effect::None;
         }
-        let fits = |registers: &[Datum], part: &Part| {
+        let fits = |registers: &[Datum], part: &StepPart| {
             let holds = |condition| world.scope(&[registers, row], time_of(row)).holds(condition);
             part.input == input && part.condition.as_ref().is_none_or(holds)
         };

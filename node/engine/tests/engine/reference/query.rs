@@ -2,7 +2,7 @@
 
 use std::mem::take;
 
-use dunlin_plan::{Datum, Input, Query, Side, Source, Windowed};
+use dunlin_plan::{Datum, Query, QueryInput, Side, Source, Windowed};
 use dunlin_protocol::Timestamp;
 
 use super::expr::World;
@@ -91,7 +91,7 @@ impl Running {
     fn enter(
         &mut self,
         side: usize,
-        (input, plan): (&Input, &Windowed),
+        (input, plan): (&QueryInput, &Windowed),
         forgets: bool,
         chunk: &[Signal],
         world: World<'_>,

@@ -6,7 +6,7 @@ mod replay;
 use std::collections::BTreeSet;
 use std::path::Path;
 
-use dunlin_engine::{Engine, is_earlier_snapshot};
+use dunlin_engine::Engine;
 use dunlin_protocol::UnitId;
 use dunlin_query::App;
 use serde_json::Value as Json;
@@ -116,7 +116,7 @@ fn physical_plan_of(snapshot: &[u8]) -> &'static str {
 fn the_stored_snapshots_are_of_all_five_physical_plans_of_format_1() {
     let mut found = BTreeSet::new();
     for cut in cases().iter().flat_map(|case| &case.cuts) {
-        assert!(cut.snapshots.iter().all(|snapshot| is_earlier_snapshot(snapshot) && snapshot[0] == 1));
+        assert!(cut.snapshots.iter().all(|snapshot| snapshot[0] == 1));
         found.extend(cut.snapshots.iter().filter(|_| cut.after > 0).map(|it| physical_plan_of(it)));
     }
     assert_eq!(Vec::from_iter(found), ["fold", "graph", "projection", "rolling", "track"]);

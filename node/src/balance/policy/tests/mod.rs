@@ -43,6 +43,8 @@ fn unit(id: u64, cores: f32, stream: &str) -> Parcel {
         sharing: None,
         state_bytes: 0,
         is_newcomer: false,
+        is_slow: false,
+        declined_by: Vec::new(),
     }
 }
 
@@ -216,11 +218,22 @@ fn a_node_that_joins_gets_its_share_of_count_and_load_in_one_round() {
 }
 
 #[test]
-fn a_node_of_an_earlier_release_is_given_nothing() {
-    let mut all = nodes(&[(0.9, 9), (0.5, 9)]);
-    let mut record = PeerRecord::new(PeerId(2), String::new(), ([127, 0, 0, 1], 1).into());
-    (record.load.cores, record.is_outdated) = (1.0, true);
-    all.push(Node::new(&record));
-    let shed = round(&mut balancer(PolicyName::Dunlin, 0), &all, units(9, 0.9));
-    assert_eq!((shed.len(), shed[0].0, placed(PolicyName::Dunlin, &all)), (1, 1, 1));
+fn a_node_that_has_declined_the_units_is_given_none_of_them() {
+    let all = nodes(&[(0.9, 9), (0.5, 9), (0.0, 0)]);
+    let declined =
+        || units(9, 0.9).into_iter().map(|unit| Parcel { declined_by: vec![PeerId(2)], ..unit }).collect();
+    let shed = round(&mut balancer(PolicyName::Dunlin, 0), &all, declined());
+    assert!(shed.iter().all(|handout| handout.0 == 1), "{shed:?}");
+    let (placed, _) = balancer(PolicyName::Dunlin, 0).place(all, declined());
+    assert_eq!(placed.iter().map(|handout| handout.to).collect::<Vec<_>>(), [PeerId(0), PeerId(1)]);
+}
+
+#[test]
+fn a_hog_stays_and_the_cheap_units_beside_it_leave() {
+    let (all, mut own) = (nodes(&[(1.0, 5), (0.1, 9), (0.1, 9)]), units(5, 0.001));
+    (own[0].cores, own[0].is_slow) = (0.999, true);
+    let handouts = balancer(PolicyName::Dunlin, 0).hand_over(all, own, Reason::Cpu(1.0), 0);
+    let mut moved: Vec<_> = handouts.iter().flat_map(|handout| &handout.units).map(|unit| unit.0).collect();
+    moved.sort_unstable();
+    assert_eq!((handouts.len(), moved), (2, vec![1, 2, 3, 4]));
 }

@@ -1,5 +1,6 @@
 //! What runs, as the log's control records have it. The catalog is intent, and this is fact.
 
+mod format;
 mod reconcile;
 #[cfg(test)]
 mod tests;
@@ -9,11 +10,12 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::{AppChange, Body, Control, Opening, OtherFeeds, Record};
+use super::{AppChange, Body, Control, Opening, OtherFeeds, QueryLimits, Record, Terms};
 use crate::crdt::Version;
 use dunlin_protocol::{FeedId, Offset, PeerId, Schema, StreamName, Timestamp, UnitId, UnitSpec};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(remote = "Self")]
 pub struct Registry {
     revision: u64,
     next_unit: u64,
@@ -26,6 +28,9 @@ pub struct Registry {
     units_needing_ticks: usize,
     forgotten: BTreeSet<PeerId>,
     feeds: BTreeMap<FeedId, Opening>,
+    terms: Option<Terms>,
+    /// The cluster's version of the protocol, or 0 before the first record of it.
+    protocol: u8,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -74,9 +79,15 @@ pub struct Unit {
     /// It still has to run up to its stop record.
     pub stopped: bool,
     pub paused: bool,
-    /// The revision that its last pause or resumption led to.
+    /// The revision that its last pause, failure or resumption led to.
     pub pause_revision: u64,
+    /// Tells a copy that began before the last resumption from one that began after it.
+    pub resumptions: u32,
+    /// Why it is paused or given up, unless an operator has paused it.
     pub failure: Option<Box<str>>,
+    pub is_given_up: bool,
+    /// None only for a unit of format 1, until the first record of terms.
+    pub limits: Option<QueryLimits>,
 }
 
 impl Registry {
@@ -99,7 +110,7 @@ impl Registry {
 
     /// A unit that has results yet to give.
     pub fn live_unit(&self, id: UnitId) -> Option<&Unit> {
-        self.unit(id).filter(|unit| unit.failure.is_none())
+        self.unit(id).filter(|unit| !unit.is_given_up)
     }
 
     /// A unit that some node should be running.
@@ -108,7 +119,7 @@ impl Registry {
     }
 
     pub fn live_units(&self) -> impl Iterator<Item = (UnitId, &Unit)> {
-        self.units.iter().filter(|(_, unit)| unit.failure.is_none()).map(|(&id, unit)| (id, unit))
+        self.units.iter().filter(|(_, unit)| !unit.is_given_up).map(|(&id, unit)| (id, unit))
     }
 
     /// Whether the unit has started and will never run again.
@@ -136,6 +147,14 @@ impl Registry {
         &self.feeds
     }
 
+    pub fn terms(&self) -> Option<Terms> {
+        self.terms
+    }
+
+    pub fn protocol(&self) -> u8 {
+        self.protocol
+    }
+
     /// Whether the log has yet to apply or refuse this version of the app.
     pub fn is_pending(&self, app: &str, version: Version) -> bool {
         self.app(app).is_none_or(|state| state.version < version)
@@ -154,25 +173,14 @@ impl Registry {
                 Vec::new()
             }
             Control::Change(_) | Control::Refused { .. } => Vec::new(),
-            Control::Failed { unit: id, reason } => {
-                let kin = self.unit(*id).map_or(vec![*id], |unit| unit.spec.kin(*id).collect());
-                for id in &kin {
-                    match self.units.get_mut(id) {
-                        Some(unit) if !unit.stopped => unit.failure = Some(reason.as_str().into()),
-                        _ => self.remove(*id),
-                    }
-                }
-                kin
-            }
+            Control::Failed { unit, cause } => self.fail(*unit, cause, false),
+            Control::GaveUp { unit, reason } => self.fail(*unit, reason, true),
             Control::Finished(units) => {
                 units.iter().for_each(|&id| self.remove(id));
                 units.clone()
             }
             Control::Pause { units, paused } => {
-                for id in units {
-                    let Some(unit) = self.units.get_mut(id) else { continue };
-                    (unit.paused, unit.pause_revision) = (*paused && !unit.stopped, self.revision);
-                }
+                units.iter().for_each(|&id| self.set_paused(id, *paused));
                 units.clone()
             }
             Control::Opened(opening) => {
@@ -183,7 +191,45 @@ impl Registry {
                 self.forgotten.insert(*peer);
                 Vec::new()
             }
+            Control::Terms(terms) => {
+                if self.terms.replace(*terms).is_none() {
+                    self.units.values_mut().for_each(|unit| unit.limits = Some(terms.limits));
+                }
+                Vec::new()
+            }
+            Control::Protocol(version) => {
+                self.protocol = self.protocol.max(*version);
+                Vec::new()
+            }
         }
+    }
+
+    /// The parts of a unit that is cut fail together. A unit that an edit has already stopped just ends.
+    fn fail(&mut self, id: UnitId, cause: &str, is_given_up: bool) -> Vec<UnitId> {
+        let parts = self.unit(id).map_or(vec![id], |unit| unit.spec.kin(id).collect());
+        for id in &parts {
+            match self.units.get_mut(id) {
+                Some(unit) if !unit.stopped => {
+                    // A unit that is given up after a failure still shows that failure.
+                    let earlier = unit.failure.take().filter(|_| is_given_up && !unit.is_given_up);
+                    let cause =
+                        earlier.map_or_else(|| cause.into(), |first| format!("{first}; then {cause}").into());
+                    (unit.failure, unit.paused, unit.pause_revision) = (Some(cause), true, self.revision);
+                    unit.is_given_up |= is_given_up;
+                }
+                _ => self.remove(*id),
+            }
+        }
+        parts
+    }
+
+    fn set_paused(&mut self, id: UnitId, paused: bool) {
+        let Some(unit) = self.units.get_mut(&id).filter(|unit| !unit.is_given_up) else { return };
+        if unit.paused && !paused {
+            (unit.failure, unit.resumptions) = (None, unit.resumptions.wrapping_add(1));
+            unit.limits = unit.limits.zip(self.terms).map(|(own, terms)| own.union(terms.limits));
+        }
+        (unit.paused, unit.pause_revision) = (paused && !unit.stopped, self.revision);
     }
 
     fn app_at(&mut self, app: &Arc<str>, version: Version) -> &mut AppState {
@@ -207,7 +253,7 @@ impl Registry {
             let Some(unit) = self.units.get_mut(id) else { continue };
             unit.stopped = true;
             stopped_queries += unit.spec.queries.len();
-            if unit.failure.is_some() || unit.paused {
+            if unit.is_given_up || unit.paused {
                 ended.push(*id);
                 self.remove(*id);
             }
@@ -227,7 +273,10 @@ impl Registry {
                     stopped: false,
                     paused: false,
                     pause_revision: 0,
+                    resumptions: 0,
                     failure: None,
+                    is_given_up: false,
+                    limits: self.terms.map(|terms| terms.limits),
                 },
             );
             started.push(id);

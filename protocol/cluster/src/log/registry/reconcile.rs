@@ -88,13 +88,16 @@ impl Registry {
         let mut keepable: BTreeMap<_, _> = present
             .iter()
             .filter_map(|&id| {
-                self.live_unit(id).map(|unit| ((unit.spec.fingerprint, &unit.spec.queries), id))
+                let unit = self.unit(id).filter(|unit| unit.failure.is_none())?;
+                Some(((unit.spec.fingerprint, &unit.spec.queries), id))
             })
             .collect();
         let wanted = definition.into_iter().flat_map(|it| &it.units).filter(|spec| spec.feed == feed);
         let starts = wanted.filter(|spec| keepable.remove(&(spec.fingerprint, &spec.queries)).is_none());
         let starts = starts.cloned().collect();
-        let failed = present.iter().copied().filter(|&id| self.live_unit(id).is_none());
+        // Starting afresh is the only way past an event that a query always fails on.
+        let failed =
+            present.iter().copied().filter(|&id| self.unit(id).is_none_or(|it| it.failure.is_some()));
         let other_feeds =
             || OtherFeeds::of(edit, self.app(app).and_then(|it| it.other_feeds.as_deref()), self.revision);
         Some(Control::Change(AppChange {

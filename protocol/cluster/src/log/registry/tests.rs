@@ -62,7 +62,7 @@ fn a_recreated_app_and_a_failed_unit_start_anew() {
     submit(&mut registry, "app", same(3));
     assert_eq!(registry.app("app").unwrap().units, [UnitId(1)]);
 
-    apply(&mut registry, Control::Failed { unit: UnitId(1), reason: "too large".into() });
+    apply(&mut registry, Control::Failed { unit: UnitId(1), cause: "too large".into() });
     submit(&mut registry, "app", same(4));
     assert_eq!(registry.app("app").unwrap().units, [UnitId(2)]);
     assert_eq!(registry.unit(UnitId(1)), None);
@@ -92,4 +92,43 @@ fn cycles_between_units_are_refused_and_loops_inside_one_are_not() {
     assert!(add("back into the middle", &["D"], &["B"]));
     assert!(add("second inside", &["B"], &["B"]));
     assert_eq!(registry.depth(), 3);
+}
+
+fn terms(state_bytes: u64) -> Control {
+    Control::Terms(Terms { limits: QueryLimits { state_bytes, ..QueryLimits::default() }, semantics: 2 })
+}
+
+#[test]
+fn a_failed_unit_resumes_under_the_present_limits_and_one_that_was_given_up_does_not() {
+    let (mut registry, [a, b, c]) = (Registry::default(), [0, 1, 2].map(UnitId));
+    apply(&mut registry, terms(10));
+    let units = ["a", "b", "c"].map(|name| unit(name, 1, &[], &[]));
+    submit(&mut registry, "app", edit(1, Type::Int, units.into()));
+    for unit in [a, b] {
+        apply(&mut registry, Control::Failed { unit, cause: "too large".into() });
+    }
+    apply(&mut registry, Control::GaveUp { unit: b, reason: "the log filled up".into() });
+    assert_eq!([a, b, c].map(|id| registry.active_unit(id).is_some()), [false, false, true]);
+    assert_eq!([a, b].map(|id| registry.has_ended(id)), [false, true]);
+
+    apply(&mut registry, terms(20));
+    apply(&mut registry, Control::Pause { units: vec![a, b, c], paused: false });
+    let seen = |id| {
+        let unit = registry.unit(id).unwrap();
+        (unit.failure.as_deref(), unit.resumptions, unit.limits.unwrap().state_bytes)
+    };
+    assert_eq!(
+        [a, b, c].map(seen),
+        [(None, 1, 20), (Some("too large; then the log filled up"), 0, 10), (None, 0, 10)]
+    );
+}
+
+#[test]
+fn a_unit_from_before_any_terms_takes_the_first() {
+    let mut registry = Registry::default();
+    submit(&mut registry, "app", edit(1, Type::Int, vec![unit("a", 1, &[], &[])]));
+    for bytes in [10, 20] {
+        apply(&mut registry, terms(bytes));
+    }
+    assert_eq!(registry.unit(UnitId(0)).unwrap().limits.unwrap().state_bytes, 10);
 }

@@ -1,0 +1,234 @@
+//! Takes one feed's events from clients to its writer, or to its spool when the writer cannot be reached.
+//!
+//! The spool joins the log before any newer event from this peer, and after the apps that it has accepted.
+
+use std::collections::BTreeMap;
+use std::io;
+use std::sync::Arc;
+
+use dunlin_cluster::log::{Body, InputBatch, Producer};
+use dunlin_cluster::wire::{Answer, Call, Denial};
+use dunlin_dispatcher::{Disk, Now, Spool, unless_full};
+use dunlin_protocol::{Events, FeedId, Offset, Timestamp};
+
+use crate::peer::Ticket;
+use crate::peer::calls::{CUT_OFF_MS, Purpose};
+use crate::peer::catalog::Catalog;
+use crate::peer::effects::{Effect, Effects};
+use crate::peer::request::{Refusal, RefusalKind};
+use crate::peer::view::ClusterView;
+
+const MAX_WAITING: usize = 4_096;
+const MAX_WAITING_BYTES: usize = 256 << 20;
+/// More would only queue on the link to the writer, ahead of what the writer needs in order to commit.
+const MAX_BYTES_ON_THEIR_WAY: usize = 16 << 20;
+/// How long a send waits for a writer that can be reached but is slow, or for one that it insists on.
+const PATIENCE_MS: u64 = 10_000;
+
+pub(super) struct SendQueue {
+    feed: FeedId,
+    disk: Arc<dyn Disk>,
+    pub spool: Spool,
+    /// Names the batches that come without a producer.
+    own_name: Arc<str>,
+    last_sequence: u64,
+    /// In the order of their arrival.
+    waiting: BTreeMap<Ticket, Waiting>,
+    waiting_bytes: usize,
+    /// Spooled, and answered after the next sync.
+    unsynced: Vec<Ticket>,
+    /// While a record of the spool is on its way: how many of its events are of streams that have changed.
+    draining: Option<usize>,
+    /// Such events are in the log, but no query reads them.
+    pub outdated_events: usize,
+}
+
+pub(super) struct Waiting {
+    input: InputBatch,
+    bytes: usize,
+    may_spool: bool,
+    arrival: Timestamp,
+    since_ms: u64,
+    is_on_its_way: bool,
+}
+
+impl SendQueue {
+    pub fn open(feed: FeedId, disk: Arc<dyn Disk>, random: u64) -> io::Result<Self> {
+        Ok(Self {
+            feed,
+            spool: Spool::open(disk.clone())?,
+            disk,
+            // The space keeps it apart from every name that a header can carry.
+            own_name: format!(" {random:x}").into(),
+            last_sequence: 0,
+            waiting: BTreeMap::new(),
+            waiting_bytes: 0,
+            unsynced: Vec::new(),
+            draining: None,
+            outdated_events: 0,
+        })
+    }
+
+    pub fn is_unsynced(&self) -> bool {
+        !self.unsynced.is_empty()
+    }
+
+    pub fn is_idle(&self) -> bool {
+        self.waiting.is_empty() && self.unsynced.is_empty()
+    }
+
+    pub fn remove(&mut self, ticket: Ticket) -> Option<Waiting> {
+        self.waiting.remove(&ticket).inspect(|waiting| self.waiting_bytes -= waiting.bytes)
+    }
+
+    pub fn push(
+        &mut self,
+        ticket: Ticket,
+        events: Events,
+        producer: Option<(Arc<str>, u64)>,
+        may_spool: bool,
+        now: Now,
+    ) -> Result<(), Refusal> {
+        if self.waiting.len() >= MAX_WAITING || self.waiting_bytes >= MAX_WAITING_BYTES {
+            return Err(RefusalKind::Unavailable
+                .because("too many events are waiting at this peer", "send them again"));
+        }
+        let (name, sequence) = producer.unwrap_or_else(|| {
+            self.last_sequence += 1;
+            (self.own_name.clone(), self.last_sequence)
+        });
+        let bytes = events.size_bytes();
+        self.waiting_bytes += bytes;
+        let (input, arrival, since_ms) =
+            (InputBatch { producer: Producer { name, sequence }, events }, now.wall, now.ms);
+        self.waiting
+            .insert(ticket, Waiting { input, bytes, may_spool, arrival, since_ms, is_on_its_way: false });
+        Ok(())
+    }
+
+    /// Returns the requests that it refuses.
+    pub fn advance(
+        &mut self,
+        view: &ClusterView,
+        catalog: &Catalog,
+        effects: &mut Effects,
+    ) -> io::Result<Vec<(Ticket, Refusal)>> {
+        if self.waiting.is_empty() && self.spool.is_empty() {
+            return Ok(Vec::new());
+        }
+        let pending = || catalog.pending_edits(self.feed, &view.feeds);
+        // Later events must find in the log an edit that this peer has accepted.
+        let awaits_own_edit = pending().any(|(_, edit)| edit.version.peer == view.me);
+        if self.draining.is_none() && pending().next().is_none() {
+            self.drain_oldest(view, effects)?;
+        }
+        let (is_cut_off, mut is_way_free) = (view.calls.is_cut_off(self.feed), self.spool.is_empty());
+        let on_their_way = self.waiting.values().filter(|waiting| waiting.is_on_its_way);
+        let (mut bytes_on_their_way, mut given_up) =
+            (on_their_way.map(|it| it.bytes).sum::<usize>(), Vec::new());
+        for (&ticket, waiting) in &mut self.waiting {
+            let patience_ms = match (is_cut_off, waiting.may_spool) {
+                (true, true) => 0,
+                (true, false) => CUT_OFF_MS,
+                (false, _) => PATIENCE_MS,
+            };
+            if view.now.ms >= waiting.since_ms + patience_ms {
+                is_way_free &= !waiting.may_spool;
+                given_up.push(ticket);
+            } else if !waiting.is_on_its_way && is_way_free && !awaits_own_edit {
+                is_way_free = bytes_on_their_way < MAX_BYTES_ON_THEIR_WAY;
+                bytes_on_their_way += waiting.bytes;
+                if is_way_free {
+                    waiting.is_on_its_way = true;
+                    let call = Call::Append { input: waiting.input.clone(), spooled: false };
+                    effects.call(self.feed, Purpose::Send(ticket), call);
+                }
+            }
+        }
+        let mut refused = Vec::new();
+        for ticket in given_up {
+            effects.push(Effect::Cancel(self.feed, Purpose::Send(ticket)));
+            refused.extend(self.spool_instead(ticket, view, catalog)?.map(|refusal| (ticket, refusal)));
+        }
+        Ok(refused)
+    }
+
+    fn drain_oldest(&mut self, view: &ClusterView, effects: &mut Effects) -> io::Result<()> {
+        if let Some(record) = self.spool.oldest()?
+            && let Body::Input(input) = &record.body
+            && let Some(registry) = view.feeds.registry(self.feed)
+        {
+            let batches = input.events.batches().iter();
+            let outdated =
+                batches.filter(|it| registry.streams().get(&it.schema().stream) != Some(it.schema()));
+            self.draining = Some(outdated.map(|batch| batch.len()).sum());
+            effects.call(
+                self.feed,
+                Purpose::Drain(record.end()),
+                Call::Append { input: input.clone(), spooled: true },
+            );
+        }
+        Ok(())
+    }
+
+    /// The batch may still commit. If so, its producer's number keeps the spooled copy out of the log.
+    fn spool_instead(
+        &mut self,
+        ticket: Ticket,
+        view: &ClusterView,
+        catalog: &Catalog,
+    ) -> io::Result<Option<Refusal>> {
+        let Some(waiting) = self.remove(ticket) else { return Ok(None) };
+        let refusal = match self.spool_refusal(&waiting, view, catalog) {
+            None if unless_full(self.spool.push(waiting.input, waiting.arrival))?.is_some() => {
+                self.unsynced.push(ticket);
+                return Ok(None);
+            }
+            refusal => refusal.unwrap_or_else(full_spool),
+        };
+        // Only "unavailable" tells the client that the batch may yet commit.
+        let kind = if waiting.is_on_its_way { RefusalKind::Unavailable } else { refusal.kind };
+        Ok(Some(Refusal { kind, ..refusal }))
+    }
+
+    fn spool_refusal(&self, waiting: &Waiting, view: &ClusterView, catalog: &Catalog) -> Option<Refusal> {
+        let unconfirmed = |why: String| {
+            let cause = format!("the feed's writer has not confirmed the events, and {why}");
+            RefusalKind::Unavailable
+                .because(cause, "send them again with the same producer and sequence number")
+        };
+        if !waiting.may_spool {
+            return Some(unconfirmed("they may not be spooled".into()));
+        }
+        let definitions = catalog.table().iter().filter_map(|(_, app)| app.winner()?.definition.as_ref());
+        let is_sent = |name: &&Arc<str>| {
+            waiting.input.events.batches().iter().any(|b| b.schema().stream.name == **name)
+        };
+        if let Some(stream) = definitions.flat_map(|definition| &definition.unspooled).find(is_sent) {
+            return Some(unconfirmed(format!("stream {stream} is never spooled")));
+        }
+        let has_room = self.spool.size_bytes() < view.config.max_log_bytes / 4
+            && self.disk.free_bytes() >= view.config.reserve_bytes;
+        (!has_room).then(full_spool)
+    }
+
+    /// Returns the requests whose events are now safe in the spool.
+    pub fn sync(&mut self) -> io::Result<Vec<Ticket>> {
+        self.spool.sync().map(|()| std::mem::take(&mut self.unsynced))
+    }
+
+    pub fn on_drain_answered(&mut self, end: Offset, answer: &Result<Answer, Denial>) -> io::Result<()> {
+        if let Some(outdated @ 1..) = self.draining.take() {
+            tracing::warn!("{outdated} spooled events no longer fit their stream, and reach no query");
+            self.outdated_events += outdated;
+        }
+        if matches!(answer, Ok(Answer::Appended(_))) { self.spool.drain(end) } else { Ok(()) }
+    }
+}
+
+fn full_spool() -> Refusal {
+    RefusalKind::Full.because(
+        "this peer cannot reach the feed's writer, and has no room to spool more events",
+        "free some disk space, or send them to another peer",
+    )
+}

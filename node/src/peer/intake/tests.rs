@@ -1,0 +1,37 @@
+use dunlin_cluster::wire::Call;
+
+use super::*;
+use crate::peer::calls::{Calls, Purpose};
+use crate::peer::effects::Effect;
+use crate::peer::fixture::{self, node};
+
+const MAIN: FeedId = FeedId::MAIN;
+
+#[test]
+fn a_spooled_batch_is_answered_once_it_is_synced_and_goes_to_the_writer_before_a_later_one() {
+    let (mut view, mut effects) = (fixture::view(&[node(1)]), Effects::default());
+    let catalog = Catalog::open(&fixture::disk(), fastrand::Rng::with_seed(1)).unwrap();
+    let mut intake = Intake::new(fixture::disk(), fastrand::Rng::with_seed(1));
+    fixture::cut_off(&mut view);
+    intake.take(1, fixture::sending(), &view, &catalog, &mut effects).unwrap();
+    assert!(!effects.any(|effect| matches!(effect, Effect::Reply(..))));
+    intake.sync(MAIN, &mut effects).unwrap();
+    assert!(matches!(effects.next(), Some(Effect::Reply(1, Ok(Reply::Sent(Sent::Spooled))))));
+
+    view.calls = Calls::new(2);
+    intake.take(2, fixture::sending(), &view, &catalog, &mut effects).unwrap();
+    let [Effect::Call { purpose: Purpose::Drain(end), .. }] = effects.by_ref().collect::<Vec<_>>()[..] else {
+        panic!("the spool is not alone on its way");
+    };
+    intake.on_drain_answered(MAIN, end, &Ok(Answer::Appended(Some(0)))).unwrap();
+    intake.advance(MAIN, &view, &catalog, &mut effects).unwrap();
+    assert!(matches!(effects.next(), Some(Effect::Call { call: Call::Append { spooled: false, .. }, .. })));
+}
+
+#[test]
+fn a_request_that_only_one_feed_has_taken_must_be_sent_again() {
+    let (taken, full) = (Ok(Sent::Committed { offset: Some(3) }), Err(Refusal::of(Some(Denial::Full))));
+    assert_eq!(together(taken.clone(), full.clone()).unwrap_err().kind, RefusalKind::Unavailable);
+    assert_eq!(together(full.clone(), full).unwrap_err().kind, RefusalKind::Full);
+    assert_eq!(together(taken, Ok(Sent::Spooled)), Ok(Sent::Spooled));
+}
