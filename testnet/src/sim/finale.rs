@@ -114,6 +114,8 @@ impl World {
         self.wait_until(LIMIT_MS, |world| world.disagreement())?;
         self.note("the spools are empty, the tables are equal, and every unit has one owner");
 
+        // Events may all go to other feeds, so their commits do not show that `main` has replaced a wiped writer.
+        self.wait_until(LIMIT_MS, |world| world.writer().is_none().then(|| "'main' has no writer".into()))?;
         let host = self.writer().context("no writer is known")?;
         self.forget_the_wiped(host)?;
         self.wait_until(LIMIT_MS, |world| world.outdated_terms())?;
