@@ -276,7 +276,7 @@ fn strike(world: &mut World, fault: Fault) -> anyhow::Result<Option<String>> {
         }
         Fault::Upgrade => {
             // One in four skips the release that speaks both protocols.
-            let release = Release { oldest: if world.rng.u8(..4) == 0 { 3 } else { 2 }, ..NEXT_RELEASE };
+            let release = Release { oldest: if world.rng.u8(..4) == 0 { 4 } else { 2 }, ..NEXT_RELEASE };
             let is_abrupt = world.rng.bool();
             world.upgrade(host, release, is_abrupt)?;
             format!("{who} now speaks {release}")

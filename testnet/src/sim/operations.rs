@@ -16,7 +16,7 @@ use super::world::World;
 
 pub(super) const MAIN_APP: &str = "main";
 /// It speaks a further protocol, and has other semantics, although its results are the same.
-pub(super) const NEXT_RELEASE: Release = Release { newest: 3, semantics: 3, ..Release::THIS };
+pub(super) const NEXT_RELEASE: Release = Release { newest: 4, semantics: 3, ..Release::THIS };
 /// A real peer gives up handing over after this long.
 const STOP_PATIENCE_MS: u64 = 10_000;
 

@@ -65,7 +65,7 @@ fn a_version_is_common_only_once_every_remembered_member_is_known_to_speak_it() 
     let (disk, newer) = (Arc::default(), release(2, 3));
     let mut membership = blank(&disk, newer);
     membership.enter(CLUSTER).unwrap();
-    meet(&mut membership, &[node(1)]);
+    meet(&mut membership, &[PeerRecord { release: release(2, 2), ..node(1) }]);
     assert_eq!(membership.common_protocol(), Some(2));
     let mut restarted = blank(&disk, newer);
     assert_eq!(restarted.common_protocol(), None);

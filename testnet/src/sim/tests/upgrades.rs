@@ -16,23 +16,23 @@ fn an_upgrade_rolls_without_a_partition_and_the_protocol_is_raised_only_at_its_e
     (world.clients.rate, world.clients.is_sending) = (100.0, true);
     for host in 0..3 {
         world.steps(&["wait 2s", "await running", "await protected"]);
-        assert_eq!(protocols(&world), [2, 2, 2]);
+        assert_eq!(protocols(&world), [3, 3, 3]);
         world.upgrade(host, NEXT_RELEASE, false).unwrap();
         world.steps(&["wait 1s"]);
         assert!((0..3).all(|host| !world.warns(host, "refused") && !world.warns(host, "suspended")));
     }
-    world.until(|world| protocols(world) == [3, 3, 3]);
+    world.until(|world| protocols(world) == [4, 4, 4]);
     assert_eq!(world.finale().unwrap().spooled_batches, 0);
 }
 
 #[test]
 fn peers_that_cannot_talk_are_partitioned_and_say_why_and_lose_nothing() {
-    let (mut world, later) = (cluster(3), Release { oldest: 3, ..NEXT_RELEASE });
+    let (mut world, later) = (cluster(3), Release { oldest: 4, ..NEXT_RELEASE });
     world.submit_text(0, "a", COUNT).unwrap();
     world.send(0, 1).unwrap();
     world.upgrade(2, later, false).unwrap();
     world.until(|world| {
-        world.warns(0, "n3 is refused: it uses protocol 3") && world.warns(2, "until it is upgraded")
+        world.warns(0, "n3 is refused: it uses protocol 4") && world.warns(2, "until it is upgraded")
     });
     assert_eq!(world.send(2, 1), Ok(Sent::Spooled));
     for host in [1, 0] {
