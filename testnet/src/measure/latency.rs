@@ -19,12 +19,12 @@ const MAX_SAMPLES: usize = 1 << 20;
 
 /// The workload's own times advance by a millisecond every ten events.
 const EVENTS_PER_TS: usize = 10;
-const LOAD_BATCH_EVENTS: usize = 100;
-const LOAD_INTERVAL: Duration = Duration::from_millis(1);
-const LOAD_BATCHES: usize = 12_000;
-const WARM_UP_BATCHES: usize = 2_000;
+pub const LOAD_BATCH_EVENTS: usize = 100;
+pub const LOAD_INTERVAL: Duration = Duration::from_millis(1);
+pub const LOAD_BATCHES: usize = 12_000;
+pub const WARM_UP_BATCHES: usize = 2_000;
 /// Enough that the sending of one batch need not wait for the commit of another.
-const SENDERS: usize = 16;
+pub const SENDERS: usize = 16;
 
 const STATE_ROWS: i64 = 100_000;
 const ROW_BYTES: usize = 1_000;
@@ -32,7 +32,7 @@ const PROBE_INTERVAL: Duration = Duration::from_millis(5);
 const PROBES_PER_PHASE: usize = 1_600;
 
 /// Each result's `ts` with the time of its arrival, until the cluster is gone.
-fn listen(client: Client, stream: &str) -> anyhow::Result<Receiver<(Timestamp, Instant)>> {
+pub fn listen(client: Client, stream: &str) -> anyhow::Result<Receiver<(Timestamp, Instant)>> {
     #[derive(Deserialize)]
     struct Line {
         ts: Timestamp,
@@ -52,7 +52,7 @@ fn listen(client: Client, stream: &str) -> anyhow::Result<Receiver<(Timestamp, I
     Ok(arrivals)
 }
 
-fn sleep_until(due: Instant) {
+pub fn sleep_until(due: Instant) {
     std::thread::sleep(due.saturating_duration_since(Instant::now()));
 }
 

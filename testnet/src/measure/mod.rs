@@ -1,16 +1,21 @@
 //! `dunlin-testnet measure`: the figures of real processes on this host.
 
+#[cfg(target_os = "linux")]
+mod distant;
 mod footprint;
 mod growth;
 mod latency;
+mod nats;
 mod process;
 mod recovery;
 mod throughput;
+#[cfg(target_os = "linux")]
+mod tunnel;
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use anyhow::Context;
+use anyhow::{Context, ensure};
 use clap::ValueEnum;
 use dunlin::cli::terminal::print;
 use dunlin::cli::units;
@@ -31,6 +36,12 @@ enum Figure {
     Throughput,
     /// From sending an event until a subscriber has its result
     Latency,
+    /// The same events through three NATS JetStream servers, which takes `nats-server` 2.10 or later
+    Nats,
+    /// A result's delay with 20 ms each way between peers, without and with packet loss
+    Distant,
+    /// How long a spool of single events takes to drain between such peers
+    Spool,
     /// `dunlin run` on files, beside serde_json merely parsing them
     Files,
     /// The time and memory that up to a million queries take to load
@@ -43,19 +54,32 @@ enum Figure {
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// [default: all but soak]
+    /// [default: all but nats, distant, spool and soak]
     figures: Vec<Figure>,
     /// The length of the soak
     #[arg(long, value_name = "TIME", value_parser = units::duration, default_value = "20min")]
     duration: Duration,
+    /// The `dunlin` that the peers of distant and spool run [default: this release]
+    #[arg(long, value_name = "PATH")]
+    dunlin: Option<PathBuf>,
+    /// This process has a network namespace of its own
+    #[arg(long, hide = true)]
+    isolated: bool,
 }
 
 impl Args {
     pub fn run(self, program: &Path) -> anyhow::Result<()> {
-        crate::bench::warn_of_debug_build();
+        if !self.isolated {
+            crate::bench::warn_of_debug_build();
+        }
+        let can_run_another = |figure: &Figure| matches!(figure, Figure::Distant | Figure::Spool);
+        ensure!(
+            self.dunlin.is_none() || !self.figures.is_empty() && self.figures.iter().all(can_run_another),
+            "--dunlin is only for distant and spool"
+        );
         dunlin::signals::defer()?;
         let is_wanted = |figure: &&Figure| match self.figures.is_empty() {
-            true => **figure != Figure::Soak,
+            true => !matches!(figure, Figure::Nats | Figure::Distant | Figure::Spool | Figure::Soak),
             false => self.figures.contains(figure),
         };
         for figure in Figure::value_variants().iter().filter(is_wanted) {
@@ -68,6 +92,18 @@ impl Args {
                 Figure::Idle => footprint::idle(program, report),
                 Figure::Throughput => throughput::measure(program, report),
                 Figure::Latency => latency::under_load(program, report),
+                Figure::Nats => nats::measure(report),
+                #[cfg(target_os = "linux")]
+                Figure::Distant | Figure::Spool => {
+                    let dunlin = self.dunlin.as_deref();
+                    match (self.isolated, figure) {
+                        (false, _) => distant::isolate(program, &name, dunlin),
+                        (true, Figure::Spool) => distant::spool(program, dunlin, report),
+                        (true, _) => distant::delays(program, dunlin, report),
+                    }
+                }
+                #[cfg(not(target_os = "linux"))]
+                Figure::Distant | Figure::Spool => Err(anyhow::anyhow!("it takes Linux")),
                 Figure::Files => process::files(program, report),
                 Figure::Queries => process::queries(program, report),
                 Figure::Growth => growth::measure(report),
