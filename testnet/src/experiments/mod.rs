@@ -119,7 +119,7 @@ impl Sender {
     }
 
     fn settle(&self) -> anyhow::Result<()> {
-        Ok(self.client.settle(&self.source.streams()[0].stream.name)?)
+        crate::real::settle_all(&self.client)
     }
 
     /// Events a second, for a backlog that takes the cluster about `duration` to get through.

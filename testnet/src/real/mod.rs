@@ -5,6 +5,7 @@ mod session;
 mod traffic;
 mod upgrade;
 
+use std::collections::BTreeSet;
 use std::io::{IsTerminal, Write};
 use std::path::{Path, PathBuf};
 use std::sync::mpsc::{RecvTimeoutError, sync_channel};
@@ -13,7 +14,8 @@ use std::time::Duration;
 use anyhow::ensure;
 use dunlin::cli::status::describe;
 use dunlin::cli::terminal::{print, say, table};
-use dunlin::client::Operate;
+use dunlin::client::shapes::StreamInfo;
+use dunlin::client::{Client, Operate, escape};
 use dunlin::format::printable;
 use dunlin::signals::Interrupted;
 
@@ -117,6 +119,19 @@ fn prompt(session: &mut Session) -> anyhow::Result<()> {
             say(format_args!("error: {}", printable(&format!("{error:#}"))));
         }
     }
+}
+
+/// Returns once all queries have read what the feeds hold now. A peer waits only for those that lead to the stream that it
+/// is asked about, so this asks about every cluster-wide stream, and about one of each app.
+pub fn settle_all(client: &Client) -> anyhow::Result<()> {
+    let mut apps = BTreeSet::new();
+    for StreamInfo { name, app, .. } in client.get::<Vec<StreamInfo>>("/v1/streams")? {
+        if app.is_none() || apps.insert(app.clone()) {
+            let (name, app) = (escape(&name), escape(&app.unwrap_or_default()));
+            client.get_bytes(&format!("/v1/streams/{name}/events?app={app}&from=end&follow=false"))?;
+        }
+    }
+    Ok(())
 }
 
 /// The name under which the log will hold a client's next batch.

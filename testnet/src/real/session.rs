@@ -237,10 +237,7 @@ impl Session {
     }
 
     pub fn settle(&self) -> anyhow::Result<()> {
-        self.cluster
-            .client()?
-            .settle(&self.app.streams()[0].stream.name)
-            .context("the queries have not caught up")
+        super::settle_all(&self.cluster.client()?).context("the queries have not caught up")
     }
 
     /// Mends all faults, lets the cluster come to rest, and returns the checker's summary.
