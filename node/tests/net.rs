@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use dunlin::net::{ClusterKey, NetConfig, NetEvent, Network, Ports};
 use dunlin::supervise::{free_address, wait_until};
-use dunlin_cluster::gossip::{Member, PeerRecord};
-use dunlin_protocol::PeerId;
+use dunlin_cluster::gossip::{Member, PeerRecord, ReplicaStatus};
+use dunlin_protocol::{FeedId, PeerId};
 use tokio::sync::mpsc::Receiver;
 use tokio::time::timeout;
 
@@ -90,6 +90,20 @@ async fn records_spread_through_the_seed_and_deaths_are_seen() {
     two.sees(3, |member| member.alive && member.record.lag == 7).await;
     drop(three);
     two.sees(3, |member| !member.alive).await;
+}
+
+#[tokio::test]
+async fn a_keeper_knows_whether_its_link_to_a_fellow_carries_heartbeats() {
+    let (mut one, two) = pair(&ClusterKey::generate().unwrap()).await;
+    for peer in [&one, &two] {
+        let replicas = [(FeedId::MAIN, ReplicaStatus { keeps: true, ..Default::default() })].into();
+        peer.network.publish(PeerRecord { cluster_protocol: 3, replicas, ..peer.record.clone() });
+    }
+    one.sees(2, |member| member.alive && member.is_link_silent).await;
+    one.network.send(PeerId(2), b"opens the link".to_vec());
+    one.sees(2, |member| member.alive && !member.is_link_silent).await;
+    drop(two);
+    one.sees(2, |member| member.is_link_silent).await;
 }
 
 #[tokio::test]

@@ -15,7 +15,7 @@ use super::context::Context;
 use crate::invariant::invariant;
 use crate::seal::{Progress, Proposer};
 
-/// How long the writer may be silent if gossip too has it dead, and how long otherwise.
+/// How long the writer may be silent if its link or gossip has it dead too, and how long otherwise.
 const DEAD_SILENCE_MS: u64 = 600;
 const SILENCE_MS: u64 = 2_500;
 const MOST_DOUBLINGS: u32 = 4;
@@ -52,7 +52,7 @@ pub(super) struct Election {
     campaign_at_ms: Option<u64>,
     /// The highest round that has outbid this peer.
     highest_round: u64,
-    /// As gossip has it.
+    /// As gossip and the link to it have it.
     is_writer_alive: bool,
     /// A living writer that falls silent may only be slow, as over a huge record, and so would its successor be.
     /// Each such change of writer doubles the timeout for a while, until one of them gets through.
@@ -104,7 +104,10 @@ impl Election {
     /// Whoever calls the vote proposes itself. So a keeper that is not `eager` to write lets the others go first.
     pub fn tick(&mut self, cx: &mut Context, contact: Contact, is_eager: bool, view: View<'_>) {
         let now_ms = cx.now.ms;
-        self.is_writer_alive = cx.writer().and_then(|writer| view.alive(writer)).is_some();
+        self.is_writer_alive = cx
+            .writer()
+            .and_then(|writer| view.members.get(&writer))
+            .is_some_and(|it| it.alive && !it.is_link_silent);
         if now_ms >= self.doubled_until_ms {
             self.doublings = 0;
         }
@@ -237,6 +240,14 @@ mod tests {
         let (mut cx, mut election, mut gossip) = (context(2), Election::default(), Gossip::of(3));
         assert!(!polls(&mut election, &mut cx, SILENCE_MS, &gossip));
         gossip.member(1).alive = false;
+        assert!(!polls(&mut election, &mut cx, DEAD_SILENCE_MS, &gossip));
+        assert!(polls(&mut election, &mut cx, DEAD_SILENCE_MS + 1, &gossip));
+    }
+
+    #[test]
+    fn a_writer_whose_link_is_silent_is_missed_before_gossip_has_it_dead() {
+        let (mut cx, mut election, mut gossip) = (context(2), Election::default(), Gossip::of(3));
+        gossip.member(1).is_link_silent = true;
         assert!(!polls(&mut election, &mut cx, DEAD_SILENCE_MS, &gossip));
         assert!(polls(&mut election, &mut cx, DEAD_SILENCE_MS + 1, &gossip));
     }

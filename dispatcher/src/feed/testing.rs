@@ -125,7 +125,7 @@ impl Gossip {
     pub fn of(peers: u64) -> Self {
         let member = |id| {
             let record = PeerRecord::new(PeerId(id), format!("n{id}"), ([127, 0, 0, 1], 0).into());
-            (PeerId(id), Member { record, alive: true })
+            (PeerId(id), Member::new(record, true))
         };
         Self {
             members: (1..=peers).map(member).collect(),

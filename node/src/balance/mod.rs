@@ -20,6 +20,7 @@ use policy::{Policy, Signs};
 use scene::Scene;
 pub use scene::{Handout, Node, Parcel};
 
+use crate::net::Pace;
 use crate::sharing::Sharers;
 
 /// A round waits this long after the last move, so that gossip shows it.
@@ -34,6 +35,8 @@ const DIP: f32 = 0.05;
 const CLIMB: f32 = 0.05;
 /// One reading of a load may be off by this much.
 const LOAD_NOISE: f32 = 0.03;
+/// So many events arrive for each that is run, on a node that clearly does not keep up.
+const FALLING_BEHIND: f32 = 1.15;
 const SAMPLES: usize = 20;
 /// A unit that has come from another node is not passed on for this long.
 pub const NEWCOMER_MS: u64 = 30_000;
@@ -53,7 +56,8 @@ pub struct Balancer {
     policy: Box<dyn Policy>,
     rng: fastrand::Rng,
     nodes: BTreeSet<PeerId>,
-    joining_until_ms: u64,
+    /// When a node last appeared, or was last given its share. None if that is of no concern.
+    joined_at_ms: Option<u64>,
     /// With the load at that time.
     overloaded_since: Option<(u64, f32)>,
     /// The last time that units were on their way to or from this node.
@@ -66,7 +70,6 @@ pub struct Balancer {
 
 /// The cores that a node would use if it kept up. `pace` is how many events arrive for each that it runs.
 pub fn demand(load: Load, pace: f32) -> f32 {
-    const FALLING_BEHIND: f32 = 1.15;
     const BUSY: f32 = 0.5;
     match load.cpu {
         // The smoothed figure is still on its way up.
@@ -107,7 +110,7 @@ impl Balancer {
             config,
             rng: fastrand::Rng::with_seed(seed),
             nodes: BTreeSet::new(),
-            joining_until_ms: 0,
+            joined_at_ms: None,
             overloaded_since: None,
             busy_at_ms: 0,
             round_at_ms: 0,
@@ -125,7 +128,7 @@ impl Balancer {
     /// Takes the nodes that may be given units.
     pub fn note_nodes(&mut self, nodes: BTreeSet<PeerId>, now_ms: u64) {
         if !nodes.is_subset(&self.nodes) && self.config.on_join {
-            self.joining_until_ms = now_ms + JOIN_PATIENCE_MS;
+            self.joined_at_ms = Some(now_ms);
         }
         self.nodes = nodes;
     }
@@ -148,7 +151,7 @@ impl Balancer {
         let (since_ms, first_cpu) = self.overloaded_since.unwrap_or((now_ms, me.cpu));
         let is_dip = self.overloaded_since.is_some() && me.cpu > config.cpu_threshold - DIP;
         self.overloaded_since = (overload.is_some() || is_dip).then_some((since_ms, first_cpu));
-        self.no_move_reason = overload.and(self.no_move_reason);
+        self.no_move_reason.take_if(|_| overload.is_none() && me.load() <= FALLING_BEHIND);
 
         let is_new_period = now_ms >= self.period_at_ms;
         if is_new_period {
@@ -162,8 +165,13 @@ impl Balancer {
             config.on_overload && now_ms >= since_ms + OVERLOAD_MS && quiet_ms >= config.min_interval_ms;
         let mean = nodes.iter().map(|node| f64::from(node.queries)).sum::<f64>() / nodes.len() as f64;
         let is_uneven = |node: &Node| (f64::from(node.queries) - mean).abs() > mean * config.join_tolerance;
-        let is_joining =
-            now_ms < self.joining_until_ms && f64::from(me.queries) > mean && nodes.iter().any(is_uneven);
+        // A card may wait for its turn about as long as it then takes to spread.
+        let gossip_ms = 2 * Pace::among(nodes.len()).spread_ms();
+        // All should know of the same nodes, and of the last round, before they plan the next.
+        let is_round_due = |at_ms| (gossip_ms..gossip_ms + JOIN_PATIENCE_MS).contains(&(now_ms - at_ms));
+        let is_joining = self.joined_at_ms.is_some_and(is_round_due)
+            && f64::from(me.queries) > mean
+            && nodes.iter().any(is_uneven);
         let overload = overload.filter(|_| is_lasting);
         self.policy.trigger(&Signs {
             me,
@@ -171,6 +179,7 @@ impl Balancer {
             config,
             now_ms,
             quiet_ms,
+            gossip_ms,
             overload,
             is_climbing: me.cpu > first_cpu + CLIMB,
             is_joining,
@@ -201,7 +210,7 @@ impl Balancer {
         // A move can be over before anyone has seen it under way.
         self.note_moving(now_ms);
         if reason == Reason::Join {
-            self.joining_until_ms = now_ms + JOIN_PATIENCE_MS;
+            self.joined_at_ms = Some(now_ms);
         }
         handouts
     }

@@ -58,10 +58,10 @@ impl Introduction {
     }
 }
 
-/// The length of the value that carries this record.
-pub fn gossiped_bytes(record: &PeerRecord) -> anyhow::Result<usize> {
+/// The value that would carry this record, with a made-up link.
+pub fn sample_card(record: &PeerRecord) -> anyhow::Result<String> {
     let identity = libp2p::identity::Keypair::generate_ed25519().public().to_peer_id().to_bytes();
-    Ok(Card { record: record.clone(), link: LinkAddress { port: u16::MAX, identity } }.encode()?.len())
+    Card { record: record.clone(), link: LinkAddress { port: u16::MAX, identity } }.encode()
 }
 
 impl Card {
@@ -115,7 +115,7 @@ mod tests {
     fn a_card_is_read_whole_only_if_its_protocol_is_spoken() {
         let next = card(Release { oldest: 2, newest: 3, semantics: 3 });
         assert_eq!(Card::decode(&next.encode().unwrap()).unwrap(), next);
-        let later = card(Release { oldest: 3, newest: 4, semantics: 3 });
+        let later = card(Release { oldest: Release::THIS.newest + 1, newest: 9, semantics: 3 });
         let Card { record, link } = Card::decode(&later.encode().unwrap()).unwrap();
         assert_eq!((record, link), (PeerRecord { lag: 0, ..later.record }, LinkAddress::default()));
     }

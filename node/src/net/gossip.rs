@@ -1,32 +1,60 @@
 //! Runs chitchat: publishes this peer's card, and reports the others'.
+//!
+//! chitchat's own interval and failure detector are fixed when it starts, and cannot follow the cluster's size. So the
+//! exchanges are begun from here, at the right [pace](super::pace), and the [roster](super::roster) judges who lives.
 
 use std::net::SocketAddr;
 use std::time::{Duration, Instant};
 
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD_NO_PAD;
 use chitchat::{ChitchatConfig, ChitchatHandle, ChitchatId, FailureDetectorConfig};
 use dunlin_cluster::gossip::{Member, PeerRecord};
-use dunlin_protocol::PeerId;
 use tokio::sync::{mpsc, watch};
 use tokio::time::MissedTickBehavior;
 
 use super::card::{Card, LinkAddress};
+use super::keepers::are_fellow_keepers;
+use super::pace::{Pacer, TICK_MS};
 use super::reachability::{Detector, LinkHealth, LinkReport};
 use super::rejoin::Rejoin;
 use super::roster::{CARD_KEY, LINKS_KEY, Roster, Routes};
 use super::socket::{BoundTransport, Heard};
 use super::{Cuts, NetConfig, NetEvent};
 
-pub const GOSSIP_INTERVAL: Duration = Duration::from_millis(100);
-const REPORT_INTERVAL: Duration = Duration::from_millis(100);
-/// A peer is dead after this many of its usual gaps between heartbeats, which comes to about a second.
-const PHI_THRESHOLD: f64 = 20.0;
+/// chitchat's own rounds are left only the job of forgetting the dead.
+const CHORE_INTERVAL: Duration = Duration::from_secs(5 * 60);
 const FORGET_DEAD_AFTER: Duration = Duration::from_secs(60 * 60);
-/// As many as chitchat itself gossips with in a round.
-const MOVED_PEERS_PER_ROUND: usize = 3;
+/// Of so many exchanges, one may go to a seed or to a peer that is thought dead.
+const EXCHANGES_PER_REJOIN: usize = 4;
+
+pub fn chitchat_config(record: &PeerRecord, listen_addr: SocketAddr) -> ChitchatConfig {
+    // Every digest lists every name. Beside the address and the generation, it only tells a wiped peer from its past.
+    let name = BASE64_STANDARD_NO_PAD.encode(&record.id.0.to_le_bytes()[..4]);
+    ChitchatConfig {
+        chitchat_id: ChitchatId::new(name, record.generation, record.address),
+        // A blank peer has no cluster yet, so clusters are told apart by the records.
+        cluster_id: "dunlin".into(),
+        gossip_interval: CHORE_INTERVAL,
+        listen_addr,
+        seed_nodes: Vec::new(),
+        // So lenient that it never forgets a peer that lives.
+        failure_detector_config: FailureDetectorConfig {
+            phi_threshold: 100.0,
+            sampling_window_size: 4,
+            max_interval: CHORE_INTERVAL,
+            initial_interval: Duration::from_secs(1),
+            dead_node_grace_period: FORGET_DEAD_AFTER,
+        },
+        marked_for_deletion_grace_period: FORGET_DEAD_AFTER,
+        catchup_callback: None,
+        extra_liveness_predicate: None,
+    }
+}
 
 pub(super) struct Gossip {
     chitchat: ChitchatHandle,
-    own: PeerId,
+    first_record: PeerRecord,
     link: LinkAddress,
     heard: Heard,
     health: LinkHealth,
@@ -38,30 +66,12 @@ pub(super) struct Gossip {
 impl Gossip {
     pub async fn start(config: NetConfig, link: LinkAddress, health: LinkHealth) -> anyhow::Result<Self> {
         let NetConfig { socket, seeds, known, record, key, cuts, .. } = config;
-        let own = record.id;
-        let chitchat_config = ChitchatConfig {
-            chitchat_id: ChitchatId::new(format!("{own:?}"), record.generation, record.address),
-            // A blank peer has no cluster yet, so clusters are told apart by the records.
-            cluster_id: "dunlin".into(),
-            gossip_interval: GOSSIP_INTERVAL,
-            listen_addr: socket.local_addr()?,
-            seed_nodes: Vec::new(),
-            failure_detector_config: FailureDetectorConfig {
-                phi_threshold: PHI_THRESHOLD,
-                sampling_window_size: 1_000,
-                max_interval: Duration::from_secs(2),
-                initial_interval: GOSSIP_INTERVAL,
-                dead_node_grace_period: FORGET_DEAD_AFTER,
-            },
-            marked_for_deletion_grace_period: FORGET_DEAD_AFTER,
-            catchup_callback: None,
-            extra_liveness_predicate: None,
-        };
-        let values = vec![(CARD_KEY.into(), Card { record, link: link.clone() }.encode()?)];
+        let chitchat_config = chitchat_config(&record, socket.local_addr()?);
+        let values = vec![(CARD_KEY.into(), Card { record: record.clone(), link: link.clone() }.encode()?)];
         let heard = Heard::default();
         let transport = BoundTransport { socket, key, heard: heard.clone(), cuts: cuts.clone() };
         let chitchat = chitchat::spawn_chitchat(chitchat_config, values, &transport).await?;
-        Ok(Self { chitchat, own, link, heard, health, cuts, seeds, known })
+        Ok(Self { chitchat, first_record: record, link, heard, health, cuts, seeds, known })
     }
 
     pub async fn run(
@@ -71,14 +81,15 @@ impl Gossip {
         events: mpsc::Sender<NetEvent>,
     ) {
         let (members, latest_members) = watch::channel(Vec::new());
+        let (contacts, to_contact) = mpsc::channel(1);
         let rejoin = Rejoin {
-            chitchat: &self.chitchat,
+            contacts,
             heard: self.heard.clone(),
             own: records.clone(),
             members: latest_members.clone(),
         };
         tokio::select! {
-            () = self.exchange(records, routes, members) => {}
+            () = self.exchange(records, to_contact, routes, members) => {}
             () = report(latest_members, events) => {}
             () = rejoin.run(&self.seeds, &self.known) => {}
             outcome = self.chitchat.termination_watcher() => tracing::error!("gossip has ended: {outcome:?}"),
@@ -88,28 +99,35 @@ impl Gossip {
     /// Gives chitchat this peer's latest record, and takes the others' from it.
     async fn exchange(
         &self,
-        mut records: watch::Receiver<PeerRecord>,
+        records: watch::Receiver<PeerRecord>,
+        mut to_contact: mpsc::Receiver<SocketAddr>,
         routes: watch::Sender<Routes>,
         members: watch::Sender<Vec<Member>>,
     ) {
-        let shared = self.chitchat.chitchat();
-        let mut roster = Roster::new(self.own);
+        let (shared, own) = (self.chitchat.chitchat(), self.first_record.id);
+        let (mut roster, mut pacer) = (Roster::new(own), Pacer::new(self.first_record.clone()));
         let (mut detector, mut links, mut cut_off) =
             (Detector::default(), LinkReport::default(), self.cuts.snapshot());
-        let mut rng = fastrand::Rng::with_seed(self.own.0);
-        let mut ticks = tokio::time::interval(REPORT_INTERVAL);
-        ticks.set_missed_tick_behavior(MissedTickBehavior::Skip);
+        let (mut rng, mut since_rejoin, mut silent_links) = (fastrand::Rng::with_seed(own.0), 0, Vec::new());
+        let mut ticks = tokio::time::interval(Duration::from_millis(TICK_MS));
+        ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
         loop {
             ticks.tick().await;
             let mut chitchat = shared.lock().await;
-            if records.has_changed().unwrap_or(false) {
-                let card = Card { record: records.borrow_and_update().clone(), link: self.link.clone() };
-                match card.encode() {
+            let mut has_changed = roster.tick(&chitchat);
+            let is_renewed = pacer.renew(&records.borrow(), roster.pace());
+            if is_renewed {
+                match (Card { record: pacer.published().clone(), link: self.link.clone() }).encode() {
                     Ok(text) => chitchat.self_node_state().set(CARD_KEY, text),
                     Err(error) => tracing::error!("{error}"),
                 }
             }
-            let mut has_changed = roster.update(&chitchat);
+            if has_changed || is_renewed {
+                let fellows =
+                    roster.cards().filter(|card| are_fellow_keepers(&records.borrow(), &card.record));
+                self.health.keepers().watch(fellows.map(|card| (card.record.id, card.link.identity.clone())));
+            }
+            has_changed |= std::mem::replace(&mut silent_links, self.health.keepers().tick()) != silent_links;
             has_changed |= std::mem::replace(&mut cut_off, self.cuts.snapshot()) != cut_off;
             let report = LinkReport {
                 failed_dials: self.health.failed_dials(|peer| roster.is_heard(peer)),
@@ -121,11 +139,19 @@ impl Gossip {
             }
             if has_changed {
                 replace_if_new(&routes, roster.routes(&cut_off));
-                replace_if_new(&members, roster.members(!links.is_unreachable));
+                replace_if_new(&members, roster.members(!links.is_unreachable, &silent_links));
             }
-            for address in rng.choose_multiple(roster.moved(), MOVED_PEERS_PER_ROUND) {
-                // This fails only once gossip has ended, which `run` reports.
-                self.chitchat.gossip(address).ok();
+
+            let exchanges = pacer.exchanges(roster.pace());
+            let mut partners = roster.partners(exchanges, &mut rng);
+            for _ in 0..exchanges {
+                since_rejoin += 1;
+                let may_rejoin = partners.is_empty() || since_rejoin >= EXCHANGES_PER_REJOIN;
+                let contact = may_rejoin.then(|| to_contact.try_recv().ok()).flatten();
+                if let Some(address) = contact.inspect(|_| since_rejoin = 0).or_else(|| partners.pop()) {
+                    // This fails only once gossip has ended, which `run` reports.
+                    self.chitchat.gossip(address).ok();
+                }
             }
         }
     }

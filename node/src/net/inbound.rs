@@ -16,9 +16,7 @@ use tokio::task::JoinSet;
 
 use super::ports::cannot_listen;
 use super::reachability::LinkHealth;
-use super::wire::{
-    self, Connection, Endpoint, GREETING, HEARTBEAT, HEARTBEAT_INTERVAL, MAX_FRAME_BYTES, read_array,
-};
+use super::wire::{self, Connection, Endpoint, GREETING, HEARTBEAT, MAX_FRAME_BYTES, read_array};
 use super::{NetEvent, QUEUED_EVENTS};
 
 const MAX_LINKS: usize = 1_024;
@@ -79,21 +77,25 @@ async fn serve(
     events: &mpsc::Sender<NetEvent>,
     health: &LinkHealth,
 ) -> io::Result<()> {
-    let (_, mut muxer) = handshake.await?;
+    let (identity, mut muxer) = handshake.await?;
     let stream = wire::unless_silent(std::future::poll_fn(|cx| muxer.poll_inbound_unpin(cx))).await?;
     let _counted = health.count_inbound_link();
     let (reader, writer) = stream.split();
     tokio::select! {
         error = wire::drive(&mut muxer) => Err(error),
         outcome = receive(BufReader::new(reader), events) => outcome,
-        outcome = send_heartbeats(writer) => outcome,
+        outcome = send_heartbeats(writer, identity.to_bytes(), health) => outcome,
     }
 }
 
 /// Runs apart from [`receive`], so that a slow consumer does not look like a dead link.
-async fn send_heartbeats(mut writer: impl AsyncWrite + Unpin) -> io::Result<()> {
+async fn send_heartbeats(
+    mut writer: impl AsyncWrite + Unpin,
+    to: Vec<u8>,
+    health: &LinkHealth,
+) -> io::Result<()> {
     loop {
-        tokio::time::sleep(HEARTBEAT_INTERVAL).await;
+        tokio::time::sleep(health.keepers().heartbeat_interval(&to)).await;
         writer.write_all(&HEARTBEAT).await?;
         writer.flush().await?;
     }

@@ -10,8 +10,10 @@ mod card;
 mod cuts;
 mod gossip;
 mod inbound;
+mod keepers;
 mod key;
 mod outbound;
+mod pace;
 mod ports;
 mod reachability;
 mod rejoin;
@@ -27,10 +29,12 @@ use dunlin_protocol::PeerId;
 use tokio::sync::{mpsc, watch};
 use tokio::task::JoinSet;
 
-pub use card::gossiped_bytes;
+pub use card::sample_card;
 pub use cuts::Cuts;
-pub use gossip::GOSSIP_INTERVAL;
+pub use gossip::chitchat_config;
+pub use keepers::{LINK_SILENCE_MS, are_fellow_keepers};
 pub use key::ClusterKey;
+pub use pace::{Pace, Pacer, TICK_MS as GOSSIP_TICK_MS};
 pub use ports::Ports;
 pub use wire::MAX_FRAME_BYTES;
 

@@ -142,7 +142,7 @@ async fn deliver(
         let link = async {
             let muxer = dial(&endpoint, &route).await.inspect_err(|_| health.note_failed_dial(to))?;
             health.forget_failed_dial(to);
-            carry(muxer, endpoint.own, &mut queue).await
+            carry(muxer, endpoint.own, &mut queue, || health.keepers().note_heartbeat(to)).await
         };
         let outcome = tokio::select! {
             outcome = link => outcome,
@@ -170,13 +170,18 @@ async fn dial(endpoint: &Endpoint, route: &Route) -> io::Result<StreamMuxerBox> 
     Ok(muxer)
 }
 
-async fn carry(mut muxer: StreamMuxerBox, own: PeerId, queue: &mut Queue) -> io::Result<()> {
+async fn carry(
+    mut muxer: StreamMuxerBox,
+    own: PeerId,
+    queue: &mut Queue,
+    heard: impl Fn(),
+) -> io::Result<()> {
     let stream = wire::unless_silent(std::future::poll_fn(|cx| muxer.poll_outbound_unpin(cx))).await?;
     let (reader, writer) = stream.split();
     tokio::select! {
         error = wire::drive(&mut muxer) => Err(error),
         outcome = write_frames(own, queue, BufWriter::with_capacity(16 << 10, writer)) => outcome,
-        outcome = expect_heartbeats(reader) => outcome,
+        outcome = expect_heartbeats(reader, heard) => outcome,
     }
 }
 
@@ -197,8 +202,9 @@ async fn write_frames(own: PeerId, queue: &mut Queue, mut writer: impl AsyncWrit
     }
 }
 
-async fn expect_heartbeats(mut reader: impl AsyncRead + Unpin) -> io::Result<()> {
+async fn expect_heartbeats(mut reader: impl AsyncRead + Unpin, heard: impl Fn()) -> io::Result<()> {
     loop {
         wire::read_array::<{ HEARTBEAT.len() }>(&mut reader).await?;
+        heard();
     }
 }

@@ -12,6 +12,8 @@ use std::time::{Duration, Instant};
 
 use dunlin_protocol::PeerId;
 
+use super::keepers::KeeperLinks;
+
 /// Long enough for the others to dial again after a restart or a stall of this peer.
 const PATIENCE: Duration = Duration::from_secs(2);
 /// Peers dial only when they have something to send, so a failure counts for longer than the pause between two dials.
@@ -29,6 +31,7 @@ struct Shared {
     failures: Mutex<BTreeMap<PeerId, Instant>>,
     inbound_links: AtomicUsize,
     is_unreachable: AtomicBool,
+    keepers: KeeperLinks,
 }
 
 /// Counts as an inbound link until it is dropped.
@@ -43,6 +46,10 @@ impl Drop for InboundLink {
 impl LinkHealth {
     fn failures(&self) -> MutexGuard<'_, BTreeMap<PeerId, Instant>> {
         self.0.failures.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub fn keepers(&self) -> &KeeperLinks {
+        &self.0.keepers
     }
 
     pub fn note_failed_dial(&self, peer: PeerId) {

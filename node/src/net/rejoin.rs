@@ -7,9 +7,8 @@ use std::collections::VecDeque;
 use std::net::SocketAddr;
 use std::time::{Duration, Instant};
 
-use chitchat::ChitchatHandle;
 use dunlin_cluster::gossip::{Member, PeerRecord};
-use tokio::sync::watch;
+use tokio::sync::{mpsc, watch};
 
 use super::advertise::look_up;
 use super::socket::Heard;
@@ -22,14 +21,15 @@ const LOOKUP_INTERVAL: Duration = Duration::from_secs(5);
 const SILENCE: Duration = Duration::from_secs(2);
 const BETWEEN_REPORTS: Duration = Duration::from_secs(60);
 
-pub(super) struct Rejoin<'a> {
-    pub chitchat: &'a ChitchatHandle,
+pub(super) struct Rejoin {
+    /// Gossip takes from it as its pace allows.
+    pub contacts: mpsc::Sender<SocketAddr>,
     pub heard: Heard,
     pub own: watch::Receiver<PeerRecord>,
     pub members: watch::Receiver<Vec<Member>>,
 }
 
-impl Rejoin<'_> {
+impl Rejoin {
     pub async fn run(&self, seeds: &[String], known: &[SocketAddr]) {
         let seeds = futures::future::join_all(seeds.iter().map(|seed| self.watch_seed(seed)));
         futures::future::join(seeds, self.revisit(known.iter().copied().collect())).await;
@@ -44,9 +44,9 @@ impl Rejoin<'_> {
             || self.members.borrow().iter().any(|member| member.alive && member.record.address == address)
     }
 
-    fn contact(&self, address: SocketAddr) {
+    async fn contact(&self, address: SocketAddr) {
         // This fails only once gossip has ended, which its own task reports.
-        self.chitchat.gossip(address).ok();
+        self.contacts.send(address).await.ok();
     }
 
     async fn revisit(&self, mut known: VecDeque<SocketAddr>) {
@@ -60,7 +60,7 @@ impl Rejoin<'_> {
             let (mut looked_at, mut contacts) = (0, 0);
             while looked_at < known.len() && contacts < CONTACTS_PER_ROUND {
                 if !self.is_live(known[looked_at]) {
-                    self.contact(known[looked_at]);
+                    self.contact(known[looked_at]).await;
                     contacts += 1;
                 }
                 looked_at += 1;
@@ -74,22 +74,24 @@ impl Rejoin<'_> {
         let mut addresses = Vec::new();
         let mut next_lookup = Instant::now();
         let mut next_report = Instant::now() + SILENCE;
-        let mut reported = false;
+        let (mut reported, mut round_began) = (false, Instant::now());
         loop {
             if Instant::now() >= next_lookup {
                 addresses = look_up(seed, self.own_address()).await.unwrap_or(addresses);
                 next_lookup = Instant::now() + LOOKUP_INTERVAL;
             }
+            // In a large cluster a contact waits for its turn, and so does the answer.
+            let patience = SILENCE + 2 * std::mem::replace(&mut round_began, Instant::now()).elapsed();
             let mut answers = false;
             for &address in &addresses {
                 let live = self.is_live(address);
-                answers |= live || self.heard.within(address, SILENCE);
+                answers |= live || self.heard.within(address, patience);
                 if !live {
-                    self.contact(address);
+                    self.contact(address).await;
                 }
             }
             if answers {
-                next_report = Instant::now() + SILENCE;
+                next_report = Instant::now() + patience;
                 if std::mem::take(&mut reported) {
                     tracing::info!("seed {seed} answers");
                 }

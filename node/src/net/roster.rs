@@ -1,26 +1,22 @@
 //! Turns what chitchat holds into the list of members, and into the routes that links follow.
 //!
-//! chitchat calls a peer dead until it has seen two of its heartbeats, and after a stall of this process it
-//! calls everyone dead. Neither is news of a death, so both are held back for a moment.
+//! A peer lives for as long as its heartbeat advances. One that has only just been heard of may have died long ago, so it
+//! is not listed until its heartbeat has advanced, or has stood still for too long.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::net::SocketAddr;
-use std::time::{Duration, Instant};
 
-use chitchat::{Chitchat, ChitchatId};
+use chitchat::{Chitchat, ChitchatId, Heartbeat};
 use dunlin_cluster::gossip::Member;
 use dunlin_protocol::PeerId;
 
 use super::card::Card;
+use super::pace::{Pace, TICK_MS};
 use super::reachability::LinkReport;
 
 pub(super) const CARD_KEY: &str = "card";
 /// Its value is a [`LinkReport`] in JSON. A peer that has none has nothing to report.
 pub(super) const LINKS_KEY: &str = "links";
-
-/// How long a death is held back: long enough for two heartbeats of a peer that lives.
-const GRACE: Duration = Duration::from_secs(1);
-const STALL: Duration = Duration::from_millis(400);
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(super) struct Route {
@@ -38,41 +34,43 @@ struct Entry {
     version: u64,
     card: Option<Card>,
     links: LinkReport,
-    first_heard: Instant,
-    /// None while its death is held back and it has never been seen alive.
+    heartbeat: Heartbeat,
+    silent_ms: u64,
+    /// None while it has been seen neither alive nor dead.
     alive: Option<bool>,
 }
 
 pub(super) struct Roster {
     own: PeerId,
     entries: HashMap<ChitchatId, Entry>,
-    last_update: Instant,
-    grace_until: Instant,
 }
 
 impl Roster {
     pub fn new(own: PeerId) -> Self {
-        Self { own, entries: HashMap::new(), last_update: Instant::now(), grace_until: Instant::now() }
+        Self { own, entries: HashMap::new() }
     }
 
-    /// Returns whether anything changed.
-    pub fn update(&mut self, chitchat: &Chitchat) -> bool {
-        let now = Instant::now();
-        if now - std::mem::replace(&mut self.last_update, now) > STALL {
-            self.grace_until = now + GRACE;
-        }
-        let live: HashSet<_> = chitchat.live_nodes().collect();
+    /// Counts only the peers that have been judged, so one that joins learns the rest quickly.
+    pub fn pace(&self) -> Pace {
+        Pace::among(1 + self.entries.values().filter(|entry| entry.alive.is_some()).count())
+    }
+
+    /// Call this once a tick. Returns whether anything changed.
+    pub fn tick(&mut self, chitchat: &Chitchat) -> bool {
+        let silence_ms = Pace::among(chitchat.node_states().len()).silence_ms();
         let count_before = self.entries.len();
         self.entries.retain(|id, _| chitchat.node_state(id).is_some());
         let mut changed = self.entries.len() != count_before;
 
-        for (id, state) in chitchat.node_states() {
+        for (id, state) in chitchat.node_states().iter().filter(|(id, _)| *id != chitchat.self_chitchat_id())
+        {
             let Some(text) = state.get(CARD_KEY) else { continue };
             let blank = || Entry {
                 version: 0,
                 card: None,
                 links: LinkReport::default(),
-                first_heard: now,
+                heartbeat: state.heartbeat(),
+                silent_ms: 0,
                 alive: None,
             };
             let entry = self.entries.entry(id.clone()).or_insert_with(blank);
@@ -87,11 +85,13 @@ impl Roster {
                 entry.links =
                     state.get(LINKS_KEY).and_then(|text| serde_json::from_str(text).ok()).unwrap_or_default();
                 entry.version = state.max_version();
-                changed |= id != chitchat.self_chitchat_id();
+                changed = true;
             }
-            let alive = live.contains(id);
-            if alive || now >= self.grace_until.max(entry.first_heard + GRACE) {
-                changed |= entry.alive.replace(alive) != Some(alive);
+            let has_advanced =
+                std::mem::replace(&mut entry.heartbeat, state.heartbeat()) != state.heartbeat();
+            entry.silent_ms = if has_advanced { 0 } else { entry.silent_ms + TICK_MS };
+            if has_advanced || entry.silent_ms > silence_ms {
+                changed |= entry.alive.replace(has_advanced) != Some(has_advanced);
             }
         }
         changed
@@ -111,35 +111,48 @@ impl Roster {
         newest
     }
 
+    /// The latest of each other peer, dead or alive.
+    pub fn cards(&self) -> impl Iterator<Item = &Card> {
+        self.newest(|_| true).into_values().map(|(card, _)| card)
+    }
+
     /// `is_reachable` is about this peer.
-    pub fn members(&self, is_reachable: bool) -> Vec<Member> {
+    pub fn members(&self, is_reachable: bool, silent_links: &[PeerId]) -> Vec<Member> {
         let member = |(card, entry): (&Card, &Entry)| Member {
             record: card.record.clone(),
             alive: entry.alive == Some(true) && is_reachable && !entry.links.is_unreachable,
+            is_link_silent: silent_links.contains(&card.record.id),
         };
         self.newest(|entry| entry.alive.is_some()).into_values().map(member).collect()
     }
 
-    fn living(&self) -> impl Iterator<Item = (&ChitchatId, &Card, &Entry)> {
-        let entries = self.entries.iter().filter(|(_, entry)| entry.alive == Some(true));
-        let cards = entries.filter_map(|(id, entry)| Some((id, entry.card.as_ref()?, entry)));
-        cards.filter(|(_, card, _)| card.record.id != self.own)
+    /// The other peers' generations that pass the test.
+    fn those(&self, test: fn(&Entry) -> bool) -> impl Iterator<Item = (&Card, &Entry)> {
+        let entries = self.entries.values().filter(move |entry| test(entry));
+        let cards = entries.filter_map(|entry| Some((entry.card.as_ref()?, entry)));
+        cards.filter(|(card, _)| card.record.id != self.own)
+    }
+
+    fn living(&self) -> impl Iterator<Item = (&Card, &Entry)> {
+        self.those(|entry| entry.alive == Some(true))
     }
 
     /// Whether its gossip arrives, be it reachable or not.
     pub fn is_heard(&self, peer: PeerId) -> bool {
-        self.living().any(|(_, card, _)| card.record.id == peer)
+        self.living().any(|(card, _)| card.record.id == peer)
     }
 
     /// Whether a living peer reports that it has failed to dial this one.
     pub fn is_undialable(&self) -> bool {
-        self.living().any(|(.., entry)| entry.links.failed_dials.contains(&self.own))
+        self.living().any(|(_, entry)| entry.links.failed_dials.contains(&self.own))
     }
 
-    /// The new addresses of the living peers that have changed theirs. chitchat knows only the one that each began with.
-    pub fn moved(&self) -> Vec<SocketAddr> {
-        let moved = self.living().filter(|(id, card, _)| id.gossip_advertise_addr != card.record.address);
-        moved.map(|(_, card, _)| card.record.address).collect()
+    /// Up to so many peers to gossip with. The cards have their present addresses, and chitchat only their first.
+    pub fn partners(&self, count: usize, rng: &mut fastrand::Rng) -> Vec<SocketAddr> {
+        let addresses = self.those(|entry| entry.alive != Some(false)).map(|(card, _)| card.record.address);
+        let mut partners = rng.choose_multiple(addresses, count);
+        rng.shuffle(&mut partners);
+        partners
     }
 
     pub fn routes(&self, cut_off: &HashSet<SocketAddr>) -> Routes {
@@ -148,10 +161,8 @@ impl Roster {
             address: SocketAddr::new(card.record.address.ip(), card.link.port),
             identity: card.link.identity.clone(),
         };
-        let cards = self.newest(|_| true).into_iter();
         let has_route =
             |card: &Card| !card.link.identity.is_empty() && !cut_off.contains(&card.record.address);
-        let reachable = cards.filter(|(_, (card, _))| has_route(card));
-        reachable.map(|(id, (card, _))| (id, route(card))).collect()
+        self.cards().filter(|card| has_route(card)).map(|card| (card.record.id, route(card))).collect()
     }
 }

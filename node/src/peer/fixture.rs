@@ -52,8 +52,7 @@ pub fn view(others: &[PeerRecord]) -> ClusterView {
 
 /// From now on these are the other peers that live.
 pub fn gossip(view: &mut ClusterView, others: &[PeerRecord]) {
-    view.membership
-        .hear(others.iter().map(|record| Member { record: record.clone(), alive: true }).collect());
+    view.membership.hear(others.iter().map(|record| Member::new(record.clone(), true)).collect());
     view.membership.update(|_| PeerStanding::Member).unwrap();
 }
 

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use dunlin_engine::Engine;
 use dunlin_protocol::{Events, Offset, UnitId};
 
+use super::backlog::PaceMeter;
 use super::scan_group::ScanGroup;
 
 /// The weight of the newest sample.
@@ -15,9 +16,6 @@ const SMOOTHING: f64 = 0.5;
 const SHORTEST_SAMPLE_MS: u64 = 250;
 const NEGLIGIBLE: f64 = 1e-3;
 const NOTABLE_BYTES: u64 = 4 << 10;
-/// Fewer offsets than this between two samples say nothing about the pace.
-const LEAST_OFFSETS: f64 = 100.0;
-const FASTEST_PACE: f32 = 20.0;
 /// What the engine charges a unit for each result.
 const WORK_PER_RESULT: f32 = 30.0;
 
@@ -25,7 +23,7 @@ const WORK_PER_RESULT: f32 = 30.0;
 pub struct Activity {
     /// Offsets of the feed that the units have yet to read.
     pub lag: u64,
-    /// Offsets that were committed for each that was read. Above 1 the node falls behind.
+    /// Events that arrive for each that is run. Above 1 the node falls behind.
     pub pace: f32,
     /// Events a second.
     pub rates: BTreeMap<Arc<str>, f64>,
@@ -77,17 +75,15 @@ pub(super) struct RateMeter {
     streams: BTreeMap<Arc<str>, (f64, usize)>,
     /// A scan group that catches up reads what has been counted.
     counted_before: Offset,
-    /// The cursor of the leading scan group and the commit, at the last sample.
-    positions: Option<(Offset, Offset)>,
-    /// How far each has come from one sample to the next, smoothed.
-    strides: (f64, f64),
+    counted_events: u64,
+    pace: PaceMeter,
     sampled_at_ms: u64,
 }
 
 impl RateMeter {
     pub fn new(now_ms: u64) -> Self {
-        let (streams, positions, strides) = Default::default();
-        Self { streams, counted_before: 0, positions, strides, sampled_at_ms: now_ms }
+        let (streams, pace) = Default::default();
+        Self { streams, counted_before: 0, counted_events: 0, pace, sampled_at_ms: now_ms }
     }
 
     /// Events a second.
@@ -98,9 +94,20 @@ impl RateMeter {
     pub fn count(&mut self, offset: Offset, events: &Events) {
         if offset >= self.counted_before {
             self.counted_before = offset + 1;
+            self.counted_events += events.len() as u64;
             for batch in events.batches() {
                 self.streams.entry(batch.schema().stream.name.clone()).or_default().1 += batch.len();
             }
+        }
+    }
+
+    /// Call this before each step. Only the leading group tells whether the node keeps up.
+    pub fn watch_backlog(&mut self, scan_groups: &[ScanGroup], now_ms: u64) {
+        match scan_groups.last().filter(|leader| !leader.is_idle()) {
+            Some(leader) => {
+                self.pace.note_busy(now_ms, leader.received_end(), || leader.progress(self.counted_events))
+            }
+            None => self.pace.note_idle(),
         }
     }
 
@@ -140,24 +147,13 @@ impl RateMeter {
             );
         }
 
-        let positions = scan_groups.last().map(|leader| (leader.cursor(), leader.cursor() + leader.lag()));
         Activity {
             lag: scan_groups.iter().map(ScanGroup::lag).max().unwrap_or(0),
-            pace: self.pace(positions),
+            pace: scan_groups
+                .last()
+                .map_or(1.0, |leader| self.pace.pace(leader.progress(self.counted_events))),
             rates,
             units: units.into_iter().collect(),
         }
-    }
-
-    /// Smoothed like the load that it is multiplied with. Else a node that catches up after each stall would seem idle.
-    fn pace(&mut self, positions: Option<(Offset, Offset)>) -> f32 {
-        let Some((then, now)) = std::mem::replace(&mut self.positions, positions).zip(positions) else {
-            self.strides = (0.0, 0.0);
-            return 1.0;
-        };
-        let (read, committed) = &mut self.strides;
-        *read += SMOOTHING * (now.0.saturating_sub(then.0) as f64 - *read);
-        *committed += SMOOTHING * (now.1.saturating_sub(then.1) as f64 - *committed);
-        if *read < LEAST_OFFSETS { 1.0 } else { ((*committed / *read) as f32).min(FASTEST_PACE) }
     }
 }

@@ -10,6 +10,7 @@
 //! the writer as [reports]. A unit that the node has no [memory] for, or cannot load, is declined.
 
 mod activity;
+mod backlog;
 mod channel;
 mod checkpoint;
 mod engine_set;

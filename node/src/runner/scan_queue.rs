@@ -49,6 +49,7 @@ impl ScanQueue {
 
     /// Runs one step of the next group that can. Returns its effort.
     pub fn run(&mut self, context: &mut RunContext) -> Option<u64> {
+        self.rates.watch_backlog(&self.groups, context.now_ms);
         let (count, first) = (self.groups.len(), self.next_group);
         (0..count).map(|offset| (first + offset) % count).find_map(|position| {
             let (behind, rest) = self.groups.split_at_mut(position);

@@ -200,6 +200,15 @@ pub type Members = BTreeMap<PeerId, Member>;
 pub struct Member {
     pub record: PeerRecord,
     pub alive: bool,
+    /// The two keep a feed together, and the link to it carries no heartbeats. That shows sooner than gossip can.
+    pub is_link_silent: bool,
+}
+
+impl Member {
+    /// As gossip alone has it.
+    pub fn new(record: PeerRecord, alive: bool) -> Self {
+        Self { record, alive, is_link_silent: false }
+    }
 }
 
 #[cfg(test)]

@@ -5,6 +5,7 @@
 
 mod burst;
 mod distribution;
+mod gossip;
 mod scaling;
 mod traffic;
 
@@ -39,8 +40,10 @@ enum Experiment {
     Bursts,
     /// Whether 25 peers stay stable
     Crowd,
-    /// What one node is sent in order to stay in a cluster of 5 to 200
+    /// What one node is sent over its links in a cluster of 5 to 200
     Traffic,
+    /// What gossip costs one node, and how quickly it works, in a cluster of 5 to 1,000
+    Gossip,
     /// The balancing policies side by side, in a model
     Simulated,
 }
@@ -71,6 +74,7 @@ impl Args {
                 Experiment::Joins => scaling::joins(program, self.quick),
                 Experiment::Shards => scaling::shards(program, self.quick),
                 Experiment::Traffic => traffic::control(self.quick),
+                Experiment::Gossip => gossip::measure(self.quick),
                 Experiment::Bursts => burst::bursts(program, self.quick),
                 Experiment::Simulated => crate::flow::experiments(self.quick),
                 Experiment::Crowd => scaling::crowd(program, self.quick),

@@ -5,6 +5,7 @@
 //! is what tuning seven policies over twenty seeds takes.
 
 mod calibration;
+mod gossip;
 mod model;
 mod shifting;
 #[cfg(test)]
@@ -36,7 +37,10 @@ pub fn experiments(quick: bool) -> anyhow::Result<Vec<Table>> {
         upheavals::bursts(&costs, seeds),
         upheavals::bands(&costs, seeds),
         upheavals::joins(&costs, seeds),
-        upheavals::at_scale(&costs, if quick { &[(10, 10_000)] } else { &[(20, 100_000), (200, 1_000_000)] }),
+        upheavals::at_scale(
+            &costs,
+            if quick { &[(10, 10_000)] } else { &[(20, 100_000), (200, 1_000_000), (1_000, 200_000)] },
+        ),
         upheavals::initial_distribution(&costs, if quick { &[1_000] } else { &[1_000, 10_000, 100_000] }),
     ])
 }

@@ -1,21 +1,20 @@
 //! Nodes of one core each, whose loads follow from the units that they hold.
 
-use std::collections::VecDeque;
 use std::sync::Arc;
 
 use dunlin::balance::BalanceConfig;
 use dunlin::balance::{self, Balancer, Handout, NEWCOMER_MS, Node, Parcel};
 use dunlin::load::TIME_CONSTANT;
 use dunlin_cluster::gossip::{Load, PeerRecord};
+use dunlin_cluster::release::Release;
 use dunlin_cluster::wire::Reason;
 use dunlin_protocol::{PeerId, UnitId, UnitSpec};
 use fastrand::Rng;
 
 use super::calibration::Phase;
+use super::gossip::{Gossip, figures};
 
 pub(super) const STEP_MS: u64 = 250;
-/// Others see a node's figures this many steps late.
-const GOSSIP_STEPS: usize = 1;
 /// Both nodes run a unit for this long, while the target catches up.
 const MOVE_MS: u64 = 500;
 /// A node's load and a unit's share of it are measured wrongly by up to these shares.
@@ -28,8 +27,13 @@ struct Host {
     demand: f64,
     backlog_seconds: f64,
     smoothed: f64,
+    /// Its pace in the last two steps, which is how long a real node takes to report one.
+    paces: [f32; 2],
     /// Its inventory and streams.
     holdings: Node,
+    record: PeerRecord,
+    /// How many nodes it has heard of.
+    known: usize,
 }
 
 struct Move {
@@ -52,13 +56,17 @@ pub(super) struct Model {
     /// The cores that a share of 1 of the work takes.
     cores: f64,
     underway: Vec<Move>,
-    gossip: VecDeque<Vec<Node>>,
+    gossip: Gossip,
+}
+
+fn blank_record(host: usize) -> PeerRecord {
+    let mut record = PeerRecord::new(PeerId(host as u64), String::new(), ([127, 0, 0, 1], 0).into());
+    (record.load.cores, record.cluster_protocol) = (1.0, Release::THIS.newest);
+    record
 }
 
 fn blank_node(host: usize) -> Node {
-    let mut record = PeerRecord::new(PeerId(host as u64), String::new(), ([127, 0, 0, 1], 0).into());
-    record.load.cores = 1.0;
-    Node::new(&record)
+    Node::new(&blank_record(host))
 }
 
 impl Model {
@@ -84,7 +92,7 @@ impl Model {
             phase,
             cores,
             underway: Vec::new(),
-            gossip: VecDeque::new(),
+            gossip: Gossip::default(),
         };
         model.join(nodes);
         let mut parcels: Vec<_> = (0..count).map(|unit| model.parcel(unit, 0.0)).collect();
@@ -98,20 +106,19 @@ impl Model {
     }
 
     pub fn join(&mut self, nodes: usize) {
-        let is_first = self.hosts.is_empty();
-        for host in self.hosts.len()..self.hosts.len() + nodes {
+        let known = self.hosts.len() + nodes;
+        for host in self.hosts.len()..known {
             let balancer = Balancer::new(PeerId(host as u64), self.config.clone(), self.rng.u64(..));
             self.hosts.push(Host {
                 balancer,
                 demand: 0.0,
                 backlog_seconds: 0.0,
                 smoothed: 0.0,
+                paces: [1.0; 2],
                 holdings: blank_node(host),
+                record: blank_record(host),
+                known,
             });
-        }
-        let ids = Vec::from_iter((0..self.hosts.len() as u64).map(PeerId));
-        for host in self.hosts.iter_mut().filter(|_| !is_first) {
-            host.balancer.note_nodes(ids.iter().copied().collect(), self.now_ms);
         }
     }
 
@@ -123,10 +130,6 @@ impl Model {
     /// What each node would use if it kept up.
     pub fn loads(&self) -> impl Iterator<Item = f64> + Clone {
         self.hosts.iter().map(|host| host.demand)
-    }
-
-    pub fn holdings(&self) -> impl Iterator<Item = &Node> {
-        self.hosts.iter().map(|host| &host.holdings)
     }
 
     pub fn unit_cores(&self) -> impl Iterator<Item = f64> {
@@ -141,6 +144,7 @@ impl Model {
             self.hosts[owner].demand += self.phase.work[unit] * self.cores;
             self.hosts[owner].holdings.take(&self.units[unit], 0.0);
         }
+        self.hosts.iter_mut().for_each(|host| host.record.inventory = host.holdings.inventory.clone());
     }
 
     fn parcel(&self, unit: usize, cores: f64) -> Parcel {
@@ -172,13 +176,17 @@ impl Model {
             self.recount();
         }
         let present: Vec<_> = (0..self.hosts.len()).map(|host| self.work(host)).collect();
-        self.gossip.push_back(present.clone());
-        let heard = if self.gossip.len() > GOSSIP_STEPS { self.gossip.pop_front() } else { None };
-        let Some(mut view) = heard.filter(|heard| heard.len() == present.len()) else { return };
-        for host in 0..self.hosts.len() {
-            let heard = std::mem::replace(&mut view[host], present[host].clone());
-            self.decide(host, &view, &present);
-            view[host] = heard;
+        let mut views = self.gossip.step(self.hosts.iter().map(|host| &host.record), now_ms);
+        for (host, audience) in (0..self.hosts.len()).zip((0..views.len()).cycle()) {
+            let view = &mut views[audience];
+            let Ok(own) = view.binary_search_by_key(&present[host].id, |node| node.id) else { continue };
+            if view.len() > self.hosts[host].known {
+                self.hosts[host].known = view.len();
+                self.hosts[host].balancer.note_nodes(view.iter().map(|node| node.id).collect(), now_ms);
+            }
+            let heard = std::mem::replace(&mut view[own], present[host].clone());
+            self.decide(host, view, &present);
+            view[own] = heard;
         }
     }
 
@@ -197,9 +205,11 @@ impl Model {
         host.smoothed +=
             (used - host.smoothed) * (1.0 - (-(STEP_MS as f64) / TIME_CONSTANT.as_millis() as f64).exp());
         let load = Load { cpu: host.smoothed as f32, memory: 0.0, cores: 1.0 };
-        let Node { id, queries, cost, .. } = host.holdings;
-        let demand = balance::demand(load, (demand / used.max(f64::EPSILON)) as f32);
-        Node { id, queries, cost, cpu: load.cpu, demand, ..blank_node(number) }
+        let pace = (demand / used.max(f64::EPSILON)) as f32;
+        host.record.demand = balance::demand(load, host.paces.into_iter().fold(pace, f32::min));
+        host.paces = [pace, host.paces[0]];
+        host.record.load = load;
+        figures(&host.record)
     }
 
     fn decide(&mut self, host: usize, view: &[Node], present: &[Node]) {
@@ -217,15 +227,14 @@ impl Model {
             .iter()
             .map(|&unit| self.phase.work[unit] * (1.0 + COST_NOISE * (2.0 * self.rng.f64() - 1.0)))
             .collect();
-        let scale = f64::from(view[host].demand) / measured.iter().sum::<f64>();
+        let scale = f64::from(present[host].demand) / measured.iter().sum::<f64>();
         let parcels =
             own.iter().zip(&measured).map(|(&unit, work)| self.parcel(unit, work * scale)).collect();
-        let detailed = |(node, holdings): (&Node, &Node)| Node {
-            cpu: node.cpu,
-            demand: node.demand,
-            ..holdings.clone()
+        let detailed = |node: &Node| {
+            let Node { inventory, streams, .. } = self.hosts[node.id.0 as usize].holdings.clone();
+            Node { inventory, streams, ..node.clone() }
         };
-        let nodes = view.iter().zip(self.holdings()).map(detailed).collect();
+        let nodes = view.iter().map(detailed).collect();
         for handout in self.hosts[host].balancer.hand_over(nodes, parcels, reason, now_ms) {
             self.offer(host, handout, reason, present);
         }

@@ -51,6 +51,13 @@ fn under_steady_load_nothing_moves() {
 }
 
 #[test]
+fn a_cluster_whose_gossip_is_slow_settles_after_a_join_and_after_a_burst() {
+    let table = upheavals::at_scale(&costs(), &[(200, 20_000)]);
+    let [joined, moved, relieved, _, later] = table.rows[0].1[..] else { panic!("{table:?}") };
+    assert!(joined < 15.0 && moved < 11_000.0 && relieved < 10.0 && later == 0.0, "{}", table.text());
+}
+
+#[test]
 fn nodes_that_join_get_their_share_of_the_load_at_once() {
     let [seconds, moved, twice] = upheavals::join(&costs(), PolicyName::Dunlin, 1);
     assert!(

@@ -14,7 +14,6 @@ use fastrand::Rng;
 
 use super::apps::Traffic;
 use super::clients::Clients;
-use super::gossip;
 use super::host::{self, Host, Tuning};
 use super::network::Network;
 use super::sources::Sources;
@@ -238,23 +237,6 @@ impl World {
             Event::RunLane(lane) => self.run_lane(host, lane, now.ms)?,
         }
         Ok(())
-    }
-
-    fn gossip(&mut self, host: usize) {
-        let now_ms = self.now_ms;
-        let Some(process) = &mut self.hosts[host].process else { return };
-        let (rumours, members) = (process.hearsay.rumours(now_ms), process.hearsay.members(now_ms));
-        members.into_iter().for_each(|members| self.give(host, Input::Members(members)));
-        for other in
-            self.rng.choose_multiple((0..self.hosts.len()).filter(|&other| other != host), gossip::FAN_OUT)
-        {
-            if let Some(process) = self.hosts[other].process.as_mut().filter(|process| !process.is_frozen)
-                && self.network.passes(host, other, &mut self.rng)
-            {
-                process.hearsay.hear(&rumours, now_ms);
-            }
-        }
-        self.schedule(gossip::INTERVAL_MS, host, Event::Gossip);
     }
 
     fn carry_out(&mut self, host: usize) -> anyhow::Result<()> {

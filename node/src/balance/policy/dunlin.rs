@@ -8,10 +8,10 @@
 use dunlin_cluster::wire::Reason;
 
 use super::{Node, Parcel, Policy, Scene, Signs};
-use crate::balance::LOAD_NOISE;
 use crate::balance::group::Group;
 use crate::balance::scene::mean_load;
 use crate::balance::steady::SteadyLoads;
+use crate::balance::{FALLING_BEHIND, LOAD_NOISE};
 
 /// Imbalance is worth a move only on a node that is this busy, and once it has lasted this long.
 const BUSY: f32 = 0.3;
@@ -69,12 +69,18 @@ impl Policy for Dunlin {
             && (steady > mean + margin || (steady > mean + margin / 4.0 && signs.nodes.iter().any(is_idler)));
         let since_ms = self.uneven_since_ms.unwrap_or(signs.now_ms);
         self.uneven_since_ms = is_uneven.then_some(since_ms);
-        let is_sustained =
-            is_uneven && signs.now_ms >= since_ms + SUSTAINED_MS && signs.quiet_ms >= SETTLING_MS;
+        let is_sustained = is_uneven
+            && signs.now_ms >= since_ms + SUSTAINED_MS + signs.gossip_ms
+            && signs.quiet_ms >= SETTLING_MS + signs.gossip_ms;
         // A node that is only working off its backlog needs no help.
         let is_real =
             |reason: &Reason| matches!(reason, Reason::Memory(_)) || load > signs.config.cpu_threshold;
         let overload = signs.overload.filter(is_real).filter(|_| signs.quiet_ms >= SETTLING_MS || load > 1.0);
+        // A growing backlog has lasted already, and waiting for the smoothed load would only deepen it.
+        let is_behind = signs.config.on_overload
+            && load > FALLING_BEHIND.max(signs.config.cpu_threshold)
+            && signs.quiet_ms >= signs.config.min_interval_ms;
+        let overload = overload.or(is_behind.then_some(Reason::Cpu(load)));
         self.is_swamped = load > 1.0 || signs.is_climbing;
         let imbalance = (is_sustained && signs.is_new_period && signs.config.on_overload)
             .then_some(Reason::Imbalance(load));

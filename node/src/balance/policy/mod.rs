@@ -56,6 +56,8 @@ pub(super) struct Signs<'a> {
     pub now_ms: u64,
     /// Since units last came or went.
     pub quiet_ms: u64,
+    /// How old the figures of other nodes may be.
+    pub gossip_ms: u64,
     /// It has been past a threshold for a while, and the least time between distributions is over.
     pub overload: Option<Reason>,
     /// A node has joined, the counts are uneven, and this node's is above the mean.

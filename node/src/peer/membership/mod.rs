@@ -20,6 +20,7 @@ use dunlin_protocol::{ClusterId, PeerId};
 use identity::{Acquaintance, Identity};
 
 use super::config::PeerConfig;
+use crate::net::Pace;
 
 /// Beyond this many members, dead ones are dropped even though no operator has forgotten them.
 const MAX_MEMBERS: usize = 1_024;
@@ -63,10 +64,10 @@ impl Membership {
         let remembered = |known: &Acquaintance| {
             let blank = PeerRecord::new(known.id, known.name.clone(), known.address);
             let record = PeerRecord { role: known.role, generation: 0, release: Release::default(), ..blank };
-            (known.id, Member { record, alive: false })
+            (known.id, Member::new(record, false))
         };
         let mut members: Members = identity.acquaintances.iter().map(remembered).collect();
-        members.insert(own.id, Member { record: own.clone(), alive: true });
+        members.insert(own.id, Member::new(own.clone(), true));
         let (gossip, refused) = Default::default();
         Ok(Self { own, members, identity, gossip, refused, has_published: false, disk, rng })
     }
@@ -87,6 +88,11 @@ impl Membership {
     /// The nodes that may be given more.
     pub fn willing(&self) -> impl Iterator<Item = &PeerRecord> + Clone {
         self.working().filter(|peer| !peer.is_leaving())
+    }
+
+    /// The timing of gossip in this cluster.
+    pub fn pace(&self) -> Pace {
+        Pace::among(self.members.len().max(1 + self.gossip.len()))
     }
 
     /// Any one other living peer that passes the test.
@@ -119,7 +125,7 @@ impl Membership {
     pub fn publish(&mut self) -> Option<PeerRecord> {
         let is_known = self.alive(self.own.id) == Some(&self.own);
         (!std::mem::replace(&mut self.has_published, true) || !is_known).then(|| {
-            self.members.insert(self.own.id, Member { record: self.own.clone(), alive: true });
+            self.members.insert(self.own.id, Member::new(self.own.clone(), true));
             self.own.clone()
         })
     }
@@ -190,7 +196,7 @@ impl Membership {
             .filter(|it| it.record.cluster == cluster && standing(it.record.id) != PeerStanding::Lost);
         for Member { record, .. } in fellows.clone() {
             self.learn_protocol(record.cluster_protocol);
-            let before = self.members.insert(record.id, Member { record: record.clone(), alive: false });
+            let before = self.members.insert(record.id, Member::new(record.clone(), false));
             // What was held against an earlier process of it is judged anew.
             if before.is_none_or(|before| before.record.generation < record.generation) {
                 self.refused.remove(&record.id);
@@ -203,11 +209,13 @@ impl Membership {
         if needed > self.own.protocol() && releases.into_iter().all(|release| release.speaks(needed)) {
             self.learn_protocol(needed);
         }
-        for Member { record, alive } in others {
+        for Member { record, alive, is_link_silent } in others {
             match self.objection(record, standing(record.id)) {
                 Some(cause) if *alive => self.refuse(record.id, &record.name, &cause),
                 None if *alive => {
-                    self.members.entry(record.id).and_modify(|member| member.alive = true);
+                    self.members
+                        .entry(record.id)
+                        .and_modify(|it| (it.alive, it.is_link_silent) = (true, *is_link_silent));
                     self.refused.retain(|&id, _| id != record.id || were_alive.contains(&id));
                 }
                 _ => _ = self.refused.remove(&record.id),
@@ -217,7 +225,7 @@ impl Membership {
         let is_crowded = self.members.len() > MAX_MEMBERS;
         self.members
             .retain(|&id, member| member.alive || !is_crowded && standing(id) == PeerStanding::Member);
-        for (id, Member { record, alive }) in &self.members {
+        for (id, Member { record, alive, .. }) in &self.members {
             if *alive != were_alive.contains(id) {
                 tracing::info!(
                     "peer {} is {}",

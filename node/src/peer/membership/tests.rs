@@ -19,7 +19,7 @@ fn release(oldest: u8, newest: u8) -> Release {
 }
 
 fn meet(membership: &mut Membership, others: &[PeerRecord]) {
-    membership.hear(others.iter().map(|record| Member { record: record.clone(), alive: true }).collect());
+    membership.hear(others.iter().map(|record| Member::new(record.clone(), true)).collect());
     membership.update(|_| PeerStanding::Member).unwrap();
 }
 
@@ -27,10 +27,10 @@ fn meet(membership: &mut Membership, others: &[PeerRecord]) {
 fn only_the_first_seed_founds_a_cluster_and_only_once_the_others_are_seen_to_be_blank() {
     let (mut membership, seeds) = (blank(&Arc::default(), Release::THIS), [address(0), address(1)]);
     assert_eq!(membership.find_beginning(&seeds, false), None);
-    membership.hear(vec![Member { record: PeerRecord { cluster: None, ..node(1) }, alive: true }]);
+    membership.hear(vec![Member::new(PeerRecord { cluster: None, ..node(1) }, true)]);
     assert!(matches!(membership.find_beginning(&seeds, false), Some(Beginning::Found(_))));
     assert_eq!(membership.find_beginning(&[seeds[1], seeds[0]], false), None);
-    membership.hear(vec![Member { record: node(1), alive: true }]);
+    membership.hear(vec![Member::new(node(1), true)]);
     assert_eq!(membership.find_beginning(&seeds, false), Some(Beginning::Join(CLUSTER)));
 }
 

@@ -23,7 +23,7 @@ const CLAIM_MS: u64 = RANK_MS / 2;
 const LONGEST_POSTPONEMENT_MS: u64 = 20_000;
 /// The time that a new unit's receiver has to find it an owner.
 const PLACING_MS: u64 = 3_000;
-/// After a start, a stall or a partition, gossip needs this long to show who really lives.
+/// After a start, a stall or a partition, gossip needs this long to show who really lives, or longer if it is slow.
 const DOUBT_MS: u64 = 2_000;
 
 #[derive(Default)]
@@ -34,7 +34,7 @@ pub(super) struct Adoption {
     adopters: BTreeMap<PeerId, Vec<Declined>>,
     /// When each living peer came back, or was first seen.
     alive_since_ms: BTreeMap<PeerId, u64>,
-    doubt_until_ms: u64,
+    doubted_at_ms: u64,
     cut_off_at_ms: BTreeMap<FeedId, u64>,
     last_claimed_at_ms: BTreeMap<FeedId, u64>,
     due_at_ms: u64,
@@ -48,7 +48,7 @@ struct Orphan {
 
 impl Adoption {
     pub fn new(now_ms: u64) -> Self {
-        Self { doubt_until_ms: now_ms + DOUBT_MS, ..Self::default() }
+        Self { doubted_at_ms: now_ms, ..Self::default() }
     }
 
     pub fn orphans(&self) -> impl Iterator<Item = UnitId> {
@@ -64,7 +64,7 @@ impl Adoption {
     }
 
     pub fn doubt_gossip(&mut self, now_ms: u64) {
-        self.doubt_until_ms = now_ms + DOUBT_MS;
+        self.doubted_at_ms = now_ms;
     }
 
     /// Returns whether those who can run or take units have changed.
@@ -107,10 +107,10 @@ impl Adoption {
 
     /// A node that is cut off sees everyone else dead. It must not act on that, least of all just after the
     /// heal, when it reaches the writer before gossip has caught up.
-    fn doubted_feeds(&self, ClusterView { feeds, now, .. }: &ClusterView) -> Vec<FeedId> {
-        let is_past = |at_ms: &u64| now.ms >= at_ms + DOUBT_MS;
+    fn doubted_feeds(&self, ClusterView { feeds, now, membership, .. }: &ClusterView) -> Vec<FeedId> {
+        let is_past = |at_ms: &u64| now.ms >= at_ms + DOUBT_MS.max(membership.pace().silence_ms());
         let is_trusted = |feed: FeedId| {
-            now.ms >= self.doubt_until_ms
+            is_past(&self.doubted_at_ms)
                 && self.cut_off_at_ms.get(&feed).is_none_or(is_past)
                 && feeds.writer(feed).and_then(|writer| self.alive_since_ms.get(&writer)).is_some_and(is_past)
                 && (!feeds[feed].is_writer() || feeds[feed].is_fresh())

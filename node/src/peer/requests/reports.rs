@@ -15,7 +15,7 @@ fn rounded(share: f32) -> f64 {
     (f64::from(share) * 1000.0).round() / 1000.0
 }
 
-fn peer_status(Member { record, alive }: &Member) -> PeerStatus {
+fn peer_status(Member { record, alive, .. }: &Member) -> PeerStatus {
     PeerStatus {
         name: record.name.clone(),
         address: record.address.to_string(),

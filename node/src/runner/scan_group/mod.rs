@@ -1,6 +1,7 @@
 //! Units that stand at one offset of the feed, and so share an engine and a scan.
 
 mod collect;
+mod progress;
 mod pull;
 
 use std::collections::{BTreeMap, VecDeque};

@@ -1,4 +1,5 @@
 mod distribution;
+mod gossip;
 mod limits;
 mod random;
 mod released;

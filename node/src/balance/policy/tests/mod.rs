@@ -192,6 +192,16 @@ fn a_node_sheds_more_if_its_load_still_climbs_and_then_waits_for_the_effect() {
 }
 
 #[test]
+fn a_node_that_falls_behind_sheds_before_its_smoothed_load_shows_it_and_then_waits() {
+    let (mut balancer, mut all) = (balancer(PolicyName::Dunlin, 0), nodes(&[(1.5, 90), (0.0, 0), (0.0, 0)]));
+    all[0].cpu = 0.55;
+    let reason = balancer.trigger(&all, &Rates::new(), 10_000).unwrap();
+    let shed = listed(balancer.hand_over(all.clone(), units(90, 1.5), reason, 10_000));
+    assert_eq!(sizes(&shed), [(1, 30), (2, 30)]);
+    assert_eq!(balancer.trigger(&all, &Rates::new(), 10_750), None);
+}
+
+#[test]
 fn an_overload_lasts_through_slight_dips_and_not_through_deep_ones() {
     for (dip, is_overload) in [(0.78, true), (0.6, false)] {
         let mut balancer = balancer(PolicyName::Gathika, 0);
