@@ -54,11 +54,39 @@ fn garbled_frames_make_no_peer_panic() {
     }
 }
 
-/// Some seed must end in one of these complaints. A mere stall would not show that the checker works.
+/// The writer is cut off, and comes back to one keeper at about the time of the vote. Random faults seldom hit that moment.
+fn return_during_votes(seed: u64) -> anyhow::Result<()> {
+    let mut world = chaos::world(seed, Some(3));
+    world.open()?;
+    for _ in 0..6 {
+        let writer = world.writer().unwrap_or(0);
+        let keeper = (writer + 1) % 3;
+        world.partition(&[vec![writer]]);
+        world.network.longest_delay_ms = 300;
+        let apart_ms = world.rng.u64(900..2_000);
+        world.wait(apart_ms)?;
+        world.network.cuts.retain(|&link| link != (writer, keeper) && link != (keeper, writer));
+        world.wait(1_500)?;
+        world.network = Default::default();
+        world.wait(1_500)?;
+    }
+    world.finale().map(drop)
+}
+
+#[test]
+fn a_writer_that_returns_during_the_vote_loses_nothing() {
+    (1..=5).for_each(|seed| return_during_votes(seed).unwrap());
+}
+
 fn is_caught(safeguard: Safeguard, complaints: &'static [&str]) {
+    is_caught_in(|seed| run(seed, Some(3), None).verdict.map(drop), safeguard, complaints);
+}
+
+/// Some seed must end in one of these complaints. A mere stall would not show that the checker works.
+fn is_caught_in(play: fn(u64) -> anyhow::Result<()>, safeguard: Safeguard, complaints: &'static [&str]) {
     let search = move || {
         safeguard.switch_off();
-        let errors = (1..=400).filter_map(|seed| run(seed, Some(3), None).verdict.err());
+        let errors = (1..=400).filter_map(|seed| play(seed).err());
         errors
             .map(|error| format!("{error:#}"))
             .find(|error| complaints.iter().any(|words| error.contains(words)))
@@ -83,7 +111,11 @@ fn without_deduplication_a_source_is_caught_repeating_itself() {
 
 #[test]
 fn without_fencing_a_commit_is_caught_being_lost() {
-    is_caught(Safeguard::Fencing, &["is not in the log", "the record before it", "the replay"]);
+    is_caught_in(
+        return_during_votes,
+        Safeguard::Fencing,
+        &["is not in the log", "the record before it", "the replay"],
+    );
 }
 
 #[test]
