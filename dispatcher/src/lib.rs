@@ -23,9 +23,11 @@ pub use disk::{Disk, FileDisk, MemoryDisk, PrefixedDisk, unless_full};
 #[cfg(feature = "client")]
 pub use dunlin_client as client;
 #[doc(hidden)]
-pub use feed::{Feed, FeedConfig, Restore, View};
+pub use feed::{Feed, FeedConfig, Restore, View, join_ledger};
 #[doc(hidden)]
 pub use route::slices;
+#[doc(hidden)]
+pub use router::Router;
 #[doc(hidden)]
 pub use safeguard::Safeguard;
 #[doc(hidden)]

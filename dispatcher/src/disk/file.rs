@@ -12,16 +12,20 @@ use super::Disk;
 /// Enough for the log and the spool of every feed.
 const MAX_OPEN_FILES: usize = 160;
 const UNFINISHED: &str = "unfinished.tmp";
+/// The name of the threads that work in the background. They take turns, and have a temporary file of their own.
+const BACKGROUND: &str = "background";
+const UNFINISHED_IN_BACKGROUND: &str = "unfinished-background.tmp";
 
 pub struct FileDisk {
     folder: PathBuf,
+    background_turn: Arc<Mutex<()>>,
     open: Mutex<BTreeMap<String, Arc<File>>>,
 }
 
 impl FileDisk {
     /// The folder must exist, and no other process may use it.
     pub fn new(folder: PathBuf) -> Self {
-        Self { folder, open: Mutex::default() }
+        Self { folder, background_turn: Arc::default(), open: Mutex::default() }
     }
 
     fn open_files(&self) -> MutexGuard<'_, BTreeMap<String, Arc<File>>> {
@@ -96,7 +100,8 @@ impl Disk for FileDisk {
 
     fn replace(&self, name: &str, bytes: &[u8]) -> io::Result<()> {
         self.open_files().remove(name);
-        let unfinished = self.folder.join(UNFINISHED);
+        let is_background = std::thread::current().name() == Some(BACKGROUND);
+        let unfinished = self.folder.join(if is_background { UNFINISHED_IN_BACKGROUND } else { UNFINISHED });
         let write = || {
             let mut file = File::create(&unfinished)?;
             file.write_all(bytes)?;
@@ -114,6 +119,17 @@ impl Disk for FileDisk {
         self.open_files().remove(name);
         let removed = fs::remove_file(self.folder.join(name)).and_then(|()| self.sync_folder());
         removed.map_err(|error| self.naming(name, &error))
+    }
+
+    fn in_background(&self, work: Box<dyn FnOnce() + Send>) {
+        let turn = self.background_turn.clone();
+        let run = move || {
+            let _turn = turn.lock().unwrap_or_else(PoisonError::into_inner);
+            work();
+        };
+        if let Err(error) = std::thread::Builder::new().name(BACKGROUND.into()).spawn(run) {
+            tracing::error!("cannot start a thread: {error}");
+        }
     }
 
     fn free_bytes(&self) -> u64 {

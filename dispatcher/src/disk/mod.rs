@@ -26,6 +26,11 @@ pub trait Disk: Send + Sync {
     fn remove(&self, name: &str) -> io::Result<()>;
     fn free_bytes(&self) -> u64;
 
+    /// Runs slow work on the files on another thread, if there are threads.
+    fn in_background(&self, work: Box<dyn FnOnce() + Send>) {
+        work();
+    }
+
     fn read_all(&self, name: &str) -> io::Result<Option<Vec<u8>>> {
         self.size(name)?.map(|size| self.read(name, 0, size as usize)).transpose()
     }

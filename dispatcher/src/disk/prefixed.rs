@@ -75,6 +75,10 @@ impl Disk for PrefixedDisk {
         self.disk.remove(&self.whole(name))
     }
 
+    fn in_background(&self, work: Box<dyn FnOnce() + Send>) {
+        self.disk.in_background(work);
+    }
+
     fn free_bytes(&self) -> u64 {
         self.disk.free_bytes()
     }

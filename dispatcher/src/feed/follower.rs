@@ -10,7 +10,6 @@ use super::context::Context;
 use super::election::Contact;
 use crate::Safeguard;
 use crate::invariant::invariant;
-use crate::ledger::Ledger;
 
 /// The writer answers sooner than this, with or without records.
 const WRITER_TIMEOUT_MS: u64 = 700;
@@ -130,19 +129,9 @@ impl Follower {
         Ok(())
     }
 
-    /// Another peer has trimmed the records before `start`, and sends its ledger in their place.
-    pub fn on_reset(&mut self, cx: &mut Context, start: Offset, ledger: &[u8]) -> io::Result<()> {
-        let log = &cx.replica.log;
-        let lacks_trimmed = start > log.end() || log.gaps().any(|gap| gap.start < start);
-        match postcard::from_bytes::<Ledger>(ledger) {
-            Ok(ledger) if lacks_trimmed && ledger.end() >= start => {
-                cx.replica.skip_to(start, ledger)?;
-                self.asked = None;
-            }
-            Ok(_) => {}
-            Err(error) => tracing::warn!("a keeper sent a ledger that cannot be read: {error}"),
-        }
-        Ok(())
+    /// The replica has skipped the records that others have trimmed, so the open fetch is void.
+    pub fn on_reset(&mut self) {
+        self.asked = None;
     }
 
     pub fn on_invite(&mut self, cx: &Context, peer: PeerId) {

@@ -52,6 +52,8 @@ mod context;
 mod election;
 mod follower;
 mod held;
+mod ledger_file;
+mod ledger_pages;
 mod readers;
 mod repair;
 mod replica;
@@ -71,7 +73,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use context::Context;
-use dunlin_cluster::crdt::{Edit, Placement};
+use dunlin_cluster::crdt::Edit;
 use dunlin_cluster::gossip::{Members, PeerRecord};
 use dunlin_cluster::log::{Body, Control, Record, Registry, Relayed, Segment};
 use dunlin_cluster::wire::{Keeper, Message};
@@ -79,6 +81,7 @@ use dunlin_protocol::{FeedId, Offset, PeerId, Timestamp};
 use election::{Contact, Election};
 use follower::Follower;
 use held::HeldAnswers;
+pub use ledger_pages::join_ledger;
 use readers::{Authority, Readers};
 use repair::Repair;
 use replica::Replica;
@@ -86,7 +89,7 @@ pub use restore::Restore;
 use retention::Retention;
 use writer::Writer;
 
-use crate::{Disk, Now, unless_full};
+use crate::{Disk, Now, Router, unless_full};
 
 #[derive(Clone, Copy, Debug)]
 pub struct FeedConfig {
@@ -102,7 +105,9 @@ pub struct FeedConfig {
 #[derive(Clone, Copy)]
 pub struct View<'a> {
     pub members: &'a Members,
-    pub placement: &'a Placement,
+    pub router: &'a Router,
+    /// The size of a ledger's pages. None while the cluster's protocol has none.
+    pub page_bytes: Option<usize>,
     /// The registry of `main`, which has the peers that operators have given up.
     pub main: &'a Registry,
 }

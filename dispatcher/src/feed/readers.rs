@@ -7,14 +7,13 @@ use std::collections::BTreeMap;
 use std::io;
 use std::sync::Arc;
 
-use dunlin_cluster::crdt::Placement;
 use dunlin_cluster::log::Record;
 use dunlin_cluster::wire::{Answer, Call, Denial, Entry, EntryKind, FeedInfo, Frame, Interest, Pin};
 use dunlin_protocol::{Offset, Page, ReadFrom, StreamName, Timestamp};
 
 use super::context::{CallError, Caller, Context};
 use super::replica::Replica;
-use super::states;
+use super::{ledger_pages, states};
 use crate::route;
 use crate::router::Router;
 
@@ -45,7 +44,6 @@ impl Authority {
 pub(super) struct Readers {
     /// Those for whom the log has nothing yet.
     waiting: BTreeMap<Caller, Reader>,
-    router: Router,
 }
 
 struct Reader {
@@ -93,7 +91,7 @@ impl Readers {
         call: Call,
         authority: Authority,
         pinned_by: Option<Pin>,
-        placement: &Placement,
+        router: &Router,
     ) -> Result<(), CallError> {
         let (replica, now_ms) = (&mut cx.replica, cx.now.ms);
         let reader = |wants, next, wait_ms: u32| Reader {
@@ -104,9 +102,7 @@ impl Readers {
         };
         let answer = match call {
             Call::Pull { from, interest, wait_ms } => {
-                let registry = replica.ledger().registry();
-                let covers = interest
-                    .unwrap_or_else(|| self.router.interest(caller.peer, placement, registry, now_ms));
+                let covers = interest.unwrap_or_else(|| router.interest(caller.peer, cx.feed));
                 return self.read(
                     cx,
                     caller,
@@ -126,11 +122,13 @@ impl Readers {
             Call::StatePart(offset) => states::part(replica, offset)?,
             Call::Records(from) => Answer::Records(scan(replica, from, authority)?),
             Call::Inspect => Answer::Inspected(info(replica, authority, pinned_by)?),
-            Call::Sizes => info(replica, authority, pinned_by).map(|_| states::sizes(replica))?,
-            Call::Ledger => {
-                let info = info(replica, authority, pinned_by)?;
-                let ledger = postcard::to_stdvec(replica.ledger()).map_err(io::Error::other)?;
-                Answer::Ledger { info, ledger: ledger.into() }
+            Call::Sizes => info(replica, authority, pinned_by).map(|_| states::sizes(replica, None))?,
+            Call::SizesOf(units) => {
+                info(replica, authority, pinned_by).map(|_| states::sizes(replica, Some(&units)))?
+            }
+            Call::Ledger => ledger_pages::for_backup(replica, None, info(replica, authority, pinned_by)?)?,
+            Call::LedgerPage(at) => {
+                ledger_pages::for_backup(replica, Some(at), info(replica, authority, pinned_by)?)?
             }
             Call::Append { .. }
             | Call::Report { .. }
@@ -212,7 +210,7 @@ mod tests {
 
     fn read(readers: &mut Readers, cx: &mut Context, from: Offset, authority: Authority) -> Option<Denial> {
         let call = Call::Read { stream: StreamName::shared("S"), from: ReadFrom::At(from), wait_ms: 1_000 };
-        match readers.serve(cx, caller(1), call, authority, None, &Placement::default()) {
+        match readers.serve(cx, caller(1), call, authority, None, &Router::default()) {
             Ok(()) => None,
             Err(CallError::Denied(denial)) => Some(denial),
             Err(CallError::Disk(error)) => panic!("{error}"),

@@ -9,17 +9,18 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use dunlin_cluster::log::{Body, Record, Segment};
+use dunlin_cluster::pages::{Download, Snapshots};
 use dunlin_cluster::wire::{Fetched, Keeper, Seal};
 use dunlin_protocol::{Offset, PeerId};
 
 use super::chain::Chain;
+use super::ledger_file::{LEDGER_FILE, LedgerFile};
 use super::space::MAX_FILE_BYTES;
 use crate::invariant::invariant;
 use crate::ledger::Ledger;
-use crate::store::{Log, value};
+use crate::store::Log;
 use crate::{Disk, Safeguard, unless_full};
 
-const LEDGER_FILE: &str = "ledger";
 const APPLY_BYTES: usize = 4 << 20;
 const FETCH_BYTES: usize = 4 << 20;
 /// The log grows by this many times the ledger's size between two saves of the ledger.
@@ -31,10 +32,13 @@ pub(super) struct Replica {
     pub log: Log,
     /// It is ahead of the log while a new keeper fills that.
     ledger: Ledger,
+    /// Ledgers on their way to and from other peers, within the present segment.
+    pub snapshots: Snapshots<Ledger>,
+    pub download: Download<Ledger>,
     /// All before this is known to be committed, here or elsewhere.
     commit: Offset,
     controls: Vec<(u64, Arc<Record>)>,
-    saved: SavedLedger,
+    file: LedgerFile,
     /// Since this replica was opened.
     appended_bytes: u64,
     /// The log that a restart would have to replay.
@@ -45,36 +49,19 @@ pub(super) struct Replica {
     trimmed_by_all: Offset,
 }
 
-/// What is known of the ledger on disk.
-struct SavedLedger {
-    end: Offset,
-    /// The oldest record that a restart from it would refer to.
-    pin: Offset,
-    size_bytes: u64,
-}
-
-impl SavedLedger {
-    fn of(ledger: &Ledger, size_bytes: u64) -> Self {
-        let pins = [ledger.pin().map(|(_, pin)| pin), ledger.relays.pin()];
-        Self {
-            end: ledger.end(),
-            pin: pins.into_iter().flatten().fold(ledger.end(), Offset::min),
-            size_bytes,
-        }
-    }
-}
-
 impl Replica {
     pub fn open(disk: Arc<dyn Disk>, file_bytes: u64) -> io::Result<Self> {
         let chain = Chain::open(disk.clone())?;
-        let ledger: Ledger = value::load(&*disk, LEDGER_FILE)?.unwrap_or_default();
+        let (file, ledger) = LedgerFile::open(disk.clone())?;
         let log = Log::open(disk.clone(), "log", file_bytes)?;
         let mut replica = Self {
             commit: ledger.end().max(chain.segments().last().map_or(0, |segment| segment.start)),
-            saved: SavedLedger::of(&ledger, disk.size(LEDGER_FILE)?.unwrap_or(0)),
+            file,
             appended_bytes: 0,
             unsaved_bytes: log.size_bytes(),
             controls: Vec::new(),
+            snapshots: Snapshots::default(),
+            download: Download::default(),
             other_starts: BTreeMap::new(),
             trimmed_by_all: 0,
             disk,
@@ -83,7 +70,7 @@ impl Replica {
             ledger,
         };
         if replica.log.start() > replica.ledger.end() {
-            if replica.saved.size_bytes == 0 {
+            if replica.file.saved.size_bytes == 0 {
                 return Err(io::Error::other(format!(
                     "file '{LEDGER_FILE}' is missing, and the log needs it"
                 )));
@@ -207,11 +194,8 @@ impl Replica {
 
     /// The answer to another peer's fetch and about its size, if this peer has anything for it.
     pub fn answer_fetch(&mut self, from: Offset) -> io::Result<Option<(Keeper, usize)>> {
-        let start = self.start();
-        if from < start {
-            let ledger = postcard::to_stdvec(&self.ledger).map_err(io::Error::other)?;
-            let bytes = ledger.len();
-            return Ok(Some((Keeper::Reset { start, ledger: ledger.into() }, bytes)));
+        if from < self.start() {
+            return super::ledger_pages::reset(self).map(Some);
         }
         let (records, bytes) = self.log.read_sized(from..Offset::MAX, FETCH_BYTES)?;
         Ok((!records.is_empty())
@@ -243,6 +227,8 @@ impl Replica {
         self.chain.extend(&segments)?;
         self.commit = last.start;
         self.other_starts.clear();
+        self.snapshots.clear();
+        self.download = Download::default();
         self.trimmed_by_all = 0;
         Ok(())
     }
@@ -264,38 +250,56 @@ impl Replica {
     /// Drops the log and the ledger, which others hold.
     pub fn discard(&mut self) -> io::Result<()> {
         let empty = Ledger::default();
-        self.saved = SavedLedger::of(&empty, value::save(&*self.disk, LEDGER_FILE, &empty)?);
+        self.file.save(&empty)?;
         (self.ledger, self.commit) = (empty, 0);
         self.controls.clear();
         self.log.reset(0)
     }
 
     fn save_ledger(&mut self) -> io::Result<()> {
-        self.saved = SavedLedger::of(&self.ledger, value::save(&*self.disk, LEDGER_FILE, &self.ledger)?);
+        self.file.save(&self.ledger)?;
         self.unsaved_bytes = 0;
         Ok(())
     }
 
     /// Keeps a restart short, at a cost that stays a fraction of what the log itself writes.
     pub fn save_ledger_if_due(&mut self) -> io::Result<()> {
-        let due_bytes = (2 * MAX_FILE_BYTES).max(LOG_BYTES_PER_LEDGER_BYTE * self.saved.size_bytes);
-        let is_due = self.unsaved_bytes > due_bytes && self.ledger.end() > self.saved.end;
-        if is_due { self.save_ledger() } else { Ok(()) }
+        self.file.finish(false)?;
+        let due_bytes = (2 * MAX_FILE_BYTES).max(LOG_BYTES_PER_LEDGER_BYTE * self.file.saved.size_bytes);
+        let is_due = self.unsaved_bytes > due_bytes && self.ledger.end() > self.file.saved.end;
+        if is_due {
+            self.begin_saving_ledger();
+        }
+        Ok(())
+    }
+
+    fn begin_saving_ledger(&mut self) {
+        self.file.begin_saving(&self.ledger);
+        self.unsaved_bytes = 0;
     }
 
     /// Removes whole files before `offset`, which the ledger must not refer to. A large ledger is not saved for
-    /// every file: up to `slack_bytes` may gather first.
+    /// every file: up to `slack_bytes` may gather first, and it is saved in the background unless there is no slack.
     pub fn trim(&mut self, offset: Offset, slack_bytes: u64) -> io::Result<()> {
-        if self.log.bytes_before(offset) <= slack_bytes.min(LOG_BYTES_PER_LEDGER_BYTE * self.saved.size_bytes)
+        if self.log.bytes_before(offset)
+            <= slack_bytes.min(LOG_BYTES_PER_LEDGER_BYTE * self.file.saved.size_bytes)
         {
             return Ok(());
         }
+        if slack_bytes > 0 && self.file.is_large(&self.ledger) {
+            self.file.finish(false)?;
+            let allowed = offset.min(self.file.saved.pin);
+            if self.log.bytes_before(allowed) == 0 {
+                self.begin_saving_ledger();
+            }
+            return self.log.trim(allowed);
+        }
         if unless_full(self.save_ledger())?.is_none() {
             // Even the older ledger on disk may have no use for some files, and their room takes the new one.
-            self.log.trim(offset.min(self.saved.pin))?;
+            self.log.trim(offset.min(self.file.saved.pin))?;
             self.save_ledger()?;
         }
-        let pin = self.saved.pin;
+        let pin = self.file.saved.pin;
         invariant!(offset <= pin, "the log is trimmed to {offset}, and the ledger needs it from {pin}");
         self.log.trim(offset)
     }

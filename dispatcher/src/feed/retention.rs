@@ -23,7 +23,7 @@ pub(super) struct Pins {
 
 pub(super) struct Retention {
     pins: Pins,
-    /// Where the ledger and the writer's tip ended when the pins were found, since that visits every unit.
+    /// Where the ledger and the writer's tip ended when the pins were found.
     pins_found_at: Option<(Offset, Offset)>,
     measured: Space,
     /// The replica's count of appended bytes at that measurement.
@@ -119,8 +119,7 @@ impl Retention {
             oldest: oldest.map_or(ledger.end(), |(_, pin)| pin.min(ledger.end())),
             holder: oldest.map(|(holder, _)| holder),
         };
-        let states = ledger.standings().filter_map(|(_, standing)| standing.state);
-        self.measured.largest_state_bytes = states.map(|state| state.memory_bytes).max().unwrap_or(0);
+        self.measured.largest_state_bytes = ledger.summary().map_or(0, |all| all.largest_state_bytes);
     }
 }
 

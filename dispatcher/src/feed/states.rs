@@ -5,10 +5,11 @@ use std::sync::Arc;
 
 use dunlin_cluster::log::{Body, Record, State};
 use dunlin_cluster::wire::{Answer, Denial, Saved};
-use dunlin_protocol::{Offset, UnitId};
+use dunlin_protocol::{Offset, RangeSet, UnitId};
 
 use super::context::CallError;
 use super::replica::Replica;
+use crate::ledger::Standing;
 
 /// An answer ends after the checkpoint record that takes it past this.
 const ANSWER_BYTES: usize = 8 << 20;
@@ -55,9 +56,13 @@ pub(super) fn part(replica: &mut Replica, offset: Offset) -> Result<Answer, Call
     }
 }
 
-pub(super) fn sizes(replica: &Replica) -> Answer {
-    let standings = replica.ledger().standings();
-    Answer::Sizes(standings.filter_map(|(unit, it)| Some((unit, it.state?.memory_bytes))).collect())
+/// None stands for all units.
+pub(super) fn sizes(replica: &Replica, units: Option<&RangeSet>) -> Answer {
+    let size = |(&unit, standing): (&UnitId, &Standing)| Some((unit, standing.state?.memory_bytes));
+    Answer::Sizes(match units {
+        Some(units) => replica.ledger().among(units).filter_map(size).collect(),
+        None => replica.ledger().pinning(Offset::MAX).filter_map(|(unit, it)| size((&unit, it))).collect(),
+    })
 }
 
 fn record_at(replica: &mut Replica, offset: Offset) -> Result<Arc<Record>, CallError> {

@@ -11,7 +11,7 @@ use super::context::{CallError, Caller, Context};
 use super::election::Outcome;
 use super::follower::Follower;
 use super::writer::{Proposal, Writer};
-use super::{Feed, Role, View};
+use super::{Feed, Role, View, ledger_pages};
 use crate::{Now, Safeguard, unless_full};
 
 /// A longer wait between two steps means that this peer stalled, and not that the writer fell silent.
@@ -62,10 +62,14 @@ impl Feed {
                 self.repair.on_fetched(cx, &fetched)?;
             }
             (Keeper::Fetched(fetched), Role::Follower(follower)) => follower.on_fetched(cx, peer, fetched)?,
-            (Keeper::Reset { start, ledger }, role) => {
-                cx.replica.note_trimmed_by(peer, start, cx.me);
-                if let Role::Follower(follower) = role {
-                    follower.on_reset(cx, start, &ledger)?;
+            (
+                message @ (Keeper::Reset { .. } | Keeper::LedgerPage { .. } | Keeper::WantLedgerPage(_)),
+                role,
+            ) => {
+                if ledger_pages::hear(cx, peer, message, role.writer().is_none())?
+                    && let Role::Follower(follower) = role
+                {
+                    follower.on_reset();
                 }
             }
             (Keeper::Invite, Role::Follower(follower)) => follower.on_invite(cx, peer),
@@ -109,7 +113,7 @@ impl Feed {
             },
             _ => {
                 let (authority, pinned_by) = (self.role.authority(&self.cx), self.retention.pins().holder);
-                self.readers.serve(&mut self.cx, caller, call, authority, pinned_by, view.placement)
+                self.readers.serve(&mut self.cx, caller, call, authority, pinned_by, view.router)
             }
         };
         match outcome {
@@ -162,6 +166,8 @@ impl Feed {
             Role::Follower(follower) => _ = unless_full(follower.discard_if_replaced(&mut self.cx, view))?,
         }
         self.repair.tick(&mut self.cx, view)?;
+        self.cx.replica.snapshots.tick(self.cx.now.ms, view.page_bytes);
+        ledger_pages::ask(&mut self.cx);
         self.wake_readers()
     }
 

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use dunlin_cluster::crdt::{Edit, Placement, Version};
+use dunlin_cluster::crdt::{Edit, Version};
 use dunlin_cluster::gossip::{Member, Members, PeerRecord};
 use dunlin_cluster::log::{Body, InputBatch, Producer, Record, Registry, Segment};
 use dunlin_cluster::wire::{Answer, Denial, Keeper, Message};
@@ -116,7 +116,7 @@ pub(super) fn answers(cx: &mut Context) -> Vec<(u64, Result<Answer, Denial>)> {
 /// What a [`View`] borrows.
 pub(super) struct Gossip {
     members: Members,
-    placement: Placement,
+    router: crate::Router,
     main: Registry,
 }
 
@@ -129,7 +129,7 @@ impl Gossip {
         };
         Self {
             members: (1..=peers).map(member).collect(),
-            placement: Placement::default(),
+            router: crate::Router::default(),
             main: Registry::default(),
         }
     }
@@ -139,6 +139,6 @@ impl Gossip {
     }
 
     pub fn view(&self) -> View<'_> {
-        View { members: &self.members, placement: &self.placement, main: &self.main }
+        View { members: &self.members, router: &self.router, page_bytes: None, main: &self.main }
     }
 }

@@ -1,10 +1,12 @@
 //! All that a writer must know of the log before it appends. It derives from the records alone, so any
-//! keeper can take over, and a saved copy stands in for the records that were trimmed.
+//! keeper can take over, and a saved copy stands in for the records that were trimmed. A clone shares its memory
+//! with the original.
 
 mod admit;
 mod format;
 mod producers;
 mod relays;
+mod standings;
 #[cfg(test)]
 mod tests;
 
@@ -18,6 +20,7 @@ use producers::Producers;
 pub use producers::Seen;
 use relays::Relays;
 use serde::{Deserialize, Serialize};
+use standings::{Activity, Standings, Summary};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(remote = "Self")]
@@ -26,7 +29,7 @@ pub struct Ledger {
     stamp: Timestamp,
     registry: Registry,
     /// One for each live unit of the registry.
-    standings: BTreeMap<UnitId, Standing>,
+    standings: Standings,
     producers: Producers,
     pub relays: Relays,
 }
@@ -46,6 +49,8 @@ pub struct Standing {
     pub semantics: u32,
     /// The offset of the record that last changed them, or 0.
     pub switched_at: Offset,
+    #[serde(skip)]
+    activity: Activity,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -89,16 +94,33 @@ impl Ledger {
     }
 
     pub fn standing(&self, unit: UnitId) -> Option<&Standing> {
-        self.standings.get(&unit)
+        self.standings.by_unit.get(&unit)
     }
 
-    pub fn standings(&self) -> impl Iterator<Item = (UnitId, &Standing)> {
-        self.standings.iter().map(|(&unit, standing)| (unit, standing))
+    pub fn unit_count(&self) -> usize {
+        self.standings.by_unit.len()
+    }
+
+    /// Of all units, if there are any.
+    pub fn summary(&self) -> Option<Summary> {
+        self.standings.summary()
     }
 
     /// The unit that needs the oldest record, and that record.
     pub fn pin(&self) -> Option<(UnitId, Offset)> {
-        self.standings().map(|(unit, standing)| (unit, standing.pin())).min_by_key(|&(_, pin)| pin)
+        self.summary().map(|Summary { pin: (offset, unit), .. }| (unit, offset))
+    }
+
+    /// The units that need a record before `offset`.
+    pub fn pinning(&self, offset: Offset) -> impl Iterator<Item = (UnitId, &Standing)> {
+        self.standings.pinning(offset).map(|(&unit, standing)| (unit, standing))
+    }
+
+    /// Frees this ledger's registry in favour of an equal one of the same log.
+    pub fn share_registry(&mut self, other: &Ledger) {
+        if self.registry.revision() == other.registry.revision() {
+            self.registry = other.registry.clone();
+        }
     }
 
     pub fn seen(&self, producer: &Producer) -> Seen {
@@ -116,18 +138,21 @@ impl Ledger {
             Body::Results(results) => {
                 self.relays.note_pending(record, results);
                 for run in &results.runs {
-                    self.standings.entry(run.unit).and_modify(|standing| standing.mark = run.to);
+                    // No summary depends on a mark.
+                    self.standings.by_unit.get_mut(&run.unit).into_iter().for_each(|it| it.mark = run.to);
                 }
             }
             Body::Control(control) => self.apply_control(record, control),
             Body::Checkpoint(checkpoint) => self.apply_checkpoint(record.offset, checkpoint),
             Body::Progress { through, units } => {
-                self.update(units, |standing| standing.settled = standing.settled.max(*through));
+                self.standings.update(units, |standing| standing.settled = standing.settled.max(*through));
             }
             Body::Semantics { units, semantics } => {
-                self.update(units, |it| (it.semantics, it.switched_at) = (*semantics, record.offset));
+                self.standings
+                    .update(units, |it| (it.semantics, it.switched_at) = (*semantics, record.offset));
             }
         }
+        self.standings.summarise();
     }
 
     fn apply_control(&mut self, record: &Record, control: &Control) {
@@ -142,22 +167,29 @@ impl Ledger {
             let unit = self.registry.live_unit(id);
             let Some((unit, start)) = unit.and_then(|unit| Some((unit, self.registry.start_of(unit)?)))
             else {
-                self.standings.remove(&id);
+                self.standings.set(id, None);
                 continue;
             };
             let inherited = kept.get(&unit.spec.queries).filter(|_| unit.spec.is_connector());
             let through = inherited.map_or(start.from, |&through| through.min(start.from));
             let semantics = self.registry.terms().map_or(Release::FIRST.semantics, |terms| terms.semantics);
-            let mark = ResultMark::default();
-            let standing =
-                Standing { mark, through, state: None, settled: start.from, semantics, switched_at: 0 };
-            self.standings.entry(id).or_insert(standing);
+            let (mark, activity) = (ResultMark::default(), Activity::of(id, &self.registry));
+            let new = Standing {
+                mark,
+                through,
+                state: None,
+                settled: start.from,
+                semantics,
+                switched_at: 0,
+                activity,
+            };
+            self.standings.set(id, Some(Standing { activity, ..self.standing(id).copied().unwrap_or(new) }));
         }
     }
 
     fn apply_checkpoint(&mut self, offset: Offset, checkpoint: &Checkpoint) {
         for changed in &checkpoint.changed {
-            let Some(standing) = self.standings.get_mut(&changed.unit) else { continue };
+            let Some(mut standing) = self.standing(changed.unit).copied() else { continue };
             let first = match &changed.state {
                 State::Whole(_) => offset,
                 State::Parts(parts) => parts.iter().copied().fold(offset, Offset::min),
@@ -165,20 +197,14 @@ impl Ledger {
             standing.state =
                 Some(StateRecords { first, checkpoint: offset, memory_bytes: changed.memory_bytes });
             standing.advance(checkpoint.through);
+            self.standings.set(changed.unit, Some(standing));
         }
         for (_, units) in &checkpoint.idle {
-            self.update(units, |standing| standing.advance(checkpoint.through));
-        }
-    }
-
-    fn update(&mut self, units: &RangeSet, mut change: impl FnMut(&mut Standing)) {
-        for &(first, last) in units.ranges().iter().filter(|(first, last)| first <= last) {
-            self.standings.range_mut(UnitId(first)..=UnitId(last)).for_each(|(_, standing)| change(standing));
+            self.standings.update(units, |standing| standing.advance(checkpoint.through));
         }
     }
 
     pub fn among<'a>(&'a self, units: &'a RangeSet) -> impl Iterator<Item = (&'a UnitId, &'a Standing)> {
-        let ranges = units.ranges().iter().filter(|(first, last)| first <= last);
-        ranges.flat_map(|&(first, last)| self.standings.range(UnitId(first)..=UnitId(last)))
+        units.ranges().iter().flat_map(|&(first, last)| self.standings.between(first, last))
     }
 }

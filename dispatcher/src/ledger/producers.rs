@@ -1,9 +1,10 @@
 //! Which batches the log already holds.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use dunlin_cluster::collections::SharedMap;
 use dunlin_cluster::log::Producer;
+use dunlin_cluster::pages::Window;
 use dunlin_protocol::{Offset, RangeSet};
 use serde::{Deserialize, Serialize};
 
@@ -21,8 +22,8 @@ pub enum Seen {
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Producers {
-    by_name: BTreeMap<Arc<str>, History>,
-    by_last_offset: BTreeMap<Offset, Arc<str>>,
+    by_name: SharedMap<Arc<str>, History>,
+    by_last_offset: SharedMap<Offset, Arc<str>>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -42,7 +43,10 @@ impl Producers {
     }
 
     pub fn insert(&mut self, producer: &Producer, offset: Offset) {
-        let history = self.by_name.entry(producer.name.clone()).or_default();
+        if self.by_name.get(&producer.name).is_none() {
+            self.by_name.insert(producer.name.clone(), History::default());
+        }
+        let Some(history) = self.by_name.get_mut(&producer.name) else { return };
         history.sequences.insert(producer.sequence);
         if history.sequences.ranges().len() > MAX_GAPS + 1 {
             history.forgotten_through = history.forgotten_through.max(history.sequences.pop_lowest());
@@ -52,10 +56,20 @@ impl Producers {
         }
         self.by_last_offset.insert(offset, producer.name.clone());
         if self.by_name.len() > MAX_PRODUCERS
-            && let Some((_, oldest)) = self.by_last_offset.pop_first()
+            && let Some(first) = { self.by_last_offset.keys().next().copied() }
+            && let Some(oldest) = self.by_last_offset.remove(&first)
         {
             self.by_name.remove(&oldest);
         }
+    }
+
+    pub(super) fn page(&self, window: &mut Window) -> Self {
+        Self { by_name: window.take(&self.by_name), by_last_offset: window.take(&self.by_last_offset) }
+    }
+
+    pub(super) fn absorb(&mut self, page: &Self) {
+        self.by_name.extend(page.by_name.iter());
+        self.by_last_offset.extend(page.by_last_offset.iter());
     }
 }
 

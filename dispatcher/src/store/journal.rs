@@ -16,7 +16,7 @@ pub struct Journal<T> {
     disk: Arc<dyn Disk>,
     name: &'static str,
     size_bytes: u64,
-    /// The size after the last compaction.
+    /// The size after the last compaction by this process.
     compact_bytes: u64,
     entries: PhantomData<T>,
 }
@@ -30,16 +30,14 @@ impl<T: Serialize + DeserializeOwned> Journal<T> {
         };
         block::check_version(name, &file)?;
         let mut size_bytes = block::FILE_HEADER_BYTES as u64;
-        let mut compact_bytes = None;
         for (position, block) in block::scan(&file) {
             replay(super::decode(name, block.payload)?);
             size_bytes = position + block.size_bytes() as u64;
-            compact_bytes.get_or_insert(size_bytes);
         }
         // What was read may not have reached the disk yet, and is about to be told to others.
         disk.truncate(name, size_bytes)?;
         disk.sync(name)?;
-        Ok(Self { disk, name, size_bytes, compact_bytes: compact_bytes.unwrap_or(0), entries: PhantomData })
+        Ok(Self { disk, name, size_bytes, compact_bytes: 0, entries: PhantomData })
     }
 
     pub fn append(&mut self, entry: &T) -> io::Result<()> {
@@ -53,9 +51,10 @@ impl<T: Serialize + DeserializeOwned> Journal<T> {
         self.disk.sync(self.name)
     }
 
-    /// Once the file has grown enough for that to pay, replaces all entries by the one that `whole` gives.
-    pub fn compact(&mut self, whole: impl FnOnce() -> T) -> io::Result<()> {
-        if self.size_bytes >= LEAST_BYTES_TO_COMPACT.max(3 * self.compact_bytes) {
+    /// Once most of the file is outdated, replaces all entries by the one that `whole` gives, of about `whole_bytes`.
+    /// A table that only grows is never written again.
+    pub fn compact(&mut self, whole_bytes: u64, whole: impl FnOnce() -> T) -> io::Result<()> {
+        if self.size_bytes >= LEAST_BYTES_TO_COMPACT.max(2 * self.compact_bytes).max(3 * whole_bytes) {
             self.size_bytes = super::value::save(&*self.disk, self.name, &whole())?;
             self.compact_bytes = self.size_bytes;
         }

@@ -193,7 +193,7 @@ fn a_journal_passes_over_damage_and_compacts() {
     assert_eq!(reopen().1, ["one", "three"]);
 
     journal.append(&"x".repeat(1 << 20)).unwrap();
-    journal.compact(|| "all".into()).unwrap();
+    journal.compact(3, || "all".into()).unwrap();
     journal.append(&"more".into()).unwrap();
     assert_eq!(reopen().1, ["all", "more"]);
 }

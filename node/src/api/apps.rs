@@ -6,7 +6,7 @@ use axum::body::Body;
 use axum::extract::State;
 use axum::http::{HeaderMap, StatusCode};
 use axum::response::IntoResponse;
-use dunlin_protocol::{ReadFrom, Schema};
+use dunlin_protocol::ReadFrom;
 use dunlin_query::connector::Connector;
 use dunlin_query::{App, Diagnostics, Options};
 use serde::Serialize;
@@ -19,6 +19,7 @@ use crate::connect::{Permits, read_options};
 use crate::format::{decode_text, near_miss, printable, quote};
 use crate::peer::request::{Edited, Request};
 use crate::peer::status::AppStatus;
+use crate::peer::streams::KnownStreams;
 
 const MAX_NAME_BYTES: usize = 200;
 const MAX_LISTED_QUERIES: usize = 1_000;
@@ -37,7 +38,17 @@ struct AppWithText<'a> {
     responses((status = 200, description = "The apps", body = [AppStatus])),
 )]
 pub(super) async fn list(State(api): Shared) -> Answer {
-    json(StatusCode::OK, &ask!(api, Request::Apps, Apps)?)
+    let (mut apps, mut next) = (Vec::new(), Some(0));
+    while let Some(from) = next {
+        let page = ask!(api, Request::Apps { from }, Apps)?;
+        apps.extend(page.items);
+        next = page.next;
+    }
+    off_thread(move |_| {
+        apps.sort_by(|a, b| a.name.cmp(&b.name));
+        json(StatusCode::OK, &apps)
+    })
+    .await?
 }
 
 /// Show an app with its text
@@ -58,9 +69,8 @@ pub(super) async fn get(State(api): Shared, Named(name): Named<String>, headers:
 }
 
 pub(super) async fn find(api: &Api, name: &str) -> Result<AppStatus, Problem> {
-    let apps = ask!(api, Request::Apps, Apps)?;
-    apps.iter().find(|app| *app.name == *name).cloned().ok_or_else(|| {
-        let remedy = match near_miss(name, apps.iter().map(|app| &*app.name)) {
+    ask!(api, Request::App(name.into()), App)?.map_err(|others| {
+        let remedy = match near_miss(name, others.iter().map(|other| &**other)) {
             Some(near) => format!("did you mean {}?", quote(near)),
             None => "see `dunlin apps`".into(),
         };
@@ -161,18 +171,20 @@ pub(super) async fn delete(State(api): Shared, Named(name): Named<String>, param
     respond(name, Some(ask!(api, request, Edited)?), Vec::new())
 }
 
-fn compile(
-    name: String,
-    bytes: &[u8],
-    mut streams: Vec<Arc<Schema>>,
-    permits: &Permits,
-) -> Result<App, Problem> {
+fn compile(name: String, bytes: &[u8], known: KnownStreams, permits: &Permits) -> Result<App, Problem> {
     let text = decode_text(bytes).map_err(|cause| Problem::invalid(cause, "save the app as UTF-8"))?;
     if text.trim().is_empty() {
         return Err(Problem::invalid("the body is empty", "send the app's text, or DELETE to remove it"));
     }
-    streams.retain(|schema| schema.stream.app.is_none());
-    match dunlin_query::compile(&text, &Options { name: Some(name), streams, ..Default::default() }) {
+    let with = |streams| {
+        dunlin_query::compile(&text, &Options { name: Some(name.clone()), streams, ..Default::default() })
+    };
+    let named = known.named_in(&text);
+    let has_more = known.cluster_wide().nth(named.len()).is_some();
+    // A misspelt name is compared with all streams.
+    match with(named)
+        .or_else(|errors| if has_more { with(known.cluster_wide().cloned().collect()) } else { Err(errors) })
+    {
         Ok(app) => {
             app.connectors().try_for_each(|connector| admit(connector, permits))?;
             Ok(app)

@@ -64,7 +64,16 @@ pub(super) async fn backup(State(api): Shared) -> Answer {
     names.extend(ask!(api, Request::Cluster, Cluster)?.feeds.iter().skip(1).map(|feed| (*feed.name).into()));
     let mut sections = VecDeque::new();
     for feed in names {
-        let head = ask!(api, Request::On(feed.clone(), Box::new(Request::Backup)), Backup)?;
+        let request = |at| Request::On(feed.clone(), Box::new(Request::Backup(at)));
+        let (mut head, mut next) = ask!(api, request(None), Backup)?;
+        let mut pages = vec![std::mem::take(&mut head.ledger)];
+        while next.is_some() {
+            let page;
+            (page, next) = ask!(api, request(next), Backup)?;
+            pages.push(page.ledger);
+        }
+        head.ledger =
+            super::off_thread(|_| dunlin_dispatcher::join_ledger(pages)).await?.map_err(Problem::internal)?;
         let offsets = head.info.start..head.info.commit;
         sections.push_back(Section::new(feed, Some(head), offsets));
     }

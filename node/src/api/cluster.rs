@@ -37,18 +37,28 @@ pub(super) async fn queries(State(api): Shared, mut params: Params) -> Answer {
     let search = params.take("search")?.map(|text: String| text.to_lowercase());
     let (skip, limit) = (params.take("skip")?.unwrap_or(0), params.take("limit")?.unwrap_or(usize::MAX));
     params.finish()?;
-    let mut queries = ask!(api, Request::Queries, Queries)?;
+    let mut queries = all_queries(&api, app).await?;
     off_thread(move |_| {
         queries.retain(|query| {
             let owner = query.owner.as_deref().unwrap_or_default();
             let line = || format!("{}/{} {owner} {}", query.app, query.name, query.state).to_lowercase();
-            app.as_ref().is_none_or(|app| *app == *query.app)
-                && search.as_ref().is_none_or(|search| line().contains(search))
+            search.as_ref().is_none_or(|search| line().contains(search))
         });
+        queries.sort_by(|a, b| a.app.cmp(&b.app));
         let page: Vec<_> = queries.iter().skip(skip).take(limit).collect();
         Ok(([("dunlin-total", queries.len())], json(StatusCode::OK, &page)?).into_response())
     })
     .await?
+}
+
+pub(super) async fn all_queries(api: &Api, app: Option<String>) -> Result<Vec<QueryStatus>, Problem> {
+    let (mut queries, mut next) = (Vec::new(), Some(0));
+    while let Some(from) = next {
+        let page = ask!(api, Request::Queries { app: app.clone(), from }, Queries)?;
+        queries.extend(page.items);
+        next = page.next;
+    }
+    Ok(queries)
 }
 
 /// Move a query to a node

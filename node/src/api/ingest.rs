@@ -176,7 +176,7 @@ async fn known_streams(api: &Api, fresh: bool) -> Result<Arc<Streams>, Problem> 
     {
         return Ok(streams.clone());
     }
-    let streams = Arc::new(Streams::new(&ask!(api, Request::Streams { fresh }, Streams)?));
+    let streams = Arc::new(Streams::from(ask!(api, Request::Streams { fresh }, Streams)?.present));
     api.streams.send_replace(Some((digest, streams.clone())));
     Ok(streams)
 }

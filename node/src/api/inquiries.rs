@@ -49,8 +49,7 @@ pub struct Rejected {
     responses((status = 200, description = "The query", body = QueryReport)),
 )]
 pub(super) async fn explain(State(api): Shared, Named((app, query)): Named<(String, String)>) -> Answer {
-    let mut queries = ask!(api, Request::Queries, Queries)?;
-    queries.retain(|status| *status.app == app);
+    let queries = super::cluster::all_queries(&api, Some(app.clone())).await?;
     let Some(status) = queries.iter().find(|status| *status.name == query).cloned() else {
         let near = near_miss(&query, queries.iter().map(|status| &*status.name));
         let remedy =

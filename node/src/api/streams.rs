@@ -4,11 +4,11 @@ use std::sync::Arc;
 
 use axum::extract::State;
 use axum::http::StatusCode;
-use dunlin_protocol::{Attribute, Schema};
+use dunlin_protocol::{Attribute, Schema, StreamName};
 
 use super::problem::Problem;
 use super::shapes::{AttributeInfo, StreamInfo};
-use super::{Answer, Api, Shared, ask, json};
+use super::{Answer, Api, Shared, ask, json, off_thread};
 use crate::format::{near_miss, quote};
 use crate::peer::request::Request;
 
@@ -19,32 +19,30 @@ use crate::peer::request::Request;
 )]
 pub(super) async fn list(State(api): Shared) -> Answer {
     let attribute = |a: &Attribute| AttributeInfo { name: a.name.to_string(), ty: a.ty.to_string() };
-    let info = |schema: &Arc<Schema>| StreamInfo {
+    let info = move |schema: &Arc<Schema>| StreamInfo {
         name: schema.stream.name.to_string(),
         app: schema.stream.app.as_deref().map(String::from),
         attributes: schema.attributes.iter().map(attribute).collect(),
     };
     let streams = ask!(api, Request::Streams { fresh: true }, Streams)?;
-    json(StatusCode::OK, &streams.iter().map(info).collect::<Vec<_>>())
+    off_thread(move |_| json(StatusCode::OK, &streams.all().iter().map(info).collect::<Vec<_>>())).await?
 }
 
+/// The app's own stream comes first, then the cluster's.
 pub(super) async fn find(api: &Api, app: Option<&str>, name: &str) -> Result<Arc<Schema>, Problem> {
     let streams = ask!(api, Request::Streams { fresh: true }, Streams)?;
-    resolve(&streams, app, name).cloned()
-}
-
-/// The app's own stream comes first, then the cluster's. An app need not be named if only one has the stream.
-fn resolve<'a>(
-    streams: &'a [Arc<Schema>],
-    app: Option<&str>,
-    name: &str,
-) -> Result<&'a Arc<Schema>, Problem> {
-    let names = || streams.iter().map(|schema| &schema.stream);
-    let namesakes: Vec<_> = streams.iter().filter(|schema| *schema.stream.name == *name).collect();
-    let owned_by = |app: Option<&str>| namesakes.iter().find(|schema| schema.stream.app.as_deref() == app);
-    if let Some(&stream) = owned_by(app).or_else(|| owned_by(None)) {
+    let own = app.and_then(|app| streams.get(&StreamName::of_app(app, name)));
+    if let Some(stream) = own.or_else(|| streams.get(&StreamName::shared(name))) {
         return Ok(stream);
     }
+    let (app, name) = (app.map(String::from), name.to_owned());
+    off_thread(move |_| search(&streams.all(), app.as_deref(), &name).cloned()).await?
+}
+
+/// An app need not be named if only one has the stream.
+fn search<'a>(streams: &'a [Arc<Schema>], app: Option<&str>, name: &str) -> Result<&'a Arc<Schema>, Problem> {
+    let names = || streams.iter().map(|schema| &schema.stream);
+    let namesakes: Vec<_> = streams.iter().filter(|schema| *schema.stream.name == *name).collect();
     let owners = || namesakes.iter().take(5).map(|it| it.stream.to_string()).collect::<Vec<_>>().join(", ");
     match (app, &namesakes[..]) {
         (None, &[only]) => Ok(only),

@@ -16,14 +16,16 @@ pub mod position;
 mod sink;
 mod source;
 mod stats;
+mod watch;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use anyhow::Context as _;
 pub use decode::read_options;
-use dunlin_protocol::UnitId;
+use dunlin_protocol::{FeedId, UnitId};
 use dunlin_query::Prelude;
 use dunlin_query::connector::{Connector, Endpoint};
 pub use permits::{PermitFlags, Permits};
@@ -31,6 +33,7 @@ pub use sink::LOG_SINK_TARGET;
 pub use stats::ConnectorStats;
 use stats::{Backoff, Monitor};
 use tokio::task::JoinHandle;
+use watch::FeedWatch;
 
 use crate::peer::request::{Duty, Reply, Request};
 use crate::runner::Assignment;
@@ -47,6 +50,7 @@ struct Context {
     connector: Connector,
     permits: Arc<Permits>,
     monitor: Arc<Monitor>,
+    feed: Arc<FeedWatch>,
 }
 
 impl Context {
@@ -87,6 +91,7 @@ pub fn start(peer: PeerHandle, permits: Arc<Permits>, stats: Arc<ConnectorStats>
 
 async fn supervise(peer: PeerHandle, permits: Arc<Permits>, stats: Arc<ConnectorStats>) {
     let mut tasks = BTreeMap::<UnitId, (u64, Task)>::new();
+    let mut watches = BTreeMap::<(FeedId, u64), (Arc<FeedWatch>, Task)>::new();
     loop {
         tokio::time::sleep(POLL_INTERVAL).await;
         let Ok(Reply::Duties(duties)) = peer.ask(Request::Post(stats.connector_report())).await else {
@@ -96,23 +101,45 @@ async fn supervise(peer: PeerHandle, permits: Arc<Permits>, stats: Arc<Connector
         // A task ends by itself only if a library has panicked.
         tasks.retain(|unit, (era, task)| eras.get(unit) == Some(era) && !task.0.is_finished());
         stats.keep_monitors(|unit| eras.contains_key(&unit));
-        for Duty { assignment, era } in duties {
+        // This map and the watch's own task hold one each.
+        watches.retain(|_, (watch, _)| Arc::strong_count(watch) > 2);
+        // The connectors of an app follow each other, and share its prelude.
+        let mut prelude = None;
+        for Duty { assignment, era, commit, crowd } in duties {
+            let (feed, _) = watches.entry((assignment.id.feed(), era)).or_insert_with(|| {
+                let watch = Arc::new(FeedWatch::default());
+                (watch.clone(), Task::spawn(watch.run(peer.clone())))
+            });
+            feed.commit.store(commit, Ordering::Relaxed);
+            feed.crowd.store(crowd, Ordering::Relaxed);
+            let monitor = stats.monitor(&assignment);
+            monitor.note_commit(commit);
             tasks.entry(assignment.id).or_insert_with(|| {
-                let monitor = stats.monitor(&assignment);
-                (era, Task::spawn(serve(peer.clone(), assignment, permits.clone(), monitor)))
+                let start = &assignment.start;
+                prelude.take_if(|(parsed, _)| !Arc::ptr_eq(parsed, start));
+                let (_, prelude) = prelude
+                    .get_or_insert_with(|| (start.clone(), Prelude::parse(&start.app, &start.prelude).ok()));
+                let connector =
+                    prelude.as_ref().and_then(|prelude| prelude.connector(&assignment.spec).cloned());
+                let (peer, permits, feed) = (peer.clone(), permits.clone(), feed.clone());
+                let context = connector.map(|connector| Context {
+                    peer,
+                    assignment,
+                    connector,
+                    permits,
+                    monitor,
+                    feed,
+                });
+                (era, Task::spawn(serve(context.map(Arc::new))))
             });
         }
     }
 }
 
-async fn serve(peer: PeerHandle, assignment: Assignment, permits: Arc<Permits>, monitor: Arc<Monitor>) {
-    let prelude = Prelude::parse(&assignment.start.app, &assignment.start.prelude).ok();
-    let Some(connector) = prelude.and_then(|prelude| prelude.connector(&assignment.spec).cloned()) else {
-        // The runner declines such a unit, with the cause.
-        return std::future::pending().await;
-    };
-    monitor.describe(describe(&connector));
-    let context = Arc::new(Context { peer, assignment, connector, permits, monitor });
+async fn serve(context: Option<Arc<Context>>) {
+    // The runner declines a unit whose connector cannot be found, with the cause.
+    let Some(context) = context else { return std::future::pending().await };
+    context.monitor.describe(describe(&context.connector));
     let mut backoff = Backoff::default();
     loop {
         let Err(error) = match context.connector.is_source() {

@@ -6,6 +6,7 @@
 //! the other must read the position again. The unit's checkpoint keeps the last position from being trimmed.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context as _, bail};
@@ -22,6 +23,12 @@ pub(super) const UPKEEP_INTERVAL: Duration = Duration::from_secs(2);
 /// `OLD.1`. That lets the log be trimmed, and keeps the producer among those that the log remembers.
 const STALE_OFFSETS: u64 = 256;
 const OLD: (u64, Duration) = (16, Duration::from_secs(30));
+/// Among many connectors each does so less often, or their own records would keep all of them saving. For each other one
+/// of its feed, the growth that counts is larger by `CROWDED.0` offsets, and `OLD.1` is longer by `CROWDED.1`.
+const CROWDED: (u64, Duration) = (4, Duration::from_secs(1));
+/// The upkeep of all idle connectors of a feed is spread to one in this time, as far as a full log's patience allows.
+const UPKEEP_SPACING: Duration = Duration::from_millis(20);
+const LONGEST_UPKEEP_INTERVAL: Duration = Duration::from_secs(20);
 const FIRST_SEARCH_OFFSETS: u64 = 1 << 14;
 const MAX_OPENINGS: u32 = 64;
 
@@ -51,6 +58,10 @@ pub trait FeedAccess: Sync {
     /// The stream of its positions.
     fn schema(&self) -> &Arc<Schema>;
     fn now(&self) -> Instant;
+    /// See [`Duty::crowd`](crate::peer::request::Duty::crowd).
+    fn crowd(&self) -> u64 {
+        0
+    }
     fn ask(&self, request: Request) -> impl Future<Output = Result<Reply, Refusal>> + Send;
 
     fn call(&self, call: Call) -> impl Future<Output = anyhow::Result<Result<Answer, Denial>>> + Send {
@@ -84,6 +95,10 @@ impl FeedAccess for Context {
 
     fn now(&self) -> Instant {
         Instant::now()
+    }
+
+    fn crowd(&self) -> u64 {
+        self.feed.crowd.load(Ordering::Relaxed)
     }
 
     async fn ask(&self, request: Request) -> Result<Reply, Refusal> {
@@ -154,7 +169,14 @@ impl<F: FeedAccess> PositionLog<F> {
 
     /// Whether to save the position again, although it is unchanged, now that the log has grown by `passed` offsets.
     pub fn is_stale(&self, passed: u64) -> bool {
-        self.age() >= UPKEEP_INTERVAL && (passed >= STALE_OFFSETS || passed >= OLD.0 && self.age() >= OLD.1)
+        let others = self.context.crowd().saturating_sub(1);
+        let is_old = passed >= OLD.0 && self.age() >= OLD.1 + CROWDED.1 * others as u32;
+        self.age() >= self.upkeep_interval() && (passed >= STALE_OFFSETS + CROWDED.0 * others || is_old)
+    }
+
+    /// How often an idle connector should see to its position.
+    pub fn upkeep_interval(&self) -> Duration {
+        (UPKEEP_SPACING * self.context.crowd() as u32).clamp(UPKEEP_INTERVAL, LONGEST_UPKEEP_INTERVAL)
     }
 
     /// Begins the next record. The caller adds its events, and passes them to [`PositionLog::commit`].

@@ -1,7 +1,7 @@
 //! Reads a stream from the log and hands it to an endpoint, in order and at least once.
 //!
 //! It holds one page, and the text of a part of it. While the other end is down the log is its buffer: the unit's
-//! checkpoint keeps the undelivered part from being trimmed.
+//! checkpoint keeps the undelivered part from being trimmed. While nothing comes, it [parks](super::watch).
 
 use std::convert::Infallible;
 use std::sync::Arc;
@@ -24,6 +24,7 @@ use crate::format::printable;
 /// What was delivered in this time is delivered again after a crash or a move.
 const SAVE_INTERVAL_MS: u32 = 100;
 const IDLE_WAIT_MS: u32 = 1_000;
+const PARK_AFTER: Duration = Duration::from_millis(900);
 /// Well below what brokers take in one request unless told otherwise.
 const BATCH_BYTES: usize = 256 << 10;
 
@@ -85,7 +86,8 @@ struct Sink<'a> {
 pub(super) async fn run(context: &Arc<Context>) -> anyhow::Result<Infallible> {
     let origin = format!("offsets of {}", context.connector.stream.stream.name);
     let positions = context.open_positions(origin, context.assignment.start.from.to_string()).await?;
-    let next = &AtomicU64::new(positions.position().parse()?);
+    let next = &context.monitor.next;
+    next.store(positions.position().parse()?, Ordering::Relaxed);
     let (encoder, backoff) = (Encoder::new(context), Backoff::default());
     let sink = Sink {
         context,
@@ -99,22 +101,12 @@ pub(super) async fn run(context: &Arc<Context>) -> anyhow::Result<Infallible> {
         saved_boundary: 0,
         has_unsaved: false,
     };
-    let watch_lag = async {
-        loop {
-            if let Ok(info) = context.inspect().await {
-                context.monitor.set_lag(info.commit.saturating_sub(next.load(Ordering::Relaxed)));
-            }
-            tokio::time::sleep(UPKEEP_INTERVAL).await;
-        }
-    };
-    tokio::select! {
-        failure = sink.run() => failure,
-        never = watch_lag => never,
-    }
+    sink.run().await
 }
 
 impl Sink<'_> {
     async fn run(mut self) -> anyhow::Result<Infallible> {
+        let mut busy_at = Instant::now();
         loop {
             let page = self.read().await?;
             loop {
@@ -126,6 +118,32 @@ impl Sink<'_> {
             }
             self.next.store(page.next, Ordering::Relaxed);
             self.boundary = page.next;
+            self.save_if_due().await?;
+            if !page.slices.is_empty() {
+                busy_at = Instant::now();
+            } else if busy_at.elapsed() >= PARK_AFTER && !self.has_unsaved && self.connection.is_some() {
+                self.park().await?;
+                busy_at = Instant::now();
+            }
+        }
+    }
+
+    /// Returns when there may be something to deliver.
+    async fn park(&mut self) -> anyhow::Result<()> {
+        let Context { feed, assignment, connector, .. } = &**self.context;
+        if connector.stream.stream.app.is_some() {
+            return Ok(());
+        }
+        let mut parked = feed.park(assignment.id, connector.stream.clone(), self.boundary);
+        loop {
+            self.next.store(Offset::MAX, Ordering::Relaxed);
+            let is_woken =
+                tokio::time::timeout(self.positions.upkeep_interval(), &mut parked.woken).await.is_ok();
+            self.boundary = parked.through();
+            self.next.store(self.boundary, Ordering::Relaxed);
+            if is_woken {
+                return Ok(());
+            }
             self.save_if_due().await?;
         }
     }

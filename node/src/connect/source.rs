@@ -3,6 +3,7 @@
 use std::collections::VecDeque;
 use std::convert::Infallible;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 
 use anyhow::{Context as _, bail, ensure};
 use dunlin_protocol::Events;
@@ -10,7 +11,7 @@ use dunlin_query::connector::Endpoint;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
 
 use super::decode::{Decoded, Decoder};
-use super::position::{FeedAccess, PositionLog, UPKEEP_INTERVAL};
+use super::position::PositionLog;
 use super::stats::Backoff;
 use super::{Context, file, kafka, mqtt, nats};
 
@@ -144,8 +145,10 @@ async fn keep_committing(
         if waiting.is_empty() {
             let mut arrived = Vec::new();
             let arrival = deliveries.recv_many(&mut arrived, WAITING_DELIVERIES);
-            let Ok(count) = tokio::time::timeout(UPKEEP_INTERVAL, arrival).await else {
-                if positions.is_stale(context.inspect().await?.commit.saturating_sub(positions.offset())) {
+            let Ok(count) = tokio::time::timeout(positions.upkeep_interval(), arrival).await else {
+                if positions
+                    .is_stale(context.feed.commit.load(Ordering::Relaxed).saturating_sub(positions.offset()))
+                {
                     positions.save(positions.position().to_owned()).await?;
                 }
                 continue;

@@ -64,9 +64,12 @@ impl ConnectorStats {
     }
 
     pub(super) fn monitor(self: &Arc<Self>, assignment: &Assignment) -> Arc<Monitor> {
-        let name = format!("{}/{}", assignment.start.app, assignment.spec.queries.concat());
-        let counts = Counts { traffic: Traffic::default(), sampled: (Instant::now(), 0) };
-        let new = || Arc::new(Monitor { name, stats: self.clone(), counts: Mutex::new(counts) });
+        let new = || {
+            let name = format!("{}/{}", assignment.start.app, assignment.spec.queries.concat());
+            let counts = Counts { traffic: Traffic::default(), sampled: (Instant::now(), 0) };
+            let next = AtomicU64::new(u64::MAX);
+            Arc::new(Monitor { name, stats: self.clone(), next, counts: Mutex::new(counts) })
+        };
         lock(&self.monitors).entry(assignment.id).or_insert_with(new).clone()
     }
 
@@ -89,6 +92,8 @@ impl ConnectorStats {
 pub(super) struct Monitor {
     name: String,
     pub stats: Arc<ConnectorStats>,
+    /// A sink has delivered everything before this. It is the highest offset for a source, and for a sink that is parked.
+    pub next: AtomicU64,
     counts: Mutex<Counts>,
 }
 
@@ -113,8 +118,8 @@ impl Monitor {
         lock(&self.counts).traffic.description = brief(&description);
     }
 
-    pub fn set_lag(&self, offsets: u64) {
-        lock(&self.counts).traffic.lag = offsets;
+    pub fn note_commit(&self, commit: u64) {
+        lock(&self.counts).traffic.lag = commit.saturating_sub(self.next.load(Ordering::Relaxed));
     }
 
     pub fn took(&self, events: u64, faults: u64) {

@@ -2,33 +2,41 @@
 
 use std::sync::Arc;
 
-use dunlin_protocol::Schema;
-use foldhash::HashMap;
+use dunlin_cluster::collections::SharedMap;
+use dunlin_protocol::{Schema, StreamName};
 
 use super::quote;
 
-/// The streams that take input.
+/// The streams that take input. It ignores those that belong to an app: only its queries write to them.
 #[derive(Default)]
-pub struct Streams(HashMap<Arc<str>, Arc<Schema>>);
+pub struct Streams(SharedMap<StreamName, Arc<Schema>>);
+
+impl From<SharedMap<StreamName, Arc<Schema>>> for Streams {
+    fn from(streams: SharedMap<StreamName, Arc<Schema>>) -> Self {
+        Self(streams)
+    }
+}
 
 impl Streams {
-    /// Leaves out the streams that belong to an app: only its queries write to those.
     pub fn new<'a>(schemas: impl IntoIterator<Item = &'a Arc<Schema>>) -> Self {
-        let shared = schemas.into_iter().filter(|schema| schema.stream.app.is_none());
-        Self(shared.map(|schema| (schema.stream.name.clone(), schema.clone())).collect())
+        Self(schemas.into_iter().map(|schema| (schema.stream.clone(), schema.clone())).collect())
     }
 
     pub fn get(&self, name: &str) -> Option<&Arc<Schema>> {
-        self.0.get(name)
+        self.0.find(|stream| (stream.app.is_some(), &*stream.name).cmp(&(false, name)))
+    }
+
+    fn iter(&self) -> impl Iterator<Item = &Arc<Schema>> {
+        self.0.values().take_while(|schema| schema.stream.app.is_none())
     }
 
     pub(super) fn has_attribute(&self, name: &str) -> bool {
-        self.0.values().any(|schema| schema.position(name).is_some())
+        self.iter().any(|schema| schema.position(name).is_some())
     }
 
     /// The message for a name that [`Streams::get`] does not know.
     pub fn unknown(&self, name: &str) -> String {
-        match near_miss(name, self.0.keys().map(|name| &**name)) {
+        match near_miss(name, self.iter().map(|schema| &*schema.stream.name)) {
             Some(near) => format!("no stream {} is defined; did you mean {}?", quote(name), quote(near)),
             None => format!("no stream {} is defined", quote(name)),
         }

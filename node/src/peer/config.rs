@@ -32,6 +32,8 @@ pub struct PeerConfig {
     /// A query is held to the highest limits of any node. This node declines one whose state passes its own.
     pub limits: Limits,
     pub balance: BalanceConfig,
+    /// About the most of a table, a registry or a ledger that goes into one message. Only the simulator changes it.
+    pub page_bytes: usize,
     /// Only the simulator has another than [`Release::THIS`].
     pub release: Release,
 }
@@ -51,6 +53,7 @@ impl PeerConfig {
             slow_lanes: NonZeroUsize::MIN,
             limits: Limits::default(),
             balance: BalanceConfig::default(),
+            page_bytes: 1 << 20,
             release: Release::THIS,
         }
     }

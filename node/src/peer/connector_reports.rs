@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use dunlin_cluster::wire::{ConnectorReport, Message, Rejections, Traffic};
-use dunlin_protocol::{PeerId, UnitId, hash};
+use dunlin_protocol::{PeerId, UnitId};
 
 use super::effects::{Effect, Effects};
 use super::placement::Placement;
@@ -18,9 +18,6 @@ const REPEAT_MS: u64 = 3_000;
 pub(super) struct ConnectorReports {
     by_peer: BTreeMap<PeerId, ConnectorReport>,
     repeat_at_ms: u64,
-    duties: Vec<Duty>,
-    /// A hash of the eras, the registries and the placement table that the duties follow from.
-    duties_for: Option<u64>,
 }
 
 impl ConnectorReports {
@@ -40,22 +37,24 @@ impl ConnectorReports {
     }
 
     /// The connectors that this node owns.
-    pub fn duties(&mut self, placement: &Placement, ClusterView { feeds, .. }: &ClusterView) -> Vec<Duty> {
-        let progress = feeds.ids().into_iter().flat_map(|feed| [feeds[feed].era(), feeds.revision(feed)]);
-        let sources = Some(progress.fold(placement.table().digest(), hash::mix));
-        if std::mem::replace(&mut self.duties_for, sources) != sources {
-            let duty = |(id, _): (UnitId, _)| {
-                Some(Duty { assignment: feeds.assignment(id)?, era: feeds[id.feed()].era() })
-            };
-            self.duties =
-                placement.owned().filter(|(_, spec)| spec.is_connector()).filter_map(duty).collect();
-        }
-        self.duties.clone()
+    pub fn duties(&self, placement: &Placement, view: &ClusterView) -> Vec<Duty> {
+        let is_short = view.membership.living().any(|peer| peer.count_replicas(|status| status.full) > 0);
+        let duty = |id: UnitId| {
+            let (feed, assignment) = (id.feed(), view.feeds.assignment(id)?);
+            let crowd = if is_short { 0 } else { view.feeds.registry(feed)?.connector_count() as u64 };
+            Some(Duty {
+                assignment,
+                era: view.feeds[feed].era(),
+                commit: view.calls.known_commit(feed),
+                crowd,
+            })
+        };
+        placement.connectors().filter_map(duty).collect()
     }
 
     pub fn traffic_of(&self, unit: UnitId, owner: PeerId) -> Option<&Traffic> {
         let connectors = &self.by_peer.get(&owner)?.connectors;
-        connectors.iter().find(|(id, _)| *id == unit).map(|(_, traffic)| traffic)
+        connectors.binary_search_by_key(&unit, |&(id, _)| id).ok().map(|at| &connectors[at].1)
     }
 
     /// What the living peers have rejected of the streams that a unit reads.

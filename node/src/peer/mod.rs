@@ -34,6 +34,7 @@ mod placement;
 pub mod request;
 mod requests;
 pub mod status;
+pub mod streams;
 pub mod submission;
 mod table;
 mod tentative;
@@ -102,6 +103,8 @@ pub struct Peer {
     tentative: tentative::Tentative,
     connectors: connector_reports::ConnectorReports,
     requests: requests::Requests,
+    /// Those that the next sync stores. There is one for each of the step's requests at most.
+    edits: Vec<(Ticket, requests::NewEdit)>,
     effects: effects::Effects,
     outputs: output::Outputs,
     publish_at_ms: u64,
@@ -126,6 +129,7 @@ impl Peer {
             tentative: tentative::Tentative::default(),
             connectors: connector_reports::ConnectorReports::default(),
             requests: requests::Requests::new(rng.fork()),
+            edits: Vec::new(),
             effects: effects::Effects::default(),
             outputs: output::Outputs::default(),
             publish_at_ms: 0,
@@ -218,7 +222,7 @@ impl Peer {
 
     /// Whether another step is due at once, with or without inputs.
     pub fn is_unsynced(&self) -> bool {
-        self.view.feeds.logs().any(Feed::is_unsynced) || self.intake.is_unsynced()
+        self.view.feeds.logs().any(Feed::is_unsynced) || self.intake.is_unsynced() || !self.edits.is_empty()
     }
 
     pub fn take_outputs(&mut self) -> Vec<Output> {

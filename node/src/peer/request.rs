@@ -2,15 +2,15 @@
 
 use std::sync::Arc;
 
+use dunlin_cluster::collections::specs;
 use dunlin_cluster::crdt::AppEntry;
 use dunlin_cluster::log::Record;
-use dunlin_cluster::wire::{Answer, Call, ConnectorReport, Denial, FeedInfo, Rejections, Topic};
-use dunlin_protocol::{
-    AppDefinition, Batch, Events, Offset, Page, ReadFrom, Schema, StreamName, Timestamp, UnitId,
-};
+use dunlin_cluster::wire::{Answer, Bookmark, Call, ConnectorReport, Denial, FeedInfo, Rejections, Topic};
+use dunlin_protocol::{AppDefinition, Batch, Events, Offset, Page, ReadFrom, StreamName, Timestamp, UnitId};
 use serde::{Deserialize, Serialize};
 
 use super::status::{AppStatus, ClusterStatus, QueryStatus};
+use super::streams::KnownStreams;
 use super::submission::Hints;
 use crate::runner::Assignment;
 
@@ -28,7 +28,11 @@ pub enum Request {
         from_start: bool,
         hints: Hints,
     },
-    Apps,
+    /// One page of all apps. The first is at 0.
+    Apps {
+        from: u64,
+    },
+    App(Arc<str>),
     /// Appends events as one record. A producer's name and sequence number make a retry safe.
     Send {
         events: Events,
@@ -48,7 +52,11 @@ pub enum Request {
     /// An empty page at the furthest offset that this peer knows to be committed, without asking the writer.
     KnownEnd,
     Cluster,
-    Queries,
+    /// One page of the queries of an app, or of all. The first is at 0.
+    Queries {
+        app: Option<String>,
+        from: u64,
+    },
     Move {
         app: String,
         query: String,
@@ -74,8 +82,9 @@ pub enum Request {
     },
     /// Committed records from the one at this offset. There are none only at the feed's end.
     Records(Offset),
-    /// All that a backup needs besides the records in `info.start..info.commit`.
-    Backup,
+    /// All that a backup needs besides the records in `info.start..info.commit`, with only the first page of the ledger.
+    /// With a bookmark, only that page of the ledger counts.
+    Backup(Option<Bookmark>),
     /// Asks the node that runs the query. The reply is an explanation, or rows.
     Inquire {
         app: String,
@@ -107,7 +116,9 @@ pub enum Request {
 
 impl Request {
     pub fn submit(app: &dunlin_query::App, from_start: bool) -> Self {
-        let definition = Arc::new(app.definition());
+        let mut definition = app.definition();
+        definition.units = definition.units.into_iter().map(specs::intern).collect();
+        let definition = Arc::new(definition);
         let hints = Hints::of(app, &definition);
         Self::Edit { app: app.name().into(), definition: Some(definition), from_start, hints }
     }
@@ -119,24 +130,35 @@ impl Request {
 
 #[derive(Debug)]
 pub enum Reply {
-    Streams(Vec<Arc<Schema>>),
+    Streams(KnownStreams),
     Edited(Edited),
-    Apps(Vec<AppStatus>),
+    Apps(Listing<AppStatus>),
+    /// The app, or else some names that may have been meant.
+    App(Result<AppStatus, Vec<Arc<str>>>),
     Sent(Sent),
     Page(Page),
     /// Every result that is pending lies before this offset.
     Settled(Offset),
     Cluster(ClusterStatus),
-    Queries(Vec<QueryStatus>),
+    Queries(Listing<QueryStatus>),
     Done,
     Explanation(String),
     Rows(Batch),
     Recovery(Recovery),
     Records(Vec<Arc<Record>>),
-    Backup(Box<Backup>),
+    /// With the ledger's next page, if it has more.
+    Backup((Box<Backup>, Option<Bookmark>)),
     Duties(Vec<Duty>),
     Answer(Result<Answer, Denial>),
     Rejections(Vec<(Arc<str>, Rejections)>),
+}
+
+/// A page of a list that is too long for one step of the peer.
+#[derive(Debug)]
+pub struct Listing<T> {
+    pub items: Vec<T>,
+    /// Where the next page is, unless this is the last.
+    pub next: Option<u64>,
 }
 
 /// A connector that this node owns.
@@ -145,6 +167,10 @@ pub struct Duty {
     pub assignment: Assignment,
     /// What it has learnt of the log in another era does not count.
     pub era: u64,
+    /// The feed has been committed at least this far.
+    pub commit: Offset,
+    /// How many connectors the feed has, or 0 while a keeper is short of room. The more, the less often an idle one saves.
+    pub crowd: u64,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, utoipa::ToSchema)]

@@ -65,6 +65,10 @@ impl Peer {
 
     /// Makes the step's writes durable, and says the rest.
     pub fn sync(&mut self) -> io::Result<()> {
+        if !self.edits.is_empty() {
+            self.store_edits()?;
+            self.flush()?;
+        }
         for feed in self.feed_ids() {
             self.intake.sync(feed, &mut self.effects)?;
             let (log, view) = self.viewed(feed);
@@ -79,7 +83,7 @@ impl Peer {
     }
 
     fn viewed(&mut self, feed: FeedId) -> (&mut Feed, dunlin_dispatcher::View<'_>) {
-        self.view.feeds.viewed(feed, &self.view.membership.members, self.placement.table())
+        self.view.feeds.viewed(feed, &self.view.membership.members, self.placement.router())
     }
 
     fn requests(&mut self) -> (&mut Requests, requests::Parts<'_>, &mut Effects) {
@@ -192,7 +196,7 @@ impl Peer {
     fn reconcile(&mut self) -> io::Result<()> {
         for feed in self.feed_ids() {
             let (edits, ClusterView { membership, feeds, .. }) =
-                (self.catalog.due_edits(feed, &self.view.feeds), &mut self.view);
+                (self.catalog.due_edits(feed, &self.view), &mut self.view);
             let log = &mut feeds[feed];
             if log.is_writer() {
                 let (terms, protocol) =
@@ -204,6 +208,17 @@ impl Peer {
             }
         }
         Ok(())
+    }
+
+    /// The edits of one step share a sync.
+    fn store_edits(&mut self) -> io::Result<()> {
+        let outcomes =
+            requests::store_edits(&mut self.edits, &mut self.catalog, &self.view, &mut self.effects)?;
+        let (requests, context, effects) = self.requests();
+        outcomes
+            .into_iter()
+            .for_each(|(ticket, outcome)| requests.conclude(ticket, outcome, context, effects));
+        self.reconcile()
     }
 
     fn on_change(&mut self, change: Change) -> io::Result<()> {
@@ -220,14 +235,14 @@ impl Peer {
                 placement.on_members_changed(view, effects);
             }
             Change::Units(units) => placement.review(units, view, effects),
-            Change::App { app, other_feeds, receiver, units } => {
-                catalog.note_applied(&app, other_feeds.as_deref());
-                if receiver == view.me {
+            Change::App { app, receiver, units } => {
+                catalog.review(&app, &view.feeds);
+                if receiver == view.me && !units.is_empty() {
                     placement.place_new(units, view, effects);
                 }
             }
             Change::Replaced(feed) => {
-                catalog.doubt_all(&view.feeds);
+                catalog.review_all(&view.feeds);
                 placement.review_feed(feed, view, effects);
             }
             Change::Revised => {
@@ -262,7 +277,7 @@ impl Peer {
         let Self { view, placement, effects, .. } = self;
         match message {
             Message::Catalog(sync) => {
-                self.catalog.on_sync(from, sync, view.now.ms, effects)?;
+                self.catalog.on_sync(from, sync, view, effects)?;
                 self.reconcile()?;
             }
             Message::Placement(sync) => placement.on_sync(from, sync, view, effects)?,
@@ -362,6 +377,10 @@ impl Peer {
     }
 
     fn on_ready(&mut self, Ready { ticket, request, infos }: Ready) -> io::Result<()> {
+        // Events wait for the edits that came before them, which must be in the catalog for that.
+        while matches!(request, Request::Send { .. }) && !self.edits.is_empty() {
+            self.store_edits()?;
+        }
         let Self { view, catalog, placement, effects, .. } = self;
         let outcome = match request {
             Request::Send { events, producer, may_spool } => {
@@ -379,10 +398,10 @@ impl Peer {
             Request::Edit { app, mut definition, from_start, hints } => {
                 definition.iter_mut().for_each(|it| hints.keep_whole(it, &app, view.feeds.main()));
                 placement.expect(hints, view.now.ms);
-                let outcome =
-                    requests::edit((app, definition, from_start), !infos.is_empty(), catalog, view, effects)?;
-                self.reconcile()?;
-                outcome
+                let edit =
+                    requests::NewEdit { app, definition, from_start, reaches_writer: !infos.is_empty() };
+                self.edits.push((ticket, edit));
+                return Ok(());
             }
             Request::Recover { confirm } => requests::recover(confirm, view)?,
             Request::Post(report) => {

@@ -20,6 +20,8 @@ const MAX_UPLOAD_BYTES: u64 = 16 << 20;
 /// Units that have not changed are moved on once this much has passed them by.
 const IDLE_OFFSETS: u64 = 256;
 const IDLE_MS: u64 = 30_000;
+/// Each keeper visits every unit that a checkpoint names, so more idle units than this take turns.
+const MAX_IDLE_UNITS: usize = 16_384;
 /// A shared snapshot is copied for each of its units while the copies take less than one in so many bytes of a part.
 /// That is cheaper than a further call to store it, and one to load it.
 const COPIES_PER_PART: usize = 256;
@@ -32,6 +34,8 @@ pub(super) struct Schedule {
     due_at_ms: u64,
     last_at_ms: u64,
     last_through: Offset,
+    /// The unit whose turn is next, if the last checkpoint had no room for all idle ones.
+    next_idle: Option<UnitId>,
 }
 
 impl Schedule {
@@ -40,6 +44,7 @@ impl Schedule {
             due_at_ms: context.now_ms + context.config.checkpoint_interval_ms,
             last_at_ms: context.now_ms,
             last_through: through,
+            next_idle: None,
         }
     }
 }
@@ -58,21 +63,24 @@ impl ScanGroup {
         let uploading: BTreeSet<_> = context.reports.uploading().collect();
         let has_room = context.reports.upload_bytes() < MAX_UPLOAD_BYTES;
         let due = if has_room { self.due_units(&uploading, now_ms) } else { Vec::new() };
-        if !is_idling_due && due.is_empty() {
+        if !is_idling_due && due.is_empty() && self.schedule.next_idle.is_none() {
             return;
         }
 
         let mut idle = BTreeMap::<Offset, RangeSet>::new();
-        for (&unit, member) in self.members.iter_mut().filter(|(unit, _)| !uploading.contains(unit)) {
-            if !member.has_changed && !member.assignment.spec.is_connector() {
-                idle.entry(std::mem::replace(&mut member.saved_through, through)).or_default().insert(unit.0);
-            }
+        let members = self.members.range_mut(self.schedule.next_idle.unwrap_or(UnitId(0))..);
+        let mut unchanged = members.filter(|(unit, it)| {
+            !uploading.contains(unit) && !it.has_changed && !it.assignment.spec.is_connector()
+        });
+        for (&unit, member) in unchanged.by_ref().take(MAX_IDLE_UNITS) {
+            idle.entry(std::mem::replace(&mut member.saved_through, through)).or_default().insert(unit.0);
         }
+        let next_idle = unchanged.next().map(|(&unit, _)| unit);
         let (changed, total_bytes) = self.save(&due, context);
         let idle = idle.into_iter().collect();
         context.reports.push(Report::Checkpoint(Arc::new(Checkpoint { through, changed, idle })));
         let due_at_ms = self.schedule.due_at_ms.max(now_ms + pause_after_saving_ms(total_bytes as u64));
-        self.schedule = Schedule { due_at_ms, last_at_ms: now_ms, last_through: through };
+        self.schedule = Schedule { due_at_ms, last_at_ms: now_ms, last_through: through, next_idle };
     }
 
     /// The changed units that may be saved now. Those with work in common wait for each other, or they would each

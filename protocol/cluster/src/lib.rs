@@ -4,9 +4,11 @@
 //! `docs/upgrades.md` says how they may change.
 #![doc(hidden)]
 
+pub mod collections;
 pub mod crdt;
 pub mod gossip;
 pub mod log;
+pub mod pages;
 pub mod release;
 pub mod stored;
 pub mod wire;

@@ -2,12 +2,14 @@
 
 #[cfg(target_os = "linux")]
 mod distant;
+mod edits;
 mod footprint;
 mod growth;
 mod latency;
 mod nats;
 mod process;
 mod recovery;
+mod scale;
 mod throughput;
 #[cfg(target_os = "linux")]
 mod tunnel;
@@ -46,6 +48,14 @@ enum Figure {
     Files,
     /// The time and memory that up to a million queries take to load
     Queries,
+    /// The CPU that a request about one app takes beside 1,000 apps, and beside 50,000
+    Edits,
+    /// The CPU that 1,000 idle sinks take
+    Sinks,
+    /// From submitting 100,000 queries until they run on four peers
+    Spread,
+    /// A million alerts on four peers, and a fifth that joins them. It takes about 7 GB of memory
+    Million,
     /// The time that an event takes as windows, keys and runs grow
     Growth,
     /// Memory and disk during a long run with faults
@@ -54,12 +64,12 @@ enum Figure {
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// [default: all but nats, distant, spool and soak]
+    /// [default: all but nats, distant, spool, million and soak]
     figures: Vec<Figure>,
     /// The length of the soak
     #[arg(long, value_name = "TIME", value_parser = units::duration, default_value = "20min")]
     duration: Duration,
-    /// The `dunlin` that the peers of distant and spool run [default: this release]
+    /// The `dunlin` that the peers of distant, spool, edits, sinks, spread and million run [default: this release]
     #[arg(long, value_name = "PATH")]
     dunlin: Option<PathBuf>,
     /// This process has a network namespace of its own
@@ -72,16 +82,23 @@ impl Args {
         if !self.isolated {
             crate::bench::warn_of_debug_build();
         }
-        let can_run_another = |figure: &Figure| matches!(figure, Figure::Distant | Figure::Spool);
+        let can_run_another = |figure: &Figure| {
+            use Figure::*;
+            matches!(figure, Distant | Spool | Edits | Sinks | Spread | Million)
+        };
         ensure!(
             self.dunlin.is_none() || !self.figures.is_empty() && self.figures.iter().all(can_run_another),
-            "--dunlin is only for distant and spool"
+            "--dunlin is only for distant, spool, edits, sinks, spread and million"
         );
         dunlin::signals::defer()?;
         let is_wanted = |figure: &&Figure| match self.figures.is_empty() {
-            true => !matches!(figure, Figure::Nats | Figure::Distant | Figure::Spool | Figure::Soak),
+            true => !matches!(
+                figure,
+                Figure::Nats | Figure::Distant | Figure::Spool | Figure::Million | Figure::Soak
+            ),
             false => self.figures.contains(figure),
         };
+        let peers = Peers { program, other: self.dunlin.as_deref() };
         for figure in Figure::value_variants().iter().filter(is_wanted) {
             let name = format!("{figure:?}").to_lowercase();
             let report: Report<'_> = &|line| print(format!("{name:12}{line}\n"));
@@ -106,12 +123,32 @@ impl Args {
                 Figure::Distant | Figure::Spool => Err(anyhow::anyhow!("it takes Linux")),
                 Figure::Files => process::files(program, report),
                 Figure::Queries => process::queries(program, report),
+                Figure::Edits => edits::edits(peers, report),
+                Figure::Sinks => edits::idle_sinks(peers, report),
+                Figure::Spread => scale::spread(peers, report),
+                Figure::Million => scale::million(peers, report),
                 Figure::Growth => growth::measure(report),
                 Figure::Soak => footprint::soak(program, self.duration, report),
             }
             .with_context(|| format!("cannot measure {name}"))?;
         }
         Ok(())
+    }
+}
+
+/// Starts peers of this release, or of another `dunlin`.
+#[derive(Clone, Copy)]
+struct Peers<'a> {
+    program: &'a Path,
+    other: Option<&'a Path>,
+}
+
+impl Peers<'_> {
+    fn start(self, nodes: usize) -> anyhow::Result<crate::real::Cluster> {
+        match self.other {
+            Some(other) => crate::real::Cluster::start_older(other, self.program, nodes),
+            None => crate::real::Cluster::start(self.program, nodes, &[]),
+        }
     }
 }
 

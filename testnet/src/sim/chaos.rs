@@ -71,6 +71,7 @@ pub(super) fn world(seed: u64, nodes: Option<usize>) -> World {
         retain_bytes: [48 << 10, 128 << 10, 1 << 30][rng.usize(..3)],
         reserve_bytes: 16 << 10,
         checkpoint_interval_ms: rng.u64(200..3_000),
+        page_bytes: [300, 2_000, 1 << 20][rng.usize(..3)],
         ..PeerConfig::new(host::address(0))
     };
     template.balance.policy = PolicyName::value_variants()[if rng.bool() { 0 } else { rng.usize(1..7) }];

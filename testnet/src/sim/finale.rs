@@ -19,7 +19,7 @@ use crate::checker::Summary;
 const LIMIT_MS: u64 = 60_000;
 
 /// An app that `main` has taken, and one of its further feeds has not.
-fn unfollowed_app(peer: &Peer) -> Option<&str> {
+fn unfollowed_app(peer: &Peer) -> Option<std::sync::Arc<str>> {
     let registries: BTreeMap<_, _> = peer.feed_ids().into_iter().zip(peer.tables().2).collect();
     let is_behind = |app: &str, other_feeds: &OtherFeeds| {
         other_feeds
@@ -27,9 +27,11 @@ fn unfollowed_app(peer: &Peer) -> Option<&str> {
             .keys()
             .any(|it| registries.get(it).is_none_or(|it| it.is_pending(app, other_feeds.edit.version)))
     };
-    let mut apps = registries[&FeedId::MAIN].apps();
-    apps.find(|(app, state)| state.other_feeds.as_ref().is_some_and(|it| is_behind(app, it)))
-        .map(|(app, _)| &**app)
+    let main = registries[&FeedId::MAIN];
+    main.apps_on_further_feeds().find(|app| {
+        main.last_state(app)
+            .is_some_and(|state| state.other_feeds.as_ref().is_some_and(|it| is_behind(app, it)))
+    })
 }
 
 impl World {
@@ -149,7 +151,10 @@ impl World {
         }
         let registry = self.best_informed(FeedId::MAIN).context("no peer is up")?.tables().2[0];
         for (app, _) in &self.clients.accepted_apps {
-            ensure!(registry.app(app).is_some(), "app '{app}' was accepted, and never reached the log");
+            ensure!(
+                registry.last_state(app).is_some(),
+                "app '{app}' was accepted, and never reached the log"
+            );
         }
         Ok(summary)
     }
@@ -194,10 +199,10 @@ impl World {
             };
             return Some(format!("{name} {lack}"));
         }
-        let is_pending = |app, entry: &dunlin_cluster::crdt::AppEntry| {
+        let is_pending = |app: &str, entry: &dunlin_cluster::crdt::AppEntry| {
             entry.winner().is_some_and(|edit| registries[0].is_pending(app, edit.version))
         };
-        if let Some((app, _)) = catalog.iter().find(|(app, entry)| is_pending(app, entry)) {
+        if let Some((app, _)) = catalog.entries().find(|(app, entry)| is_pending(app, entry)) {
             Some(format!("app '{app}' has not reached the log"))
         } else if let Some(app) = unfollowed_app(first) {
             Some(format!("app '{app}' has not reached a further feed"))

@@ -148,7 +148,7 @@ fn has_tentative_results(world: &mut World, host: usize) -> anyhow::Result<bool>
     let Reply::Streams(streams) = world.await_reply(host, Request::Streams { fresh: false })?? else {
         return Ok(false);
     };
-    for schema in streams {
+    for schema in streams.all() {
         let request =
             Request::Tentative { stream: schema.stream.clone(), from: ReadFrom::Start, wait: false };
         if matches!(world.await_reply(host, request)??, Reply::Page(page) if !page.slices.is_empty()) {

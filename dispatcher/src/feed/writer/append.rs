@@ -82,10 +82,10 @@ impl Writer {
         if !is_welcome {
             return Err(Denial::Full.into());
         }
-        let streams = self.tip.registry().streams();
+        let registry = self.tip.registry();
         let mut schemas = input.events.batches().iter().map(|batch| batch.schema());
         if let Some(outdated) =
-            schemas.find(|&schema| !spooled && streams.get(&schema.stream) != Some(schema))
+            schemas.find(|&schema| !spooled && registry.stream(&schema.stream).as_ref() != Some(schema))
         {
             return Err(Denial::Schema(outdated.stream.clone()).into());
         }

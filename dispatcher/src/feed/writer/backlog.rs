@@ -28,7 +28,7 @@ pub(super) struct Backlog {
     open_bytes: u64,
     /// The barrier and the amplification of the last stretch that all queries passed.
     retired: Option<(Offset, u64)>,
-    /// A query may have moved on since the stretches were last retired, which visits every unit.
+    /// A query may have moved on since the stretches were last retired.
     has_news: bool,
 }
 
@@ -46,8 +46,7 @@ impl Stretch {
 
 /// How far the slowest running query has read. Connectors give no results, and paused queries none for now.
 pub(super) fn slowest(ledger: &Ledger) -> Option<Offset> {
-    let is_query = |id| ledger.registry().active_unit(id).is_some_and(|unit| !unit.spec.is_connector());
-    ledger.standings().filter(|&(id, _)| is_query(id)).map(|(_, standing)| standing.settled).min()
+    ledger.summary().map(|all| all.queries_settled).filter(|&settled| settled < Offset::MAX)
 }
 
 impl Backlog {

@@ -15,6 +15,8 @@ use crate::ledger::Ledger;
 const PATIENCE_MS: u64 = 30_000;
 /// Large states are saved less often, so the patience is longer by a millisecond for so many bytes of state.
 const STATE_BYTES_PER_MS: u64 = 2 << 10;
+/// The checkpoints of very many idle units take turns, so it is also longer by a millisecond for so many units.
+const UNITS_PER_MS: u64 = 4;
 
 const FILLED_THE_DISK: &str = "it was so far behind that the log it still needed filled the disk";
 const FAILED_TOO_LONG: &str = "the log filled up before it was resumed, and its state was dropped";
@@ -35,7 +37,7 @@ impl HardLimit {
         space: Space,
         pins: Pins,
     ) -> Vec<(UnitId, &'static str)> {
-        let pinning = |offset| tip.standings().filter(move |(_, standing)| standing.pin() < offset);
+        let pinning = |offset| tip.pinning(offset);
         let (log, start) = (&cx.replica.log, cx.replica.start());
         if pins.oldest < start {
             return pinning(start).map(|(unit, _)| (unit, TRIMMED)).collect();
@@ -54,7 +56,9 @@ impl HardLimit {
             return Vec::new();
         }
         let (_, since_ms) = *self.stalled.get_or_insert((pins.oldest, cx.now.ms));
-        let is_overdue = cx.now.ms >= since_ms + PATIENCE_MS + space.largest_state_bytes / STATE_BYTES_PER_MS;
+        let longer_ms =
+            space.largest_state_bytes / STATE_BYTES_PER_MS + tip.unit_count() as u64 / UNITS_PER_MS;
+        let is_overdue = cx.now.ms >= since_ms + PATIENCE_MS + longer_ms;
         let horizon = log.horizon(space.retention_bytes());
         let Some(end) = log.first_file_end().filter(|&end| is_overdue && end <= horizon) else {
             return Vec::new();

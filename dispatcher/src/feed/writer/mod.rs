@@ -172,6 +172,7 @@ impl Writer {
             self.chores_at_ms = now_ms + HEARTBEAT_MS;
             self.replication.invite_unheard(cx);
             self.backlog.retire(&self.tip);
+            self.tip.share_registry(cx.replica.ledger());
             if let Some(proposal) = self.reconfiguration.plan(cx, &self.replication, view) {
                 return Ok(Some(proposal));
             }

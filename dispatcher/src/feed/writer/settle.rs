@@ -20,7 +20,7 @@ pub(super) struct Settling {
     waiting: BTreeMap<Caller, Wait>,
     /// The latest answers. A repeat that crosses its answer must not start further barriers.
     answered: VecDeque<(Caller, Offset)>,
-    /// Where the ledger ended at the last look, since a look may visit every unit.
+    /// Where the ledger ended at the last look, since a look may visit many units.
     checked_through: Offset,
 }
 
@@ -41,7 +41,7 @@ impl Wait {
             |(id, it): (_, &Standing)| it.settled <= barrier && ledger.registry().active_unit(id).is_some();
         let has_laggard = match &self.units {
             Some(units) => ledger.among(units).map(|(&id, standing)| (id, standing)).any(is_behind),
-            None => ledger.standings().any(is_behind),
+            None => ledger.summary().is_some_and(|all| all.all_settled <= barrier),
         };
         if ledger.end() <= barrier || has_laggard {
             return false;

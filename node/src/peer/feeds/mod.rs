@@ -2,6 +2,7 @@
 //! registry of what runs.
 
 mod opening;
+mod recent;
 mod registry;
 mod relays;
 
@@ -10,10 +11,10 @@ use std::io;
 use std::ops::{Index, IndexMut};
 use std::sync::Arc;
 
-use dunlin_cluster::crdt::Placement;
 use dunlin_cluster::gossip::{Members, ReplicaStatus};
-use dunlin_cluster::log::{OtherFeeds, Registry, Segment, Unit};
-use dunlin_dispatcher::{Disk, Feed, FeedConfig, Now, PrefixedDisk};
+use dunlin_cluster::log::{Registry, Segment, Unit};
+use dunlin_cluster::wire::SnapshotPage;
+use dunlin_dispatcher::{Disk, Feed, FeedConfig, Now, PrefixedDisk, Router};
 use dunlin_protocol::{FeedId, PeerId, UnitId, UnitSpec};
 pub(super) use opening::request_openings;
 use registry::RegistryCopy;
@@ -34,6 +35,7 @@ pub(super) struct Feeds {
     added_at: Option<u64>,
     disk: Arc<dyn Disk>,
     config: FeedConfig,
+    page_bytes: usize,
     now: Now,
     rng: fastrand::Rng,
 }
@@ -47,8 +49,8 @@ pub(super) enum Change {
     Segment(FeedId),
     /// These units have started, paused, resumed or ended.
     Units(Vec<UnitId>),
-    /// An edit has been applied. `receiver` finds the first owners of `units`.
-    App { app: Arc<str>, other_feeds: Option<Arc<OtherFeeds>>, receiver: PeerId, units: Vec<UnitId> },
+    /// An edit has been applied or refused. `receiver` finds the first owners of `units`.
+    App { app: Arc<str>, receiver: PeerId, units: Vec<UnitId> },
     /// Anything in this feed's registry may have changed.
     Replaced(FeedId),
     /// It follows the changes that a registry's new revision has brought.
@@ -78,13 +80,15 @@ impl Feeds {
         now: Now,
         rng: fastrand::Rng,
     ) -> io::Result<Self> {
+        let page_bytes = config.page_bytes;
         let config = FeedConfig {
             retain_bytes: config.retain_bytes,
             max_bytes: config.max_log_bytes,
             reserve_bytes: config.reserve_bytes,
         };
         let (logs, registries, names, changes) = Default::default();
-        let mut feeds = Self { me, logs, registries, names, changes, added_at: None, disk, config, now, rng };
+        let mut feeds =
+            Self { me, logs, registries, names, changes, added_at: None, disk, config, page_bytes, now, rng };
         for name in [FeedId::MAIN_NAME.into()].into_iter().chain(PrefixedDisk::feeds(&*feeds.disk)?) {
             feeds.add(&name)?;
         }
@@ -136,11 +140,16 @@ impl Feeds {
         &'a mut self,
         feed: FeedId,
         members: &'a Members,
-        placement: &'a Placement,
+        router: &'a Router,
     ) -> (&'a mut Feed, dunlin_dispatcher::View<'a>) {
-        let main = &self.registries[&FeedId::MAIN].state;
+        let (main, page_bytes) = (&self.registries[&FeedId::MAIN].state, self.snapshot_page_bytes());
         let log = self.logs.get_mut(&feed).expect("no feed is ever taken away");
-        (log, dunlin_dispatcher::View { members, placement, main })
+        (log, dunlin_dispatcher::View { members, router, page_bytes, main })
+    }
+
+    /// None while the cluster's protocol has no pages of snapshots.
+    fn snapshot_page_bytes(&self) -> Option<usize> {
+        (self.main().protocol() >= SnapshotPage::<Registry>::PROTOCOL).then_some(self.page_bytes)
     }
 
     pub fn segment(&self, feed: FeedId) -> Option<&Segment> {

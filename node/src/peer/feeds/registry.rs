@@ -1,28 +1,29 @@
 //! Keeps the copies of the registries current. A writer pushes each committed control record to all, and a peer that
-//! has missed one asks any peer that gossip shows to be ahead.
+//! has missed one asks any peer that gossip shows to be ahead. That sends a page of records, or if it no longer has
+//! them, the [pages](dunlin_cluster::pages) of a snapshot.
 
-use std::collections::VecDeque;
 use std::io;
 use std::sync::Arc;
 
-use dunlin_cluster::log::{Body, Control, Record, Registry};
-use dunlin_cluster::wire::{Message, RegistrySync};
+use dunlin_cluster::log::{AppChange, Body, Control, Record, Registry};
+use dunlin_cluster::pages::{Download, Snapshots};
+use dunlin_cluster::wire::{Message, RegistrySync, SnapshotPage};
 use dunlin_dispatcher::Feed;
 use dunlin_protocol::{FeedId, PeerId};
 
+use super::recent::RecentRecords;
 use super::{Change, Feeds};
 use crate::peer::effects::{Effect, Effects};
 use crate::peer::membership::Membership;
 
-const RECENT_RECORDS: usize = 64;
 const REPAIR_INTERVAL_MS: u64 = 200;
-/// The answer may be the whole registry, which takes a while.
 const ANSWER_PATIENCE_MS: u64 = 500;
 
 pub(super) struct RegistryCopy {
     pub state: Registry,
-    /// The last records that were applied.
-    recent: VecDeque<Arc<Record>>,
+    recent: RecentRecords,
+    snapshots: Snapshots<Registry>,
+    download: Download<Registry>,
     /// Those of the log, when it was last looked at.
     era: u64,
     segments: usize,
@@ -33,35 +34,44 @@ pub(super) struct RegistryCopy {
 impl RegistryCopy {
     pub fn of(log: &Feed) -> Self {
         let (state, era) = (log.registry().clone(), log.era());
-        Self { state, recent: VecDeque::new(), era, segments: 0, repair_at_ms: 0, asked_until_ms: 0 }
+        let (recent, snapshots, download) = Default::default();
+        Self { state, recent, snapshots, download, era, segments: 0, repair_at_ms: 0, asked_until_ms: 0 }
     }
 
-    /// What a peer lacks that has come as far as `after_revision`.
-    fn since(&self, after_revision: u64) -> Option<RegistrySync> {
+    /// The first page of what a peer lacks that has come as far as `after_revision`.
+    fn since(&mut self, after_revision: u64, page_bytes: usize, now_ms: u64) -> Option<RegistrySync> {
         let missing = self.state.revision().checked_sub(after_revision).filter(|&missing| missing > 0)?;
-        Some(match self.recent.len().checked_sub(missing as usize) {
-            Some(first) => RegistrySync::Records {
-                after_revision,
-                records: self.recent.range(first..).cloned().collect(),
-            },
-            None => RegistrySync::Whole(Box::new(self.state.clone())),
+        if let Some(records) = self.recent.page(missing, page_bytes, now_ms) {
+            return (!records.is_empty()).then_some(RegistrySync::Records { after_revision, records });
+        }
+        let page = self.snapshots.first(&self.state, self.state.revision() - self.recent.len());
+        Some(if page.is_only() {
+            RegistrySync::Whole(page.content.into())
+        } else {
+            RegistrySync::Page(page.into())
         })
     }
 
     /// Applies those of the records that are news. It leaves them all if they would leave a gap.
-    fn apply(&mut self, after_revision: u64, records: Vec<Arc<Record>>) -> Vec<Change> {
+    fn apply(
+        &mut self,
+        after_revision: u64,
+        records: Vec<Arc<Record>>,
+        page_bytes: usize,
+        now_ms: u64,
+    ) -> Vec<Change> {
         let (known, mut changes) = (self.state.revision().checked_sub(after_revision), Vec::new());
         for record in records.into_iter().skip(known.map_or(usize::MAX, |known| known as usize)) {
+            let Body::Control(control) = &record.body else { break };
             let units = self.state.apply(&record);
             changes.push(Change::Units(units.clone()));
-            if let Body::Control(control) = &record.body
-                && let Control::Change(change) = &**control
+            if let Control::Change(AppChange { app, version, .. }) | Control::Refused { app, version, .. } =
+                &**control
             {
-                let (app, other_feeds) = (change.app.clone(), change.other_feeds.clone());
-                changes.push(Change::App { app, other_feeds, receiver: change.receiver, units });
+                changes.push(Change::App { app: app.clone(), receiver: version.peer, units });
             }
-            self.recent.push_back(record);
-            self.recent.drain(..self.recent.len().saturating_sub(RECENT_RECORDS));
+            let needed = self.snapshots.oldest_version().map_or(0, |oldest| self.state.revision() - oldest);
+            self.recent.push(record, needed, page_bytes, now_ms);
         }
         if !changes.is_empty() {
             self.asked_until_ms = 0;
@@ -71,8 +81,16 @@ impl RegistryCopy {
     }
 
     fn replace(&mut self, feed: FeedId, state: Registry) -> [Change; 2] {
-        (self.state, self.recent, self.asked_until_ms) = (state, VecDeque::new(), 0);
+        (self.state, self.asked_until_ms) = (state, 0);
+        (self.recent, self.download) = Default::default();
+        self.snapshots.clear();
         [Change::Replaced(feed), Change::Revised]
+    }
+
+    fn ask_for_page(&mut self, feed: FeedId, now_ms: u64, effects: &mut Effects) {
+        if let Some((source, at)) = self.download.due(now_ms) {
+            effects.send(source, Message::Registry { feed, era: self.era, sync: RegistrySync::WantPage(at) });
+        }
     }
 }
 
@@ -93,7 +111,7 @@ impl Feeds {
                     let sync = RegistrySync::Records { after_revision, records: vec![record.clone()] };
                     effects.push(Effect::Broadcast(Message::Registry { feed, era, sync }));
                 }
-                self.changes.extend(copy.apply(after_revision, vec![record]));
+                self.changes.extend(copy.apply(after_revision, vec![record], self.page_bytes, self.now.ms));
             }
             log.take_messages().into_iter().for_each(|(to, message)| effects.send(to, message));
         }
@@ -101,27 +119,48 @@ impl Feeds {
 
     pub fn on_registry(&mut self, from: PeerId, feed: FeedId, sync: RegistrySync, effects: &mut Effects) {
         let Some(copy) = self.registries.get_mut(&feed) else { return };
+        let (era, page_bytes, now_ms) = (copy.era, self.page_bytes, self.now.ms);
+        let mut answer = |sync: Option<_>| {
+            sync.into_iter().for_each(|sync| effects.send(from, Message::Registry { feed, era, sync }))
+        };
         match sync {
-            RegistrySync::Want { after_revision } => {
-                if let Some(sync) = copy.since(after_revision) {
-                    effects.send(from, Message::Registry { feed, era: copy.era, sync });
-                }
+            RegistrySync::Want { after_revision } => answer(copy.since(after_revision, page_bytes, now_ms)),
+            RegistrySync::WantPage(at) => {
+                answer(copy.snapshots.page(at).map(|it| RegistrySync::Page(it.into())))
             }
             RegistrySync::Records { after_revision, .. } if after_revision > copy.state.revision() => {
                 self.ask_for_registry(from, feed, effects);
             }
             RegistrySync::Records { after_revision, records } => {
-                self.changes.extend(copy.apply(after_revision, records))
+                // A writer pushes one at a time, so several are a page, and more may follow.
+                let is_page = records.len() > 1;
+                self.changes.extend(copy.apply(after_revision, records, page_bytes, now_ms));
+                if is_page {
+                    self.ask_for_registry(from, feed, effects);
+                }
             }
-            RegistrySync::Whole(whole) if whole.revision() > copy.state.revision() => {
-                self.changes.extend(copy.replace(feed, *whole));
+            RegistrySync::Whole(whole) => {
+                self.on_page(from, feed, SnapshotPage::only(whole.revision(), *whole), effects)
             }
-            RegistrySync::Whole(_) => {}
+            RegistrySync::Page(page) => self.on_page(from, feed, *page, effects),
+        }
+    }
+
+    fn on_page(&mut self, from: PeerId, feed: FeedId, page: SnapshotPage<Registry>, effects: &mut Effects) {
+        let is_news = |copy: &&mut RegistryCopy| page.content.revision() > copy.state.revision();
+        let Some(copy) = self.registries.get_mut(&feed).filter(is_news) else { return };
+        let whole = copy.download.add(from, page, self.now.ms);
+        copy.ask_for_page(feed, self.now.ms, effects);
+        if let Some(whole) = whole {
+            self.changes.extend(copy.replace(feed, whole));
+            self.ask_for_registry(from, feed, effects);
         }
     }
 
     pub fn ask_for_registry(&mut self, ahead: PeerId, feed: FeedId, effects: &mut Effects) {
-        if let Some(copy) = self.registries.get_mut(&feed).filter(|copy| self.now.ms >= copy.asked_until_ms) {
+        let is_free =
+            |copy: &&mut RegistryCopy| self.now.ms >= copy.asked_until_ms && !copy.download.is_running();
+        if let Some(copy) = self.registries.get_mut(&feed).filter(is_free) {
             copy.asked_until_ms = self.now.ms + ANSWER_PATIENCE_MS;
             let sync = RegistrySync::Want { after_revision: copy.state.revision() };
             effects.send(ahead, Message::Registry { feed, era: copy.era, sync });
@@ -130,9 +169,16 @@ impl Feeds {
 
     /// Catches up with this peer's own log, or with a peer that gossip shows to be ahead.
     pub fn repair(&mut self, feed: FeedId, membership: &Membership, effects: &mut Effects) -> io::Result<()> {
+        let page_bytes = self.snapshot_page_bytes();
         let due = self.registries.get_mut(&feed).filter(|copy| self.now.ms >= copy.repair_at_ms);
         let Some((copy, log)) = due.zip(self.logs.get_mut(&feed)) else { return Ok(()) };
         copy.repair_at_ms = self.now.ms + REPAIR_INTERVAL_MS;
+        copy.snapshots.tick(self.now.ms, page_bytes);
+        copy.ask_for_page(feed, self.now.ms, effects);
+        if log.registry().revision() == copy.state.revision() && log.era() == copy.era {
+            // The two are equal, and from now on share their memory.
+            copy.state = log.registry().clone();
+        }
         let (segments, revision) = (log.segments().len() as u64, copy.state.revision());
         if let Some(ahead) =
             membership.any_other(&mut self.rng, |it| it.replica_status(feed).segments > segments)
@@ -168,7 +214,7 @@ mod tests {
     fn records_count_once_and_only_in_order() {
         let mut copy = empty();
         let mut revision_after = |after_revision, count| {
-            copy.apply(after_revision, forgettings(count));
+            copy.apply(after_revision, forgettings(count), 640, 0);
             copy.state.revision()
         };
         assert_eq!(
@@ -180,9 +226,11 @@ mod tests {
     #[test]
     fn a_peer_is_sent_the_records_that_it_lacks_or_all_if_they_are_gone() {
         let mut copy = empty();
-        copy.apply(0, forgettings(100));
-        assert_eq!(copy.since(100), None);
-        assert!(matches!(copy.since(97), Some(RegistrySync::Records { records, .. }) if records.len() == 3));
-        assert!(matches!(copy.since(1), Some(RegistrySync::Whole(whole)) if whole.revision() == 100));
+        copy.apply(0, forgettings(1_000), 640, 0);
+        let mut since = |revision| copy.since(revision, 640, 0);
+        assert_eq!(since(1_000), None);
+        assert!(matches!(since(997), Some(RegistrySync::Records { records, .. }) if records.len() == 3));
+        assert!(matches!(since(900), Some(RegistrySync::Records { records, .. }) if records.len() == 64));
+        assert!(matches!(since(1), Some(RegistrySync::Whole(whole)) if whole.revision() == 1_000));
     }
 }

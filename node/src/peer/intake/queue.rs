@@ -49,6 +49,8 @@ pub(super) struct Waiting {
     may_spool: bool,
     arrival: Timestamp,
     since_ms: u64,
+    /// It waits for the edits with lower numbers.
+    next_edit: Option<u64>,
     is_on_its_way: bool,
 }
 
@@ -101,8 +103,10 @@ impl SendQueue {
         self.waiting_bytes += bytes;
         let (input, arrival, since_ms) =
             (InputBatch { producer: Producer { name, sequence }, events }, now.wall, now.ms);
-        self.waiting
-            .insert(ticket, Waiting { input, bytes, may_spool, arrival, since_ms, is_on_its_way: false });
+        self.waiting.insert(
+            ticket,
+            Waiting { input, bytes, may_spool, arrival, since_ms, next_edit: None, is_on_its_way: false },
+        );
         Ok(())
     }
 
@@ -116,10 +120,9 @@ impl SendQueue {
         if self.waiting.is_empty() && self.spool.is_empty() {
             return Ok(Vec::new());
         }
-        let pending = || catalog.pending_edits(self.feed, &view.feeds);
         // Later events must find in the log an edit that this peer has accepted.
-        let awaits_own_edit = pending().any(|(_, edit)| edit.version.peer == view.me);
-        if self.draining.is_none() && pending().next().is_none() {
+        let oldest_own_edit = catalog.oldest_own_edit(self.feed, view).unwrap_or(u64::MAX);
+        if self.draining.is_none() && catalog.pending_edits(self.feed, &view.feeds).next().is_none() {
             self.drain_oldest(view, effects)?;
         }
         let (is_cut_off, mut is_way_free) = (view.calls.is_cut_off(self.feed), self.spool.is_empty());
@@ -127,6 +130,8 @@ impl SendQueue {
         let (mut bytes_on_their_way, mut given_up) =
             (on_their_way.map(|it| it.bytes).sum::<usize>(), Vec::new());
         for (&ticket, waiting) in &mut self.waiting {
+            let awaits_own_edit =
+                oldest_own_edit < *waiting.next_edit.get_or_insert(catalog.next_edit_number());
             let patience_ms = match (is_cut_off, waiting.may_spool) {
                 (true, true) => 0,
                 (true, false) => CUT_OFF_MS,
@@ -200,11 +205,10 @@ impl SendQueue {
         if !waiting.may_spool {
             return Some(unconfirmed("they may not be spooled".into()));
         }
-        let definitions = catalog.table().iter().filter_map(|(_, app)| app.winner()?.definition.as_ref());
         let is_sent = |name: &&Arc<str>| {
             waiting.input.events.batches().iter().any(|b| b.schema().stream.name == **name)
         };
-        if let Some(stream) = definitions.flat_map(|definition| &definition.unspooled).find(is_sent) {
+        if let Some(stream) = catalog.unspooled_streams().find(is_sent) {
             return Some(unconfirmed(format!("stream {stream} is never spooled")));
         }
         let has_room = self.spool.size_bytes() < view.config.max_log_bytes / 4

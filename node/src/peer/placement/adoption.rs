@@ -38,6 +38,8 @@ pub(super) struct Adoption {
     cut_off_at_ms: BTreeMap<FeedId, u64>,
     last_claimed_at_ms: BTreeMap<FeedId, u64>,
     due_at_ms: u64,
+    /// The turn of no orphan comes before this.
+    earliest_turn_ms: u64,
 }
 
 struct Orphan {
@@ -67,8 +69,8 @@ impl Adoption {
         self.doubted_at_ms = now_ms;
     }
 
-    /// Returns whether those who can run or take units have changed.
-    pub fn note_members(&mut self, ClusterView { membership, now, .. }: &ClusterView) -> bool {
+    /// If those who can run or take units have changed, returns the nodes that no longer run any.
+    pub fn note_members(&mut self, ClusterView { membership, now, .. }: &ClusterView) -> Option<Vec<PeerId>> {
         self.alive_since_ms.retain(|&peer, _| membership.alive(peer).is_some());
         membership.living().for_each(|peer| _ = self.alive_since_ms.entry(peer.id).or_insert(now.ms));
 
@@ -78,8 +80,9 @@ impl Adoption {
         let adopters = membership.working().filter(|node| !(node.stopping || node.draining && has_willing));
         let adopters: BTreeMap<_, _> = adopters.map(|node| (node.id, node.declined.clone())).collect();
         let has_changed = (&workers, &adopters) != (&self.workers, &self.adopters);
+        let gone = has_changed.then(|| self.workers.difference(&workers).copied().collect());
         (self.workers, self.adopters) = (workers, adopters);
-        has_changed
+        gone
     }
 
     pub fn review(&mut self, id: UnitId, is_orphan: bool, claim: Option<Claim>, view: &ClusterView) {
@@ -99,6 +102,7 @@ impl Adoption {
         let rank = self.adopters.iter().filter(is_ahead).count() as u64;
         let wait_ms = rank * RANK_MS + if is_being_placed { PLACING_MS } else { 0 };
         let since_ms = self.orphans.get(&id).map_or(view.now.ms, |orphan| orphan.since_ms);
+        self.earliest_turn_ms = self.earliest_turn_ms.min(since_ms + wait_ms);
         self.orphans.insert(
             id,
             Orphan { since_ms, wait_ms: self.adopters.contains_key(&view.me).then_some(wait_ms) },
@@ -130,18 +134,28 @@ impl Adoption {
         let doubted = self.doubted_feeds(view);
         // The ranks take their turns from when adoption can begin.
         self.last_claimed_at_ms.extend(doubted.iter().map(|&feed| (feed, now_ms)));
-        let is_due = |(id, orphan): &(&UnitId, &Orphan)| {
-            let claimed_at_ms = self.last_claimed_at_ms.get(&id.feed()).copied().unwrap_or(0);
-            let quiet_since_ms =
-                claimed_at_ms.clamp(orphan.since_ms, orphan.since_ms + LONGEST_POSTPONEMENT_MS);
-            orphan.wait_ms.is_some_and(|wait_ms| now_ms >= quiet_since_ms + wait_ms)
-                && !doubted.contains(&id.feed())
-        };
-        Some(self.orphans.iter().filter(is_due).map(|(&id, _)| id).collect())
+        let mut due = Vec::new();
+        if now_ms >= self.earliest_turn_ms {
+            self.earliest_turn_ms = u64::MAX;
+            for (&id, orphan) in &self.orphans {
+                let Some(wait_ms) = orphan.wait_ms else { continue };
+                let claimed_at_ms = self.last_claimed_at_ms.get(&id.feed()).copied().unwrap_or(0);
+                let turn_ms =
+                    claimed_at_ms.clamp(orphan.since_ms, orphan.since_ms + LONGEST_POSTPONEMENT_MS) + wait_ms;
+                self.earliest_turn_ms = self.earliest_turn_ms.min(turn_ms);
+                due.extend((now_ms >= turn_ms && !doubted.contains(&id.feed())).then_some(id));
+            }
+        }
+        Some(due)
     }
 }
 
 impl Placement {
+    /// The units that nobody runs, with ids from `first` to `last`.
+    pub fn orphans_between(&self, first: u64, last: u64) -> impl Iterator<Item = UnitId> {
+        self.adoption.orphans.range(UnitId(first)..).map(|(&id, _)| id).take_while(move |id| id.0 <= last)
+    }
+
     pub(super) fn withdraw_from_adoptions(&mut self, view: &ClusterView, effects: &mut Effects) {
         let doubted = self.adoption.doubted_feeds(view);
         let is_void =

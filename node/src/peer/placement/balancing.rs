@@ -6,8 +6,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
+use dunlin_cluster::gossip::PeerRecord;
 use dunlin_cluster::wire::Reason;
-use dunlin_protocol::{FeedId, UnitId};
+use dunlin_protocol::{FeedId, PeerId, UnitId};
 
 use super::Placement;
 use crate::balance::{Balancer, Handout, NEWCOMER_MS, Node, Parcel};
@@ -21,13 +22,18 @@ const DRAIN_INTERVAL_MS: u64 = 400;
 /// The units of a submitted app are placed within this time, or else by adoption.
 const HINTS_MS: u64 = 60_000;
 const MAX_HINTS: usize = 100_000;
+/// A round weighs all that the node owns. After one that finds no move, the next waits a millisecond for so many units.
+const UNITS_PER_MS_OF_PAUSE: u64 = 10;
 
 pub(super) struct Balancing {
     pub balancer: Balancer,
     /// New units that this node runs until there are enough to distribute.
     kept: BTreeSet<UnitId>,
+    /// The nodes that have joined, and are still busy with fetching the tables.
+    fetching: BTreeSet<PeerId>,
     distribute_at_ms: u64,
     drain_at_ms: u64,
+    round_at_ms: u64,
     newcomers_until_ms: BTreeMap<UnitId, u64>,
     /// By fingerprint, of the units that have lately been submitted here. No engine has seen them yet.
     sharing: BTreeMap<u128, Arc<Sharing>>,
@@ -41,12 +47,30 @@ impl Balancing {
         Self {
             balancer,
             kept,
+            fetching: BTreeSet::new(),
             distribute_at_ms: 0,
             drain_at_ms: 0,
+            round_at_ms: 0,
             newcomers_until_ms,
             sharing,
             sharing_until_ms: 0,
         }
+    }
+
+    /// Fetching large tables can outlast the rounds that follow a join, so a node joins once more when it is done.
+    pub fn note_nodes(&mut self, view: &ClusterView) {
+        let is_fetching = |node: &&PeerRecord| {
+            let is_busy = node.load.cpu > view.config.balance.cpu_threshold;
+            node.inventory.queries() == 0 && (is_busy || node.replica_status(FeedId::MAIN).revision == 0)
+        };
+        let nodes: BTreeSet<_> = view.membership.willing().map(|node| node.id).collect();
+        let fetching: BTreeSet<_> =
+            view.membership.willing().filter(is_fetching).map(|node| node.id).collect();
+        if !self.fetching.is_subset(&fetching) {
+            self.balancer.note_nodes(&nodes - &self.fetching, view.now.ms);
+        }
+        self.fetching = fetching;
+        self.balancer.note_nodes(nodes, view.now.ms);
     }
 
     pub fn note_arrival(&mut self, unit: UnitId, reason: Reason, now_ms: u64) {
@@ -95,14 +119,14 @@ impl Placement {
     /// Returns the units for which there is no node.
     fn distribute_new(&mut self, units: &[UnitId], view: &ClusterView, effects: &mut Effects) -> Vec<UnitId> {
         self.balancing.distribute_at_ms = view.now.ms + view.config.balance.min_interval_ms;
-        let mut nodes = self.nodes_with_streams(view);
+        let parcels: Vec<_> =
+            self.parcels(units, view).into_iter().map(|parcel| Parcel { cores: 0.0, ..parcel }).collect();
+        let mut nodes = self.nodes_with_streams(&parcels, view);
         let own = units.iter().filter_map(|unit| self.ownership.owned.get(unit));
         let own: usize = own.map(|spec| spec.queries.len()).sum();
         if let Some(me) = nodes.iter_mut().find(|node| node.id == view.me) {
             me.queries = me.queries.saturating_sub(own as u32);
         }
-        let parcels =
-            self.parcels(units, view).into_iter().map(|parcel| Parcel { cores: 0.0, ..parcel }).collect();
         let (handouts, unplaced) = self.balancing.balancer.place(nodes, parcels);
         self.offer_all(handouts, Reason::NewQueries, view, effects);
         unplaced
@@ -131,8 +155,8 @@ impl Placement {
         if view.record().is_leaving() {
             if now_ms >= self.balancing.drain_at_ms && !self.ownership.owned.is_empty() && !is_cut_off {
                 self.balancing.drain_at_ms = now_ms + DRAIN_INTERVAL_MS;
-                let (nodes, parcels) =
-                    (self.nodes_with_streams(view), self.parcels(&self.movable_units(), view));
+                let parcels = self.parcels(&self.movable_units(), view);
+                let nodes = self.nodes_with_streams(&parcels, view);
                 let (handouts, _) = self.balancing.balancer.place(nodes, parcels);
                 self.offer_all(handouts, Reason::Drain, view, effects);
             }
@@ -142,9 +166,15 @@ impl Placement {
         {
             self.balancing.newcomers_until_ms.retain(|_, until_ms| now_ms < *until_ms);
             let (nodes, rates) = (self.nodes(view), self.lanes.rates());
-            if let Some(reason) = self.balancing.balancer.trigger(&nodes, &rates, now_ms) {
-                let (nodes, own) = (self.nodes_with_streams(view), self.parcels(&self.movable_units(), view));
+            if let Some(reason) = self.balancing.balancer.trigger(&nodes, &rates, now_ms)
+                && (now_ms >= self.balancing.round_at_ms || reason == Reason::Join)
+            {
+                let own =
+                    if nodes.len() > 1 { self.parcels(&self.movable_units(), view) } else { Vec::new() };
+                let (nodes, pause_ms) =
+                    (self.nodes_with_streams(&own, view), own.len() as u64 / UNITS_PER_MS_OF_PAUSE);
                 let handouts = self.balancing.balancer.hand_over(nodes, own, reason, now_ms);
+                self.balancing.round_at_ms = if handouts.is_empty() { now_ms + pause_ms } else { 0 };
                 self.offer_all(handouts, reason, view, effects);
             }
         }
@@ -204,12 +234,15 @@ impl Placement {
         nodes
     }
 
-    fn nodes_with_streams(&self, view: &ClusterView) -> Vec<Node> {
-        let mut nodes = self.nodes(view);
-        for (&unit, claim) in self.table().iter().take_while(|_| self.balancing.balancer.weighs_streams()) {
-            let owner = nodes.binary_search_by_key(&claim.owner, |node| node.id).ok();
-            if let Some((spec, owner)) = view.feeds.active_spec(unit).zip(owner) {
-                nodes[owner].note_reader(spec);
+    /// Each with those of its streams that the parcels read.
+    fn nodes_with_streams(&self, parcels: &[Parcel], view: &ClusterView) -> Vec<Node> {
+        let (mut nodes, mut streams) = (self.nodes(view), BTreeSet::new());
+        parcels.iter().for_each(|parcel| streams.extend(parcel.spec.reads.iter().map(|read| &read.stream)));
+        for node in nodes.iter_mut().filter(|_| self.balancing.balancer.weighs_streams()) {
+            for &stream in &streams {
+                if let Some(readers) = self.router.readers(node.id, stream) {
+                    *node.streams.entry(stream.clone()).or_default() += readers;
+                }
             }
         }
         nodes

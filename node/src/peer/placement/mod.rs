@@ -16,7 +16,6 @@ mod ownership;
 #[cfg(test)]
 mod tests;
 
-use std::collections::BTreeSet;
 use std::io;
 use std::sync::Arc;
 
@@ -26,7 +25,7 @@ use declines::Declines;
 use dunlin_cluster::crdt::{self, Claim, Sync};
 use dunlin_cluster::gossip::PeerRecord;
 use dunlin_cluster::wire::{Message, MoveNote, Reason};
-use dunlin_dispatcher::Disk;
+use dunlin_dispatcher::{Disk, Router};
 use dunlin_protocol::{FeedId, PeerId, UnitId, UnitSpec};
 use lanes::Lanes;
 use offers::Offers;
@@ -40,6 +39,7 @@ use crate::sharing::Sharing;
 
 pub(super) struct Placement {
     claims: StoredTable<UnitId, Claim>,
+    router: Router,
     ownership: Ownership,
     lanes: Lanes,
     declines: Declines,
@@ -48,13 +48,13 @@ pub(super) struct Placement {
     balancing: Balancing,
     /// Units that this node has a claim to, and has declined.
     to_disown: Vec<UnitId>,
-    rng: fastrand::Rng,
 }
 
 impl Placement {
     pub fn open(disk: &Arc<dyn Disk>, view: &ClusterView, mut rng: fastrand::Rng) -> io::Result<Self> {
         Ok(Self {
-            claims: StoredTable::open(disk, "placement")?,
+            claims: StoredTable::open(disk, "placement", rng.fork())?,
+            router: Router::default(),
             ownership: Ownership::default(),
             lanes: Lanes::new(view.config.slow_lanes.get(), view.now.ms),
             declines: Declines::default(),
@@ -62,12 +62,15 @@ impl Placement {
             offers: Offers::new(view.record().generation),
             balancing: Balancing::new(view, rng.u64(..)),
             to_disown: Vec::new(),
-            rng,
         })
     }
 
     pub fn table(&self) -> &crdt::Placement {
         &self.claims.table
+    }
+
+    pub fn router(&self) -> &Router {
+        &self.router
     }
 
     fn claim_of(&self, unit: UnitId) -> Option<Claim> {
@@ -84,6 +87,11 @@ impl Placement {
 
     pub fn owned(&self) -> impl Iterator<Item = (UnitId, &Arc<UnitSpec>)> {
         self.ownership.owned.iter().map(|(&unit, spec)| (unit, spec))
+    }
+
+    /// The sources and sinks that it owns.
+    pub fn connectors(&self) -> impl Iterator<Item = UnitId> {
+        self.ownership.connectors.iter().copied()
     }
 
     /// The units that it runs, as their owner or in order to become that.
@@ -126,7 +134,10 @@ impl Placement {
         let placed = self.table().iter().map(|(&unit, _)| unit);
         let known = self.held().chain(self.adoption.orphans()).chain(self.declines.units());
         let units = placed.chain(known).chain(view.feeds.live_units()).filter(|unit| unit.feed() == feed);
-        self.review(units.collect::<BTreeSet<_>>(), view, effects);
+        let mut units: Vec<_> = units.collect();
+        units.sort_unstable();
+        units.dedup();
+        self.review(units, view, effects);
     }
 
     /// Brings what this node runs in line with the registry and the placement table, for these units.
@@ -141,26 +152,28 @@ impl Placement {
                 self.claims.table.forget(&id);
             }
             let (claim, assignment) = (self.claim_of(id), view.feeds.assignment(id));
+            let owner = claim.map(|claim| claim.owner).filter(|&owner| owner != NOBODY);
+            self.router.set(id, owner.zip(assignment.as_ref().map(|it| &it.spec)));
             self.declines.review(id, assignment.as_ref());
             let is_declined = self.declines.has(id);
             let runnable = assignment.filter(|_| view.is_node() && !is_declined);
             self.ownership.review(id, runnable.as_ref().map(|it| &it.spec), claim, view.me);
             self.lanes.set(id, runnable.filter(|_| self.ownership.holds(id)));
-            self.to_disown.extend((is_declined && self.owner_of(id) == Some(view.me)).then_some(id));
+            self.to_disown.extend((is_declined && owner == Some(view.me)).then_some(id));
             self.review_orphan(id, view);
         }
         self.lanes.flush(effects);
     }
 
-    /// Looks at every unit again if those who can run or take units have changed.
+    /// If those who can run or take units have changed, looks at the orphans and at the units of the nodes that have gone.
     pub fn on_members_changed(&mut self, view: &ClusterView, effects: &mut Effects) {
-        if self.adoption.note_members(view) {
-            view.feeds.live_units().for_each(|id| self.review_orphan(id, view));
+        if let Some(gone) = self.adoption.note_members(view) {
+            let left = gone.into_iter().flat_map(|node| self.router.units_of(node));
+            let units: Vec<_> = self.adoption.orphans().chain(left).collect();
+            units.into_iter().for_each(|id| self.review_orphan(id, view));
             self.withdraw_from_adoptions(view, effects);
         }
-        self.balancing
-            .balancer
-            .note_nodes(view.membership.willing().map(|node| node.id).collect(), view.now.ms);
+        self.balancing.note_nodes(view);
     }
 
     fn review_orphan(&mut self, id: UnitId, view: &ClusterView) {
@@ -176,24 +189,27 @@ impl Placement {
         view: &ClusterView,
         effects: &mut Effects,
     ) -> io::Result<()> {
-        if let Sync::Delta(claims) = sync {
-            self.merge(claims, view, effects)?;
-        } else if let Some(step) = self.table().answer(&sync) {
-            effects.send(from, Message::Placement(step));
-        }
+        let step = if let Sync::Delta(claims) = sync {
+            let news = self.merge(claims, view, effects)?;
+            self.claims.next_page(from, &news, view)
+        } else {
+            self.claims.answer(from, &sync, view)
+        };
+        step.into_iter().for_each(|step| effects.send(from, Message::Placement(step)));
         Ok(())
     }
 
+    /// Returns the claims that were news.
     fn merge(
         &mut self,
         mut claims: Vec<(UnitId, Claim)>,
         view: &ClusterView,
         effects: &mut Effects,
-    ) -> io::Result<()> {
+    ) -> io::Result<Vec<(UnitId, Claim)>> {
         claims.retain(|&(unit, _)| !view.feeds.has_ended(unit));
-        let news = self.claims.merge(claims, view.now.ms)?;
-        self.review(news.into_iter().map(|(unit, _)| unit), view, effects);
-        Ok(())
+        let news = self.claims.merge(claims, view)?;
+        self.review(news.iter().map(|&(unit, _)| unit), view, effects);
+        Ok(news)
     }
 
     fn publish(
@@ -202,20 +218,17 @@ impl Placement {
         view: &ClusterView,
         effects: &mut Effects,
     ) -> io::Result<()> {
-        if !claims.is_empty() {
-            effects.push(Effect::Broadcast(Message::Placement(Sync::Delta(claims.clone()))));
+        for page in claims.chunks(view.config.page_bytes.div_ceil(size_of::<Claim>())) {
+            effects.push(Effect::Broadcast(Message::Placement(Sync::Delta(page.into()))));
         }
-        self.merge(claims, view, effects)
+        self.merge(claims, view, effects).map(drop)
     }
 
     pub fn tick(&mut self, view: &ClusterView, effects: &mut Effects) -> io::Result<()> {
-        let digest = self.table().digest();
-        if self.claims.is_repair_due(view.now.ms)
-            && let Some(other) =
-                view.membership.any_other(&mut self.rng, |peer| peer.digests.placement != digest)
-        {
-            effects.send(other, Message::Placement(self.table().start_repair()));
+        if let Some((other, step)) = self.claims.begin_repair(view, |digests| digests.placement) {
+            effects.send(other, Message::Placement(step));
         }
+        self.claims.sync_if_quiet(view.now.ms);
         let lapsed = self.declines.take_lapsed(view.now.ms, view.record().load.memory);
         self.review(lapsed, view, effects);
         self.disown(view, effects)?;

@@ -3,13 +3,13 @@
 //! A node runs a unit as a candidate first, beside whoever owns it. Once it has caught up it claims the next
 //! epoch, and the old owner stops on seeing that. Both copies report results, and the writer keeps one.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use dunlin_cluster::crdt::Claim;
 use dunlin_cluster::gossip::{Inventory, PeerRecord};
 use dunlin_cluster::wire::Reason;
-use dunlin_protocol::{FeedId, PeerId, UnitId, UnitSpec};
+use dunlin_protocol::{FeedId, PeerId, QueryType, UnitId, UnitSpec};
 
 /// The owner in a claim by which a node gives a unit up. Any real claim of the same epoch outranks it.
 pub(super) const NOBODY: PeerId = PeerId(0);
@@ -18,7 +18,9 @@ pub(super) const NOBODY: PeerId = PeerId(0);
 pub(super) struct Ownership {
     pub owned: BTreeMap<UnitId, Arc<UnitSpec>>,
     pub candidates: BTreeMap<UnitId, Candidacy>,
-    is_inventory_stale: bool,
+    /// Of the owned units: the sources and sinks, and the queries and cost of each type.
+    pub connectors: BTreeSet<UnitId>,
+    tallies: BTreeMap<QueryType, (u32, f64)>,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -41,9 +43,9 @@ impl Ownership {
     }
 
     pub fn forget_feed(&mut self, feed: FeedId) {
-        self.owned.retain(|unit, _| unit.feed() != feed);
+        let owned: Vec<_> = self.owned.keys().copied().filter(|unit| unit.feed() == feed).collect();
+        owned.into_iter().for_each(|unit| self.disown(unit));
         self.candidates.retain(|unit, _| unit.feed() != feed);
-        self.is_inventory_stale = true;
     }
 
     /// Follows the table's claim to a unit. `spec` is None if this node must not run the unit.
@@ -59,18 +61,28 @@ impl Ownership {
         }
         // A candidate has heard of a later claim than an old one of its own.
         let is_owner = claim.is_some_and(|claim| claim.owner == me) && !self.candidates.contains_key(&id);
-        self.is_inventory_stale |= match spec.filter(|_| is_owner) {
-            Some(spec) => self.owned.insert(id, spec.clone()).is_none(),
-            None => self.owned.remove(&id).is_some(),
-        };
+        match spec.filter(|_| is_owner) {
+            Some(spec) if self.owned.insert(id, spec.clone()).is_none() => {
+                let (queries, cost) = self.tallies.entry(spec.query_type).or_default();
+                (*queries, *cost) = (queries.saturating_add(spec.queries.len() as u32), *cost + spec.cost);
+                self.connectors.extend(spec.is_connector().then_some(id));
+            }
+            Some(_) => {}
+            None => self.disown(id),
+        }
     }
 
-    pub fn describe(&mut self, record: &mut PeerRecord) {
-        if std::mem::take(&mut self.is_inventory_stale) {
-            record.inventory = Inventory::default();
-            for spec in self.owned.values() {
-                record.inventory.add(spec.query_type, spec.queries.len() as u32, spec.cost);
-            }
+    fn disown(&mut self, id: UnitId) {
+        let Some(spec) = self.owned.remove(&id) else { return };
+        self.connectors.remove(&id);
+        let (queries, cost) = self.tallies.remove(&spec.query_type).unwrap_or_default();
+        if let left @ 1.. = queries.saturating_sub(spec.queries.len() as u32) {
+            self.tallies.insert(spec.query_type, (left, (cost - spec.cost).max(0.0)));
         }
+    }
+
+    pub fn describe(&self, record: &mut PeerRecord) {
+        record.inventory = Inventory::default();
+        self.tallies.iter().for_each(|(&kind, &(queries, cost))| record.inventory.add(kind, queries, cost));
     }
 }

@@ -4,11 +4,12 @@ use std::collections::BTreeSet;
 use std::io;
 use std::sync::Arc;
 
-use dunlin_cluster::crdt::Version;
+use dunlin_cluster::crdt::{AppEntry, Version};
 use dunlin_dispatcher::unless_full;
 use dunlin_protocol::{AppDefinition, FeedId, UnitId, UnitSpec};
 
 use super::{Awaited, Outcome, Progress};
+use crate::peer::Ticket;
 use crate::peer::catalog::Catalog;
 use crate::peer::effects::Effects;
 use crate::peer::request::{Edited, Refusal, RefusalKind, Reply};
@@ -29,47 +30,77 @@ fn cannot_run(reason: impl Into<String>) -> Refusal {
     RefusalKind::Conflict.because(reason, "change this app, or update or remove the other one first")
 }
 
-/// The reply waits for the logs only if this peer `reaches_writer`.
-pub(in crate::peer) fn edit(
-    (app, definition, from_start): (Arc<str>, Option<Arc<AppDefinition>>, bool),
-    reaches_writer: bool,
+pub(in crate::peer) struct NewEdit {
+    pub app: Arc<str>,
+    pub definition: Option<Arc<AppDefinition>>,
+    pub from_start: bool,
+    /// The reply waits for the logs only if this peer does.
+    pub reaches_writer: bool,
+}
+
+type Outcomes = Vec<(Ticket, Result<Outcome, Refusal>)>;
+
+/// Stores up to a page's worth of edits under one sync. A second edit of an app is left for the next call.
+pub(in crate::peer) fn store_edits(
+    edits: &mut Vec<(Ticket, NewEdit)>,
     catalog: &mut Catalog,
     view: &ClusterView,
     effects: &mut Effects,
-) -> io::Result<Result<Outcome, Refusal>> {
+) -> io::Result<Outcomes> {
+    let (mut apps, mut bytes) = (BTreeSet::new(), 0);
+    let fits = |(_, edit): &&(_, NewEdit)| {
+        bytes += edit.definition.as_ref().map_or(0, |definition| definition.text.len());
+        apps.insert(edit.app.clone()) && (bytes <= view.config.page_bytes || apps.len() == 1)
+    };
+    let (count, mut entries, mut outcomes) =
+        (edits.iter().take_while(fits).count(), Vec::new(), Outcomes::new());
+    for (ticket, edit) in edits.drain(..count) {
+        let outcome = prepare(&edit, catalog, view).map(|(entry, version)| {
+            let (app, patience_ms) = (edit.app, if edit.reaches_writer { PATIENCE_MS } else { 0 });
+            let earlier = view.feeds.units_of(&app).map(|(id, unit)| (id, unit.spec.clone())).collect();
+            entries.push((app.clone(), entry));
+            Outcome::Waits(Awaited::Edit(PendingEdit { app, version, earlier }), patience_ms)
+        });
+        outcomes.push((ticket, outcome));
+    }
+    if !entries.is_empty() && unless_full(catalog.edit(entries, view, effects))?.is_none() {
+        let full =
+            RefusalKind::Full.because("this peer's disk is full", "free some space, or ask another peer");
+        outcomes.iter_mut().filter(|(_, it)| it.is_ok()).for_each(|(_, it)| *it = Err(full.clone()));
+    }
+    Ok(outcomes)
+}
+
+/// The app's entry after the edit, and the edit's version.
+fn prepare(
+    NewEdit { app, definition, from_start, .. }: &NewEdit,
+    catalog: &Catalog,
+    view: &ClusterView,
+) -> Result<(AppEntry, Version), Refusal> {
     let (entry, applied) =
-        (catalog.table().get(&app).cloned().unwrap_or_default(), view.feeds.main().app(&app));
+        (catalog.table().entry(app).unwrap_or_default(), view.feeds.main().last_state(app));
     let exists = entry.winner().is_some_and(|edit| edit.definition.is_some())
-        || applied.is_some_and(|state| {
+        || applied.as_ref().is_some_and(|state| {
             !state.streams.is_empty() && entry.winner().is_none_or(|edit| edit.version < state.version)
         });
-    match &definition {
-        None if !exists => {
-            let remedy = "see `dunlin queries` for the apps that there are";
-            return Ok(Err(RefusalKind::NotFound.because(format!("there is no app '{app}'"), remedy)));
-        }
-        Some(definition) if let Err(reason) = view.feeds.main().vet(&app, definition) => {
-            return Ok(Err(cannot_run(reason)));
-        }
-        _ => {}
-    }
-    let entry = entry.edited(view.me, applied.map(|state| state.version), definition, from_start);
-    let version = entry.winner().map(|edit| edit.version);
-    let Some(version) = unless_full(catalog.edit(app.clone(), entry, view.now.ms, effects))?.and(version)
-    else {
-        return Ok(Err(
-            RefusalKind::Full.because("this peer's disk is full", "free some space, or ask another peer")
-        ));
+    let not_found = || {
+        RefusalKind::NotFound
+            .because(format!("there is no app '{app}'"), "see `dunlin queries` for the apps that there are")
     };
-    let earlier = view.feeds.units_of(&app).map(|(id, unit)| (id, unit.spec.clone())).collect();
-    let patience_ms = if reaches_writer { PATIENCE_MS } else { 0 };
-    Ok(Ok(Outcome::Waits(Awaited::Edit(PendingEdit { app, version, earlier }), patience_ms)))
+    match definition {
+        None if !exists => return Err(not_found()),
+        None => {}
+        Some(definition) => view.feeds.main().vet(app, definition).map_err(cannot_run)?,
+    }
+    let entry = entry.edited(view.me, applied.map(|state| state.version), definition.clone(), *from_start);
+    let version = entry.winner().ok_or_else(not_found)?.version;
+    Ok((entry, version))
 }
 
 impl PendingEdit {
     pub fn pursue(&self, is_late: bool, ClusterView { feeds, calls, .. }: &ClusterView) -> Progress {
         let Self { app, version, earlier } = self;
-        let applied = |feed| feeds.registry(feed)?.app(app).filter(|state| state.version >= *version);
+        let applied = |feed| feeds.registry(feed)?.last_state(app).filter(|state| state.version >= *version);
         let pending = |feed| {
             let is_late = is_late || calls.is_cut_off(FeedId::MAIN) || calls.is_cut_off(feed);
             is_late.then_some(Ok(Reply::Edited(Edited::Pending)))

@@ -78,15 +78,22 @@ impl FeedCalls {
         if !self.are_answered() {
             return is_late.then(|| Err(if self.is_cut_off(view) { Refusal::of(None) } else { slow_feed() }));
         }
+        let backup = |feed, info, ledger, is_first, next| {
+            let has_catalog = feed == FeedId::MAIN && is_first;
+            let catalog = if has_catalog { catalog.table().entries().collect() } else { Vec::new() };
+            let feed = view.feeds.names[&feed].clone();
+            Ok(Reply::Backup((Box::new(Backup { feed, info, ledger, catalog }), next)))
+        };
         Some(match self.answers.pop_first() {
             Some((_, Ok(Answer::Page(page)))) => Ok(Reply::Page(page)),
             Some((_, Ok(Answer::Records(records)))) => Ok(Reply::Records(records)),
             Some((_, Ok(Answer::Done))) => Ok(Reply::Done),
             Some((feed, Ok(Answer::Ledger { info, ledger }))) => {
-                let catalog = catalog.table().iter().filter(|_| feed == FeedId::MAIN);
-                let catalog = catalog.map(|(app, entry)| (app.clone(), entry.clone())).collect();
-                let (feed, ledger) = (view.feeds.names[&feed].clone(), ledger.into_vec());
-                Ok(Reply::Backup(Box::new(Backup { feed, info, ledger, catalog })))
+                backup(feed, info, ledger.into_vec(), true, None)
+            }
+            Some((feed, Ok(Answer::LedgerPage { info, page }))) => {
+                let (is_first, next) = (page.at.position == 0, page.following());
+                backup(feed, info, page.content.into_vec(), is_first, next)
             }
             _ => Err(Refusal::of(None)),
         })
@@ -113,9 +120,7 @@ pub(super) fn begin(
     let (view, main) = (context.view, context.view.feeds.main());
     let feed = match (name, &request) {
         (Some(name), _) => FeedId::of(name),
-        (None, Request::Read { stream, .. }) => {
-            main.streams().get(stream).map_or(FeedId::MAIN, |it| it.feed())
-        }
+        (None, Request::Read { stream, .. }) => main.stream(stream).map_or(FeedId::MAIN, |it| it.feed()),
         (None, _) => FeedId::MAIN,
     };
     let not_open = || RefusalKind::Unavailable.because("that feed is not open yet", "try again");
@@ -130,7 +135,7 @@ pub(super) fn begin(
             return Ok(Outcome::Done(Reply::Page(Page { slices: Vec::new(), next })));
         }
         Request::Records(from) => Call::Records(from),
-        Request::Backup => Call::Ledger,
+        Request::Backup(at) => at.map_or(Call::Ledger, Call::LedgerPage),
         Request::Settle => return Ok(Settling::begin(ticket, feed, None, context, effects)),
         Request::SettleFor(stream) => {
             return Ok(Settling::begin(ticket, feed, Some(&stream), context, effects));
@@ -152,7 +157,7 @@ impl Requests {
             Awaited::Freshness(_, calls)
             | Awaited::Answer(calls)
             | Awaited::RawAnswer(calls)
-            | Awaited::Sizes(calls)
+            | Awaited::Sizes(calls, _)
             | Awaited::Settling(Settling { calls, .. }),
         ) = self.waits.get_mut(&ticket).map(|wait| &mut wait.awaited)
         {

@@ -3,6 +3,7 @@
 //! Most first wait until this peer's registries are as fresh as the writers'. They are then [`Ready`]. The peer carries
 //! out those that change another part, and this part answers the rest from what it can read.
 
+mod apps;
 mod edits;
 mod feed_calls;
 mod inquiries;
@@ -18,7 +19,7 @@ use std::collections::{BTreeMap, VecDeque};
 
 use dunlin_cluster::wire::{Call, FeedInfo};
 use dunlin_protocol::{FeedId, Offset, StreamName};
-pub(super) use edits::edit;
+pub(super) use edits::{NewEdit, store_edits};
 use feed_calls::FeedCalls;
 pub(super) use recovery::recover;
 use settling::Settling;
@@ -75,7 +76,7 @@ pub(super) enum Awaited {
     Answer(FeedCalls),
     /// A connector's answer is passed on as it is.
     RawAnswer(FeedCalls),
-    Sizes(FeedCalls),
+    Sizes(FeedCalls, queries::QueryPage),
     Settling(Settling),
     Finding(inquiries::Question),
     Edit(edits::PendingEdit),
@@ -102,7 +103,10 @@ impl Requests {
     }
 
     pub fn admit(&mut self, ticket: Ticket, request: Request, view: &ClusterView, effects: &mut Effects) {
-        let is_report = matches!(request, Request::Cluster | Request::Queries | Request::Apps);
+        let is_report = matches!(
+            request,
+            Request::Cluster | Request::Queries { .. } | Request::Apps { .. } | Request::App(_)
+        );
         let has_joined = view.feeds.writer(FeedId::MAIN).is_some();
         if !has_joined && !is_report {
             let remedy = "check its seeds, and try again";
@@ -147,11 +151,13 @@ impl Requests {
         let (Ready { ticket, request, infos }, view) = (ready, context.view);
         Ok(match request {
             Request::Streams { .. } => Outcome::Done(Reply::Streams(context.catalog.streams(&view.feeds))),
-            Request::Apps => Outcome::Done(Reply::Apps(queries::app_statuses(context))),
+            Request::Apps { from } => Outcome::Done(Reply::Apps(apps::page(from, context))),
+            Request::App(name) => Outcome::Done(Reply::App(apps::find(&name, context))),
             Request::Cluster => Outcome::Done(Reply::Cluster(reports::cluster_status(&infos, context))),
-            Request::Queries => {
-                let calls = FeedCalls::new(ticket, infos.keys().map(|&feed| (feed, Call::Sizes)), effects);
-                Outcome::Waits(Awaited::Sizes(calls), REPORT_PATIENCE_MS)
+            Request::Queries { app, from } => {
+                let page = queries::QueryPage::select(app.as_deref(), from, view);
+                let calls = FeedCalls::new(ticket, page.calls(infos.keys().copied(), view), effects);
+                Outcome::Waits(Awaited::Sizes(calls, page), REPORT_PATIENCE_MS)
             }
             Request::Pause { app, query, paused } => {
                 let calls = operations::pause_calls(&app, query.as_deref(), paused, &infos, view)?;
@@ -236,8 +242,8 @@ impl Requests {
                 .map(|answer| Ok(Reply::Answer(answer)))
                 .or_else(|| calls.pursue(is_late, context)),
             Awaited::Answer(calls) => calls.pursue(is_late, context),
-            Awaited::Sizes(calls) => (is_late || calls.are_answered())
-                .then(|| Ok(Reply::Queries(queries::query_statuses(&calls.sizes(), context)))),
+            Awaited::Sizes(calls, page) => (is_late || calls.are_answered())
+                .then(|| Ok(Reply::Queries(page.statuses(&calls.sizes(), context)))),
             Awaited::Settling(settling) => settling.pursue(ticket, is_late, view, effects),
             Awaited::Finding(question) => question.pursue(is_late, context, effects).map(Err),
             Awaited::Edit(edit) => edit.pursue(is_late, view),

@@ -162,8 +162,7 @@ fn check_successor(node: &PeerRecord, Parts { view, placement, .. }: Parts<'_>) 
         return Err(RefusalKind::Conflict.because(cause, "start another node first"));
     }
     let unwanted = || {
-        let mut own = placement.table().iter().filter(|(_, claim)| claim.owner == node.id);
-        own.find_map(|(&unit, _)| {
+        placement.router().units_of(node.id).find_map(|unit| {
             let causes: Option<Vec<_>> = others.clone().map(|other| other.decline_of(unit)).collect();
             Some((*causes?.first()?, view.feeds.unit_name(unit)?))
         })

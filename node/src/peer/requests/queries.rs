@@ -1,17 +1,23 @@
-//! The apps and their queries, as this peer sees them.
+//! The queries, as this peer sees them.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
-use dunlin_cluster::crdt::Edit;
 use dunlin_cluster::gossip::{PeerRecord, Role};
-use dunlin_cluster::log::Unit;
+use dunlin_cluster::log::{Registry, Unit};
+use dunlin_cluster::wire::Call;
 use dunlin_protocol::{FeedId, UnitId};
 
 use super::Parts;
-use crate::peer::status::{AppStatus, QueryStatus};
+use crate::peer::request::Listing;
+use crate::peer::status::QueryStatus;
+use crate::peer::view::ClusterView;
 
 /// Of each kind of trouble, so many queries are named.
 const NAMED: usize = 5;
+/// About what one unit takes in a list.
+const STATUS_BYTES: usize = 64;
+/// The first version of the protocol that has [`Call::SizesOf`].
+const SIZES_OF_PROTOCOL: u8 = 3;
 
 /// The owner of a unit, if it can be trusted to run it.
 fn worker_of<'a>(id: UnitId, Parts { view, placement, .. }: Parts<'a>) -> Option<&'a PeerRecord> {
@@ -40,13 +46,61 @@ pub(super) fn needs_operator(id: UnitId, context: Parts<'_>) -> bool {
     context.view.feeds.unit(id).is_some_and(|unit| trouble(id, unit, context).is_some())
 }
 
-pub(super) fn query_statuses(
-    sizes: &BTreeMap<FeedId, BTreeMap<UnitId, u64>>,
-    context: Parts<'_>,
-) -> Vec<QueryStatus> {
+/// Some units that have not been stopped, in the order of their ids.
+pub(in crate::peer) struct QueryPage {
+    units: Vec<UnitId>,
+    next: Option<u64>,
+}
+
+impl QueryPage {
+    /// Those of one app or of all, from the id `from` on.
+    pub(super) fn select(
+        app: Option<&str>,
+        from: u64,
+        ClusterView { feeds, config, .. }: &ClusterView,
+    ) -> Self {
+        let (count, first) = (config.page_bytes.div_ceil(STATUS_BYTES), UnitId(from));
+        let mut units: Vec<_> = match app {
+            Some(app) => {
+                let lists = feeds.registries().filter_map(|registry| Some(&registry.app(app)?.units));
+                let ids = lists.flat_map(|ids| &ids[ids.partition_point(|&id| id < first)..]);
+                ids.copied().take(count + 1).collect()
+            }
+            None => {
+                let all = feeds.registries().flat_map(|registry| registry.units_from(first));
+                all.filter(|(_, unit)| !unit.stopped).map(|(id, _)| id).take(count + 1).collect()
+            }
+        };
+        let is_full = units.len() > count;
+        Self { next: units.pop_if(|_| is_full).map(|id| id.0), units }
+    }
+
+    /// Those that find out how large the states are.
+    pub(super) fn calls(
+        &self,
+        feeds: impl Iterator<Item = FeedId>,
+        view: &ClusterView,
+    ) -> Vec<(FeedId, Call)> {
+        let call = |feed| match view.record().protocol() >= SIZES_OF_PROTOCOL {
+            true => Call::SizesOf(self.units.iter().filter(|id| id.feed() == feed).map(|id| id.0).collect()),
+            false => Call::Sizes,
+        };
+        feeds.map(|feed| (feed, call(feed))).collect()
+    }
+
+    pub(super) fn statuses(&self, sizes: &Sizes, context: Parts<'_>) -> Listing<QueryStatus> {
+        Listing { items: statuses(&self.units, sizes, context), next: self.next }
+    }
+}
+
+type Sizes = BTreeMap<FeedId, BTreeMap<UnitId, u64>>;
+
+fn statuses(units: &[UnitId], sizes: &Sizes, context: Parts<'_>) -> Vec<QueryStatus> {
     let (Parts { view, placement, connectors, .. }, mut statuses) = (context, Vec::new());
-    let apps = view.feeds.main().apps();
-    for (app, (id, unit)) in apps.flat_map(|(app, _)| std::iter::repeat(app).zip(view.feeds.units_of(app))) {
+    for &id in units {
+        let registry = view.feeds.registry(id.feed());
+        let Some(unit) = view.feeds.unit(id).filter(|unit| !unit.stopped) else { continue };
+        let Some(app) = registry.and_then(|it| it.start_of(unit)).map(|start| &start.app) else { continue };
         let (owner, worker) = (placement.owner_of(id), worker_of(id, context));
         let serves = worker.filter(|_| unit.spec.is_connector() && !unit.paused);
         let traffic = serves.and_then(|worker| connectors.traffic_of(id, worker.id));
@@ -74,18 +128,31 @@ pub(super) fn query_statuses(
     statuses
 }
 
-/// A sentence for each unit of the app that needs an operator.
-fn troubles<'a>(app: &'a str, context: Parts<'a>) -> impl Iterator<Item = String> + 'a {
-    context.view.feeds.units_of(app).filter_map(move |(id, unit)| {
-        let (state, cause) = trouble(id, unit, context)?;
-        let verb = if unit.failure.is_some() { "has" } else { "is" };
-        Some(format!("query {} {verb} {state}: {cause}", context.view.feeds.unit_name(id)?))
-    })
+/// The units that may need an operator: those that have failed, and the orphans that a willing node has declined.
+fn suspects(Parts { view, placement, .. }: Parts<'_>) -> impl Iterator<Item = UnitId> {
+    let declined = view.membership.willing().take(1).flat_map(|node| &node.declined);
+    let suspended = declined
+        .flat_map(|it| it.units.ranges())
+        .flat_map(|&(first, last)| placement.orphans_between(first, last));
+    view.feeds.registries().flat_map(Registry::failed_units).chain(suspended)
+}
+
+/// A sentence, if the unit needs an operator.
+fn describe_trouble(id: UnitId, context: Parts<'_>) -> Option<String> {
+    let unit = context.view.feeds.unit(id).filter(|unit| !unit.stopped)?;
+    let (state, cause) = trouble(id, unit, context)?;
+    let verb = if unit.failure.is_some() { "has" } else { "is" };
+    Some(format!("query {} {verb} {state}: {cause}", context.view.feeds.unit_name(id)?))
+}
+
+pub(super) fn first_trouble(app: &str, context: Parts<'_>) -> Option<String> {
+    suspects(context).next()?;
+    context.view.feeds.units_of(app).find_map(|(id, _)| describe_trouble(id, context))
 }
 
 pub(super) fn warnings(context: Parts<'_>) -> Vec<String> {
-    let view = context.view;
-    let mut all = view.feeds.main().apps().flat_map(|(app, _)| troubles(app, context));
+    let (view, suspects) = (context.view, suspects(context).collect::<BTreeSet<_>>());
+    let mut all = suspects.into_iter().filter_map(|id| describe_trouble(id, context));
     let mut warnings: Vec<_> = all.by_ref().take(NAMED).collect();
     if let more @ 1.. = all.count() {
         warnings.push(format!("{more} more queries have failed or are suspended; see `dunlin queries`"));
@@ -101,32 +168,4 @@ pub(super) fn warnings(context: Parts<'_>) -> Vec<String> {
         }
     }
     warnings
-}
-
-pub(super) fn app_statuses(context: Parts<'_>) -> Vec<AppStatus> {
-    let text =
-        |edit: &Edit| edit.definition.as_ref().map_or_else(|| "-- removed".into(), |it| it.text.clone());
-    let mut statuses = Vec::new();
-    for (name, entry) in context.catalog.table().iter() {
-        let Some(Edit { version, definition: Some(definition), .. }) = entry.winner() else { continue };
-        let applied = context.view.feeds.main().app(name).filter(|state| state.version >= *version);
-        let (state, reason) = match applied.map(|state| state.refusal.clone()) {
-            Some(Some(refusal)) => ("refused", Some(refusal)),
-            Some(None) if !context.catalog.is_pending(name) => {
-                troubles(name, context).next().map_or(("running", None), |first| ("degraded", Some(first)))
-            }
-            _ => ("pending", None),
-        };
-        statuses.push(AppStatus {
-            name: name.clone(),
-            version: version.counter,
-            queries: definition.units.iter().map(|unit| unit.queries.len()).sum(),
-            state: state.into(),
-            reason,
-            conflicts: entry.losers().iter().map(text).collect(),
-            definition: definition.clone(),
-        });
-    }
-    statuses.sort_by(|a, b| a.name.cmp(&b.name));
-    statuses
 }

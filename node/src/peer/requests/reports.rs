@@ -121,13 +121,13 @@ fn warnings(context: Parts<'_>) -> Vec<String> {
     }
     let full = view.membership.living().filter(|peer| peer.count_replicas(|status| status.full) > 0);
     warnings.extend(full.map(|peer| format!("peer {} has no room for more events", peer.name)));
-    let disputed = context.catalog.table().iter().filter(|(_, entry)| !entry.losers().is_empty());
+    let disputed = context.catalog.disputed();
     warnings.extend(
         disputed
             .take(10)
-            .map(|(app, _)| format!("app '{app}' was edited in two places at once, and one edit lost")),
+            .map(|app| format!("app '{app}' was edited in two places at once, and one edit lost")),
     );
-    let refused = view.feeds.main().apps().filter_map(|(app, state)| Some((app, state.refusal.as_ref()?)));
+    let refused = view.feeds.main().refusals();
     warnings.extend(
         refused.take(10).map(|(app, reason)| format!("the last edit of app '{app}' was refused: {reason}")),
     );

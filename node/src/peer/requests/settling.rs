@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use dunlin_cluster::wire::{Answer, Call};
-use dunlin_protocol::{FeedId, RangeSet, StreamName, UnitId};
+use dunlin_protocol::{FeedId, RangeSet, StreamName, UnitId, UnitSpec};
 
 use super::feed_calls::{FeedCalls, slow_feed};
 use super::{Awaited, LONG_PATIENCE_MS, Outcome, Parts, Progress, REPORT_PATIENCE_MS, queries};
@@ -25,30 +25,36 @@ pub(in crate::peer) struct Settling {
 /// The units whose results can reach a stream, directly or through others. A suspended one gives none, like a paused one.
 fn upstream_of(stream: &StreamName, context: Parts<'_>) -> RangeSet {
     let feeds = &context.view.feeds;
-    let mut others: Vec<_> = feeds.live_units().filter_map(|id| feeds.assignment(id)).collect();
-    let (mut streams, mut units) = (BTreeSet::new(), BTreeSet::<UnitId>::new());
-    streams.extend(stream.app.is_none().then(|| stream.name.clone()));
-    loop {
-        let found = others.extract_if(.., |unit| {
-            stream.app.as_ref() == Some(&unit.start.app)
-                || units.contains(&unit.id)
-                || unit.spec.writes.iter().any(|written| streams.contains(written))
-        });
-        let found: Vec<_> = found.collect();
-        if found.is_empty() {
-            return units
-                .into_iter()
-                .filter(|&id| !queries::needs_operator(id, context))
-                .map(|id| id.0)
-                .collect();
+    let mut found: Vec<_> = stream.app.iter().flat_map(|app| feeds.units_of(app)).map(|(id, _)| id).collect();
+    // Those that an edit has stopped may have results yet to give.
+    found.extend(
+        feeds.registries().flat_map(|registry| registry.stopped_units()).filter(|&id| {
+            feeds.assignment(id).is_some_and(|unit| stream.app.as_ref() == Some(&unit.start.app))
+        }),
+    );
+    let (mut seen, mut units) = (BTreeSet::new(), BTreeSet::<UnitId>::new());
+    let mut streams = BTreeSet::from_iter(stream.app.is_none().then_some(&stream.name));
+    while !found.is_empty() || !streams.is_empty() {
+        while let Some(id) = found.pop() {
+            if let Some(spec) = feeds.active_spec(id).filter(|_| units.insert(id)) {
+                streams.extend(spec.reads.iter().filter(|read| !read.clock_only).map(|read| &read.stream));
+                found.extend(spec.kin(id).filter(|&part| part != id));
+            }
         }
-        for unit in found {
-            streams.extend(
-                unit.spec.reads.iter().filter(|read| !read.clock_only).map(|read| read.stream.clone()),
-            );
-            units.extend(unit.spec.kin(unit.id));
+        streams.retain(|&stream| seen.insert(stream));
+        let writes = |spec: &UnitSpec| spec.writes.iter().any(|written| streams.contains(written));
+        for registry in feeds.registries() {
+            if streams.iter().any(|stream| registry.is_written(stream)) {
+                found.extend(registry.live_units().filter(|(_, unit)| writes(&unit.spec)).map(|(id, _)| id));
+            } else {
+                found.extend(
+                    registry.stopped_units().filter(|&id| feeds.active_spec(id).is_some_and(|it| writes(it))),
+                );
+            }
         }
+        streams.clear();
     }
+    units.into_iter().filter(|&id| !queries::needs_operator(id, context)).map(|id| id.0).collect()
 }
 
 impl Settling {

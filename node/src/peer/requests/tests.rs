@@ -22,7 +22,7 @@ fn with_parts(view: &ClusterView, test: impl FnOnce(Parts<'_>)) {
 fn a_request_is_ready_once_the_registry_is_as_fresh_as_the_writers() {
     let (mut view, mut effects) = (fixture::view(&[node(1)]), Effects::default());
     let mut requests = Requests::new(fastrand::Rng::with_seed(1));
-    requests.admit(7, Request::Apps, &view, &mut effects);
+    requests.admit(7, Request::Apps { from: 0 }, &view, &mut effects);
     let info = FeedInfo { start: 0, commit: 1, revision: 1, pinned_by: None };
     with_parts(&view, |parts| {
         requests.on_answer((FeedId::MAIN, 7), Ok(Answer::Inspected(info)), parts, &mut effects)

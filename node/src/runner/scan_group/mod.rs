@@ -74,6 +74,8 @@ pub(super) struct ScanGroup {
     frames: VecDeque<Frame>,
     /// None when it has to be worked out again.
     interest: Option<Arc<Interest>>,
+    /// Units that have left since then. An interest that is too wide does no harm, so it is kept until they are many.
+    departures: usize,
     pull: Option<Token>,
     pulls: u64,
     has_grown: bool,
@@ -101,6 +103,7 @@ impl ScanGroup {
             step_events: FIRST_STEP_EVENTS,
             frames: VecDeque::new(),
             interest: None,
+            departures: 0,
             pull: None,
             pulls: 0,
             has_grown: false,
@@ -162,7 +165,10 @@ impl ScanGroup {
             removed.extend(self.members.remove(unit).map(|member| member.assignment).or_else(joiner));
         }
         self.joiners.retain(|_, joiners| !joiners.is_empty());
-        self.interest.take_if(|_| !removed.is_empty());
+        self.departures += removed.len();
+        if self.departures > self.members.len() / 16 {
+            (self.interest, self.departures) = (None, 0);
+        }
         removed
     }
 

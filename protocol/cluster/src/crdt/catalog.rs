@@ -24,9 +24,20 @@ pub struct Version {
 pub struct Edit {
     pub version: Version,
     /// None removes the app, and stays as its tombstone.
+    #[serde(deserialize_with = "crate::collections::specs::definition")]
     pub definition: Option<Arc<AppDefinition>>,
     /// The queries that it starts read all that the log retains, and not only what comes after.
     pub from_start: bool,
+}
+
+impl Edit {
+    /// About as many as it takes to send. The units' bodies repeat the text.
+    pub fn size_bytes(&self) -> usize {
+        let of = |it: &Arc<AppDefinition>| {
+            2 * it.text.len() + it.prelude.len() + 64 * (it.units.len() + it.streams.len())
+        };
+        48 + self.definition.as_ref().map_or(0, of)
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -98,6 +109,14 @@ impl Merge for AppEntry {
         edits
             .chain(seen)
             .fold(self.edits.len() as u64, |sum, (peer, counter)| hash::mix(hash::mix(sum, peer.0), counter))
+    }
+
+    fn size_bytes(&self) -> usize {
+        self.edits.iter().map(Edit::size_bytes).sum()
+    }
+
+    fn is_tombstone(&self) -> bool {
+        matches!(self.edits[..], [Edit { definition: None, .. }])
     }
 }
 

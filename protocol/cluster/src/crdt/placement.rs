@@ -33,6 +33,10 @@ impl Merge for Claim {
     fn stable_hash(&self) -> u64 {
         hash::mix(self.epoch, self.owner.0)
     }
+
+    fn size_bytes(&self) -> usize {
+        16
+    }
 }
 
 impl Key for UnitId {

@@ -18,12 +18,16 @@ fn text(text: &str) -> Option<Arc<AppDefinition>> {
 
 fn joined<K: Key, V: Merge>(a: &Table<K, V>, b: &Table<K, V>) -> Table<K, V> {
     let mut join = a.clone();
-    b.iter().for_each(|(key, value)| _ = join.merge(key, value));
+    b.entries().for_each(|(key, value)| _ = join.merge(&key, &value));
     join
 }
 
 /// Runs a repair of `ours` from `theirs`, and returns the bytes that it took.
-fn repair<K, V>(ours: &mut Table<K, V>, theirs: &Table<K, V>) -> usize
+fn repair<K: Key, V: Merge>(ours: &mut Table<K, V>, theirs: &Table<K, V>) -> usize {
+    repair_a_page(ours, theirs, usize::MAX, 0)
+}
+
+fn repair_a_page<K, V>(ours: &mut Table<K, V>, theirs: &Table<K, V>, page_bytes: usize, seed: usize) -> usize
 where
     K: Key + serde::Serialize,
     V: Merge + serde::Serialize,
@@ -35,7 +39,7 @@ where
         if let Sync::Delta(delta) = &message {
             delta.iter().for_each(|(key, value)| _ = ours.merge(key, value));
         }
-        step = if their_turn { theirs.answer(&message) } else { ours.answer(&message) };
+        step = if their_turn { theirs } else { &*ours }.answer(&message, page_bytes, seed);
     }
     bytes
 }
@@ -52,11 +56,7 @@ where
         for _ in 0..30 {
             let (at, other) = (rng.usize(..3), rng.usize(..3));
             if rng.u8(..3) == 0 {
-                let heard: Vec<(K, V)> = copies[other]
-                    .iter()
-                    .filter(|_| rng.bool())
-                    .map(|(k, v)| (K::clone(k), V::clone(v)))
-                    .collect();
+                let heard: Vec<(K, V)> = copies[other].entries().filter(|_| rng.bool()).collect();
                 heard.iter().for_each(|(key, value)| _ = copies[at].merge(key, value));
             } else {
                 change(&mut copies[at], PeerId(at as u64), &mut rng);
@@ -66,7 +66,11 @@ where
         assert!(joined(a, a) == *a, "idempotent, seed {seed}");
         assert!(joined(a, b) == joined(b, a), "commutative, seed {seed}");
         assert!(joined(&joined(a, b), c) == joined(a, &joined(b, c)), "associative, seed {seed}");
-        assert_eq!(a.digest() == b.digest(), a.iter().eq(b.iter()), "digests tell copies apart, seed {seed}");
+        assert_eq!(
+            a.digest() == b.digest(),
+            a.entries().eq(b.entries()),
+            "digests tell copies apart, seed {seed}"
+        );
         let mut repaired = a.clone();
         repair(&mut repaired, b);
         assert!(repaired == joined(a, b), "a repair is a join, seed {seed}");
@@ -86,9 +90,9 @@ fn the_catalog_obeys_the_laws() {
     check_laws(|catalog: &mut Catalog, peer, rng| {
         let app: Arc<str> = rng.char('a'..='c').to_string().into();
         let definition = text(&rng.u32(..).to_string()).filter(|_| rng.u8(..4) > 0);
-        let entry = catalog.get(&app).cloned().unwrap_or_default().edited(peer, None, definition, false);
+        let entry = catalog.entry(&app).unwrap_or_default().edited(peer, None, definition, false);
         assert!(catalog.merge(&app, &entry));
-        assert_eq!(catalog.get(&app), Some(&entry));
+        assert_eq!(catalog.entry(&app).as_deref(), Some(&entry));
     });
 }
 
@@ -128,4 +132,22 @@ fn forgetting_an_entry_restores_the_digest() {
     table.merge(&UnitId(1), &Claim::after(None, PeerId(1)));
     table.forget(&UnitId(1));
     assert!(table == Placement::default());
+}
+
+#[test]
+fn a_repair_goes_in_pages_and_ends_although_the_other_copy_lacks_much_too() {
+    let table = |units: std::ops::Range<u64>| {
+        let mut table = Placement::default();
+        units.for_each(|unit| _ = table.merge(&UnitId(unit), &Claim::after(None, PeerId(1))));
+        table
+    };
+    let (mut ours, theirs, mut rng) = (table(0..3_000), table(2_000..3_500), Rng::with_seed(1));
+    let whole = joined(&ours, &theirs);
+    let is_done = (0..2_000).any(|_| {
+        let before = ours.size_bytes();
+        repair_a_page(&mut ours, &theirs, 1_000, rng.usize(..));
+        assert!(ours.size_bytes() - before <= 1_000);
+        ours.digest() == whole.digest()
+    });
+    assert!(is_done && ours == whole);
 }

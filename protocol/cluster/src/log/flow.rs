@@ -3,10 +3,84 @@
 //! Streams are nodes of the graph too, which keeps it linear in size. A stream is two nodes, entry and
 //! exit. A unit that both reads and writes it sits between them, since it never re-reads its own results.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use dunlin_protocol::UnitSpec;
+
+use crate::collections::SharedMap;
+
+/// The streams that a unit reads and writes. Many units have the same.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+struct Flow {
+    reads: Vec<Arc<str>>,
+    writes: Vec<Arc<str>>,
+}
+
+/// Counts units by their flows.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(super) struct Flows {
+    /// Those that write, under each stream that they read, or under none.
+    writers: SharedMap<(Option<Arc<str>>, Arc<Flow>), u32>,
+    /// Those that only read, by stream.
+    readers: SharedMap<Arc<str>, u32>,
+    /// The writers, by the stream that they write.
+    written: SharedMap<Arc<str>, u32>,
+}
+
+impl Flows {
+    pub fn count(&mut self, spec: &UnitSpec, change: i32) {
+        let reads = spec.reads.iter().filter(|read| !read.clock_only).map(|read| &read.stream);
+        if spec.writes.is_empty() {
+            return reads.for_each(|stream| _ = self.readers.count(stream, change));
+        }
+        let flow = Arc::new(Flow { reads: reads.cloned().collect(), writes: spec.writes.clone() });
+        for stream in flow.reads.iter().cloned().map(Some).chain(flow.reads.is_empty().then_some(None)) {
+            self.writers.count(&(stream, flow.clone()), change);
+        }
+        spec.writes.iter().for_each(|stream| _ = self.written.count(stream, change));
+    }
+
+    pub fn is_written(&self, stream: &str) -> bool {
+        self.written.get(stream).is_some()
+    }
+
+    /// The most units on any path.
+    pub fn depth(&self) -> usize {
+        let is_first = |(stream, flow): &&(Option<_>, Arc<Flow>)| stream.as_ref() == flow.reads.first();
+        let read = self.written.keys().filter(|stream| self.readers.get(*stream).is_some());
+        let ends: Vec<_> =
+            read.map(|stream| Flow { reads: vec![stream.clone()], writes: Vec::new() }).collect();
+        depth(self.writers.keys().filter(is_first).map(|(_, flow)| &**flow).chain(&ends)).unwrap_or(1).max(1)
+    }
+
+    /// A stream on a cycle, if the `new` units would close one in place of the `old`. Only what they lead to is visited.
+    pub fn cycle<'a>(
+        &self,
+        old: impl Iterator<Item = &'a UnitSpec>,
+        new: &'a [Arc<UnitSpec>],
+    ) -> Option<Arc<str>> {
+        let mut streams: Vec<_> = new.iter().flat_map(|spec| &spec.writes).collect();
+        let mut after = (!streams.is_empty()).then(|| self.clone())?;
+        old.filter(|spec| !spec.writes.is_empty()).for_each(|spec| after.count(spec, -1));
+        new.iter().filter(|spec| !spec.writes.is_empty()).for_each(|spec| after.count(spec, 1));
+        let (mut visited, mut reached) = (BTreeSet::new(), BTreeMap::new());
+        while let Some(stream) = streams.pop() {
+            if visited.insert(stream) {
+                let readers = after.writers.iter_from(|(read, _)| read.as_ref() < Some(stream));
+                for ((_, flow), &count) in readers.take_while(|((read, _), _)| read.as_ref() == Some(stream))
+                {
+                    reached.insert(&**flow, count);
+                    streams.extend(&flow.writes);
+                }
+            }
+        }
+        // Two units with one flow may feed each other, and more add nothing to that.
+        let units =
+            reached.into_iter().flat_map(|(flow, count)| std::iter::repeat_n(flow, count.min(2) as usize));
+        depth(units).err()
+    }
+}
 
 #[derive(Default)]
 struct Node<'a> {
@@ -44,19 +118,18 @@ impl<'a> Graph<'a> {
 }
 
 /// The most units on any path, or a stream on a cycle.
-pub(super) fn depth<'a>(units: impl Iterator<Item = &'a UnitSpec>) -> Result<usize, Arc<str>> {
+fn depth<'a>(units: impl Iterator<Item = &'a Flow>) -> Result<usize, Arc<str>> {
     let mut graph = Graph::default();
     let mut insiders = BTreeMap::new();
-    for spec in units {
+    for Flow { reads, writes } in units {
         let unit = graph.add(None);
-        let reads = || spec.reads.iter().filter(|read| !read.clock_only).map(|read| &read.stream);
-        for stream in reads() {
+        for stream in reads {
             let (entry, exit) = graph.entry_and_exit(stream);
-            graph.link(if spec.writes.contains(stream) { entry } else { exit }, unit);
+            graph.link(if writes.contains(stream) { entry } else { exit }, unit);
         }
-        for stream in &spec.writes {
+        for stream in writes {
             let (entry, exit) = graph.entry_and_exit(stream);
-            let inside = reads().any(|read| read == stream);
+            let inside = reads.contains(stream);
             if inside && insiders.insert(stream, unit).is_some_and(|other| other != unit) {
                 return Err(stream.clone());
             }

@@ -10,7 +10,7 @@ mod terms;
 
 pub use other_feeds::{Opening, OtherFeeds, Relayed};
 pub use record::{AppChange, Body, Checkpoint, Control, InputBatch, Producer, Record, State, UnitState};
-pub use registry::{AppState, Registry, Start, Unit};
+pub use registry::{AppState, Registry, RemovedApps, Start, Unit};
 pub use results::{ResultMark, Results, Run, row_hashes};
 pub use segment::Segment;
 pub use terms::{QueryLimits, Terms};

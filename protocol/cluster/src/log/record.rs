@@ -136,6 +136,7 @@ pub struct AppChange {
     pub stops: Vec<UnitId>,
     /// The lowest unused id. The units that start take it and those that follow, in their order.
     pub first_unit: UnitId,
+    #[serde(deserialize_with = "crate::collections::specs::list")]
     pub starts: Vec<Arc<UnitSpec>>,
     /// The offset and stamp of an earlier record, if the units that start are to read from there.
     pub backdated: Option<(Offset, Timestamp)>,

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use serde_bytes::ByteBuf;
 
-use super::{Frame, Interest};
+use super::{Bookmark, Frame, Interest, SnapshotPage};
 use crate::log::{Checkpoint, InputBatch, Opening, Record, Relayed, ResultMark, Results, State};
 use dunlin_protocol::{FeedId, Offset, Page, PeerId, RangeSet, ReadFrom, StreamName, UnitId};
 
@@ -56,6 +56,10 @@ pub enum Call {
     Open(Opening),
     /// From another feed's writer, in the order of that feed.
     Relay(Vec<Arc<Relayed>>),
+    /// Goes on from [`Call::Ledger`].
+    LedgerPage(Bookmark),
+    /// [`Call::Sizes`] for only these units.
+    SizesOf(RangeSet),
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -102,6 +106,11 @@ pub enum Answer {
     },
     Done,
     Sizes(Vec<(UnitId, u64)>),
+    /// In place of [`Answer::Ledger`], if that takes several pages. The `info` of the first is the one that goes with it.
+    LedgerPage {
+        info: FeedInfo,
+        page: SnapshotPage<ByteBuf>,
+    },
 }
 
 /// The reports are committed.

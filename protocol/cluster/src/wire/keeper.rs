@@ -5,6 +5,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use serde_bytes::ByteBuf;
 
+use super::{Bookmark, SnapshotPage};
 use crate::log::{Record, Segment};
 use dunlin_protocol::{Offset, PeerId};
 
@@ -35,6 +36,12 @@ pub enum Keeper {
     },
     Willing,
     Seal(Seal),
+    /// In place of [`Keeper::Reset`], if the summary takes several pages.
+    LedgerPage {
+        start: Offset,
+        page: SnapshotPage<ByteBuf>,
+    },
+    WantLedgerPage(Bookmark),
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

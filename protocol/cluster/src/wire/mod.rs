@@ -10,6 +10,7 @@ mod handover;
 mod inquiry;
 mod keeper;
 mod route;
+mod snapshot;
 #[cfg(test)]
 mod tests;
 
@@ -22,6 +23,7 @@ pub use inquiry::{Finding, Inquiry, Topic};
 pub use keeper::{Ballot, Fetched, Keeper, Seal};
 pub use route::{Entry, EntryKind, Frame, Interest, Wanted};
 use serde::{Deserialize, Serialize};
+pub use snapshot::{Bookmark, SnapshotPage};
 
 use crate::crdt::{AppEntry, Claim, Sync};
 use crate::log::{Record, Registry};
@@ -63,9 +65,17 @@ pub enum Message {
 /// Spreads committed control records to all peers, keepers or not.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum RegistrySync {
-    Want { after_revision: u64 },
-    Records { after_revision: u64, records: Vec<Arc<Record>> },
+    Want {
+        after_revision: u64,
+    },
+    Records {
+        after_revision: u64,
+        records: Vec<Arc<Record>>,
+    },
+    /// The only page of a snapshot.
     Whole(Box<Registry>),
+    Page(Box<SnapshotPage<Registry>>),
+    WantPage(Bookmark),
 }
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]

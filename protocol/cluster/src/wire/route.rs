@@ -1,15 +1,16 @@
 //! The part of a feed that a node is sent.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
+use crate::collections::SharedMap;
 use dunlin_protocol::{ColumnSet, Events, Offset, Schema, Shard, Timestamp, UnitId, UnitSpec};
 
 /// Cluster-wide streams, and what is wanted of each.
-#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub struct Interest(BTreeMap<Arc<str>, Wanted>);
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Interest(SharedMap<Arc<str>, Wanted>);
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Wanted {
@@ -27,33 +28,41 @@ impl Wanted {
 
 impl Interest {
     pub fn add(&mut self, unit: &UnitSpec) {
-        for read in &unit.reads {
-            if !self.0.contains_key(&read.stream) {
-                let nothing = Wanted { columns: ColumnSet::NONE, shards: Some(BTreeSet::new()) };
-                self.0.insert(read.stream.clone(), nothing);
-            }
-            let Some(wanted) = self.0.get_mut(&read.stream) else { continue };
-            wanted.columns = wanted.columns.union(read.columns);
-            match (&mut wanted.shards, read.key_column.zip(unit.shard)) {
-                (Some(shards), Some(shard)) => _ = shards.insert(shard),
-                (shards, _) => *shards = None,
-            }
-        }
+        unit.reads.iter().for_each(|it| self.add_read(&it.stream, it.columns, it.key_column.zip(unit.shard)));
+    }
+
+    /// `shard` comes with the column of its key.
+    pub fn add_read(&mut self, stream: &Arc<str>, columns: ColumnSet, shard: Option<(u16, Shard)>) {
+        self.widen(stream, &Wanted { columns, shards: shard.map(|shard| [shard].into()) });
+    }
+
+    pub fn remove(&mut self, stream: &Arc<str>) {
+        self.0.remove(stream);
     }
 
     pub fn merge(&mut self, other: &Interest) {
-        for (stream, more) in &other.0 {
-            let wanted = self.0.entry(stream.clone()).or_insert_with(|| more.clone());
-            wanted.columns = wanted.columns.union(more.columns);
-            match (&mut wanted.shards, &more.shards) {
-                (Some(shards), Some(more)) => shards.extend(more),
-                (shards, _) => *shards = None,
-            }
+        other.0.iter().for_each(|(stream, more)| self.widen(stream, more));
+    }
+
+    fn widen(&mut self, stream: &Arc<str>, more: &Wanted) {
+        if self.0.get(stream).is_some_and(|held| held.covers(more)) {
+            return;
+        }
+        let Some(wanted) = self.0.get_mut(stream) else {
+            self.0.insert(stream.clone(), more.clone());
+            return;
+        };
+        wanted.columns = wanted.columns.union(more.columns);
+        match (&mut wanted.shards, &more.shards) {
+            (Some(shards), Some(more)) => shards.extend(more),
+            (shards, _) => *shards = None,
         }
     }
 
     pub fn covers(&self, other: &Interest) -> bool {
-        other.0.iter().all(|(stream, wanted)| self.0.get(stream).is_some_and(|held| held.covers(wanted)))
+        let is_covered =
+            |(stream, wanted)| self.0.get::<Arc<str>>(stream).is_some_and(|it| it.covers(wanted));
+        other.0.iter_unshared(&self.0).all(is_covered)
     }
 
     pub fn of(&self, schema: &Schema) -> Option<&Wanted> {

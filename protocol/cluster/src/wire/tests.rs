@@ -157,6 +157,15 @@ fn samples() -> Vec<Message> {
     samples.extend(questions.into_iter().chain(findings.map(|finding| Inquiry::Answer { id: 1, finding })).map(Message::Inquiry));
     let traffic = Traffic { description: "d".into(), has_connected: true, trouble: Some("t".into()), events: 1, events_per_second: 2, faults: 3, lag: 4 };
     samples.push(Message::ConnectorReport(ConnectorReport { connectors: vec![(UNIT, traffic)], rejections: vec![("S".into(), Rejections { rows: 5, last_cause: "c".into() })] }));
+
+    let at = Bookmark { version: 3, position: 4 };
+    let page = SnapshotPage { at, next: Some(5), content: vec![1].into() };
+    let syncs = [RegistrySync::Page(SnapshotPage { at, next: None, content: Registry::default() }.into()), RegistrySync::WantPage(at)];
+    samples.extend(syncs.map(|sync| Message::Registry { feed, era: 1, sync }));
+    let keepers = [Keeper::LedgerPage { start: 3, page: page.clone() }, Keeper::WantLedgerPage(at)];
+    samples.extend(keepers.map(|message| Message::Keeper { feed, segments: 2, message }));
+    samples.extend([Call::LedgerPage(at), Call::SizesOf([7].into_iter().collect())].map(|call| Message::Call { feed, era: 1, id: 2, call }));
+    samples.push(Message::Answer { id: 2, answer: Ok(Answer::LedgerPage { info, page }) });
     samples
 }
 

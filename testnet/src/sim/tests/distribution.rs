@@ -19,7 +19,7 @@ impl World {
         let Ok(Reply::Streams(streams)) = self.request(host, Request::Streams { fresh: true }) else {
             panic!()
         };
-        let schema = streams.iter().find(|schema| *schema.stream.name == *stream).unwrap();
+        let schema = streams.present.values().find(|schema| *schema.stream.name == *stream).unwrap();
         let mut events = EventsBuilder::default();
         numbers.for_each(|n| events.push(schema, 0, &[Value::Int(n).into()]).unwrap());
         let events: Events = events.finish();

@@ -39,10 +39,7 @@ impl World {
     }
 
     fn app(&mut self, name: &str) -> AppStatus {
-        let Ok(Reply::Apps(apps)) = self.request(self.active_hosts()[0], Request::Apps) else {
-            panic!("no apps")
-        };
-        apps.into_iter().find(|app| *app.name == *name).unwrap()
+        self.apps(self.active_hosts()[0]).into_iter().find(|app| *app.name == *name).unwrap()
     }
 
     fn resume(&mut self, app: &str) -> Result<Reply, Refusal> {

@@ -1,6 +1,7 @@
 mod distribution;
 mod gossip;
 mod limits;
+mod paging;
 mod random;
 mod released;
 mod sharing;
@@ -101,8 +102,27 @@ impl World {
     }
 
     fn queries(&mut self, host: usize) -> Vec<QueryStatus> {
-        let Ok(Reply::Queries(queries)) = self.request(host, Request::Queries) else { panic!("no queries") };
+        let (mut queries, mut next) = (Vec::new(), Some(0));
+        while let Some(from) = next {
+            let Ok(Reply::Queries(page)) = self.request(host, Request::Queries { app: None, from }) else {
+                panic!("no queries")
+            };
+            queries.extend(page.items);
+            next = page.next;
+        }
+        queries.sort_by(|a, b| a.app.cmp(&b.app));
         queries
+    }
+
+    fn apps(&mut self, host: usize) -> Vec<dunlin::peer::status::AppStatus> {
+        let (mut apps, mut next) = (Vec::new(), Some(0));
+        while let Some(from) = next {
+            let Ok(Reply::Apps(page)) = self.request(host, Request::Apps { from }) else { panic!("no apps") };
+            apps.extend(page.items);
+            next = page.next;
+        }
+        apps.sort_by(|a, b| a.name.cmp(&b.name));
+        apps
     }
 }
 

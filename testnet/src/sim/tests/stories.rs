@@ -133,7 +133,7 @@ fn of_two_edits_in_a_partition_one_wins_and_the_other_stays_visible() {
     world.steps(&["heal"]);
     world.until(|world| world.disagreement().is_none());
 
-    let Ok(Reply::Apps(apps)) = world.request(1, Request::Apps) else { panic!("no apps") };
+    let apps = world.apps(1);
     let mut texts = [&apps[0].definition.text, &apps[0].conflicts[0]];
     texts.sort();
     assert_eq!(texts, [COUNT, FILTER]);

@@ -1,16 +1,25 @@
 //! What runs, as the log's control records have it. The catalog is intent, and this is fact.
+//!
+//! A clone shares its memory with the original, and a record costs what it changes.
 
+mod apply;
 mod format;
+mod index;
 mod reconcile;
+mod removed;
 #[cfg(test)]
 mod tests;
 
+use std::borrow::Cow;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
+use index::Index;
+pub use removed::RemovedApps;
 use serde::{Deserialize, Serialize};
 
-use super::{AppChange, Body, Control, Opening, OtherFeeds, QueryLimits, Record, Terms};
+use super::{AppChange, Opening, OtherFeeds, QueryLimits, Record, Terms};
+use crate::collections::SharedMap;
 use crate::crdt::Version;
 use dunlin_protocol::{FeedId, Offset, PeerId, Schema, StreamName, Timestamp, UnitId, UnitSpec};
 
@@ -19,18 +28,22 @@ use dunlin_protocol::{FeedId, Offset, PeerId, Schema, StreamName, Timestamp, Uni
 pub struct Registry {
     revision: u64,
     next_unit: u64,
-    apps: BTreeMap<Arc<str>, AppState>,
-    units: BTreeMap<UnitId, Unit>,
+    apps: SharedMap<Arc<str>, AppState>,
+    units: SharedMap<UnitId, Unit>,
     /// With the number of their units that are left.
-    starts: BTreeMap<Offset, (Arc<Start>, usize)>,
-    /// A stream outlives its apps, so that it can still be written and read.
-    streams: BTreeMap<StreamName, Arc<Schema>>,
+    starts: SharedMap<Offset, (Arc<Start>, usize)>,
+    /// A stream outlives its apps, so that it can still be written and read. Those of removed apps are in `removed`.
+    streams: SharedMap<StreamName, Arc<Schema>>,
     units_needing_ticks: usize,
     forgotten: BTreeSet<PeerId>,
     feeds: BTreeMap<FeedId, Opening>,
     terms: Option<Terms>,
     /// The cluster's version of the protocol, or 0 before the first record of it.
     protocol: u8,
+    #[serde(skip)]
+    removed: RemovedApps,
+    #[serde(skip)]
+    index: Index,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -45,6 +58,13 @@ pub struct AppState {
     pub started: usize,
     pub stopped: usize,
     pub other_feeds: Option<Arc<OtherFeeds>>,
+}
+
+impl AppState {
+    fn blank(version: Version) -> Self {
+        let (streams, units) = Default::default();
+        Self { version, refusal: None, streams, units, started: 0, stopped: 0, other_feeds: None }
+    }
 }
 
 /// What the units of one start record share.
@@ -73,6 +93,7 @@ impl Start {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Unit {
+    #[serde(deserialize_with = "crate::collections::specs::one")]
     pub spec: Arc<UnitSpec>,
     /// The end of its start record.
     pub first_offset: Offset,
@@ -96,12 +117,64 @@ impl Registry {
         self.revision
     }
 
+    /// None for one that has been removed.
     pub fn app(&self, name: &str) -> Option<&AppState> {
         self.apps.get(name)
     }
 
     pub fn apps(&self) -> impl Iterator<Item = (&Arc<str>, &AppState)> {
         self.apps.iter()
+    }
+
+    /// Those whose names sort at or after `name`.
+    pub fn apps_from<'a>(&'a self, name: &'a str) -> impl Iterator<Item = (&'a Arc<str>, &'a AppState)> {
+        self.apps.iter_from(move |app| **app < *name)
+    }
+
+    /// That of a removed app too.
+    pub fn last_state(&self, app: &str) -> Option<Cow<'_, AppState>> {
+        self.app(app).map(Cow::Borrowed).or_else(|| Some(Cow::Owned(self.removed.get(app)?.state)))
+    }
+
+    pub fn removed(&self) -> &RemovedApps {
+        &self.removed
+    }
+
+    /// The apps that have ever used a further feed, removed ones too. It visits every app.
+    pub fn apps_on_further_feeds(&self) -> impl Iterator<Item = Arc<str>> {
+        let present =
+            self.apps().filter(|(_, state)| state.other_feeds.is_some()).map(|(app, _)| app.clone());
+        let removed = self.removed.iter().take_while(|_| !self.index.named_feeds.is_empty());
+        present.chain(removed.filter_map(|(app, tombstone)| tombstone.state.other_feeds.map(|_| app)))
+    }
+
+    /// The apps whose last edit was refused, each with the reason.
+    pub fn refusals(&self) -> impl Iterator<Item = (&Arc<str>, &str)> {
+        self.index.refused.keys().filter_map(|app| Some((app, self.app(app)?.refusal.as_deref()?)))
+    }
+
+    /// Those that have failed or been given up, and that no edit has stopped.
+    pub fn failed_units(&self) -> impl Iterator<Item = UnitId> {
+        self.index.failed.keys().copied()
+    }
+
+    /// Those that have yet to reach their stop record.
+    pub fn stopped_units(&self) -> impl Iterator<Item = UnitId> {
+        self.index.stopped.keys().copied()
+    }
+
+    pub fn connector_count(&self) -> usize {
+        self.index.connectors
+    }
+
+    /// Whether a unit that is not stopped inserts into this cluster-wide stream.
+    pub fn is_written(&self, stream: &str) -> bool {
+        self.index.flows.is_written(stream)
+    }
+
+    /// Those with this id or a higher one, stopped ones too.
+    pub fn units_from(&self, first: UnitId) -> impl Iterator<Item = (UnitId, &Unit)> {
+        self.units.iter_from(move |&id| id < first).map(|(&id, unit)| (id, unit))
     }
 
     pub fn unit(&self, id: UnitId) -> Option<&Unit> {
@@ -131,8 +204,13 @@ impl Registry {
         self.starts.get(&unit.first_offset).map(|(start, _)| start)
     }
 
-    pub fn streams(&self) -> &BTreeMap<StreamName, Arc<Schema>> {
+    /// But for those that belong to removed apps.
+    pub fn streams(&self) -> &SharedMap<StreamName, Arc<Schema>> {
         &self.streams
+    }
+
+    pub fn stream(&self, name: &StreamName) -> Option<Arc<Schema>> {
+        self.streams.get(name).cloned().or_else(|| self.removed.stream(name))
     }
 
     pub fn has_forgotten(&self, peer: PeerId) -> bool {
@@ -157,156 +235,6 @@ impl Registry {
 
     /// Whether the log has yet to apply or refuse this version of the app.
     pub fn is_pending(&self, app: &str, version: Version) -> bool {
-        self.app(app).is_none_or(|state| state.version < version)
-    }
-
-    /// Applies the next control record, and returns the units that it started, paused, resumed or ended.
-    pub fn apply(&mut self, record: &Record) -> Vec<UnitId> {
-        let Body::Control(control) = &record.body else { return Vec::new() };
-        self.revision += 1;
-        match &**control {
-            Control::Change(change) if self.is_pending(&change.app, change.version) => {
-                self.change(record, change)
-            }
-            Control::Refused { app, version, reason } if self.is_pending(app, *version) => {
-                self.app_at(app, *version).refusal = Some(reason.clone());
-                Vec::new()
-            }
-            Control::Change(_) | Control::Refused { .. } => Vec::new(),
-            Control::Failed { unit, cause } => self.fail(*unit, cause, false),
-            Control::GaveUp { unit, reason } => self.fail(*unit, reason, true),
-            Control::Finished(units) => {
-                units.iter().for_each(|&id| self.remove(id));
-                units.clone()
-            }
-            Control::Pause { units, paused } => {
-                units.iter().for_each(|&id| self.set_paused(id, *paused));
-                units.clone()
-            }
-            Control::Opened(opening) => {
-                self.feeds.entry(FeedId::of(&opening.name)).or_insert_with(|| opening.clone());
-                Vec::new()
-            }
-            Control::Forgot(peer) => {
-                self.forgotten.insert(*peer);
-                Vec::new()
-            }
-            Control::Terms(terms) => {
-                if self.terms.replace(*terms).is_none() {
-                    self.units.values_mut().for_each(|unit| unit.limits = Some(terms.limits));
-                }
-                Vec::new()
-            }
-            Control::Protocol(version) => {
-                self.protocol = self.protocol.max(*version);
-                Vec::new()
-            }
-        }
-    }
-
-    /// The parts of a unit that is cut fail together. A unit that an edit has already stopped just ends.
-    fn fail(&mut self, id: UnitId, cause: &str, is_given_up: bool) -> Vec<UnitId> {
-        let parts = self.unit(id).map_or(vec![id], |unit| unit.spec.kin(id).collect());
-        for id in &parts {
-            match self.units.get_mut(id) {
-                Some(unit) if !unit.stopped => {
-                    // A unit that is given up after a failure still shows that failure.
-                    let earlier = unit.failure.take().filter(|_| is_given_up && !unit.is_given_up);
-                    let cause =
-                        earlier.map_or_else(|| cause.into(), |first| format!("{first}; then {cause}").into());
-                    (unit.failure, unit.paused, unit.pause_revision) = (Some(cause), true, self.revision);
-                    unit.is_given_up |= is_given_up;
-                }
-                _ => self.remove(*id),
-            }
-        }
-        parts
-    }
-
-    fn set_paused(&mut self, id: UnitId, paused: bool) {
-        let Some(unit) = self.units.get_mut(&id).filter(|unit| !unit.is_given_up) else { return };
-        if unit.paused && !paused {
-            (unit.failure, unit.resumptions) = (None, unit.resumptions.wrapping_add(1));
-            unit.limits = unit.limits.zip(self.terms).map(|(own, terms)| own.union(terms.limits));
-        }
-        (unit.paused, unit.pause_revision) = (paused && !unit.stopped, self.revision);
-    }
-
-    fn app_at(&mut self, app: &Arc<str>, version: Version) -> &mut AppState {
-        let new = || AppState {
-            version,
-            refusal: None,
-            streams: Vec::new(),
-            units: Vec::new(),
-            started: 0,
-            stopped: 0,
-            other_feeds: None,
-        };
-        let state = self.apps.entry(app.clone()).or_insert_with(new);
-        state.version = version;
-        state
-    }
-
-    fn change(&mut self, record: &Record, change: &AppChange) -> Vec<UnitId> {
-        let (mut stopped_queries, mut ended) = (0, Vec::new());
-        for id in &change.stops {
-            let Some(unit) = self.units.get_mut(id) else { continue };
-            unit.stopped = true;
-            stopped_queries += unit.spec.queries.len();
-            if unit.is_given_up || unit.paused {
-                ended.push(*id);
-                self.remove(*id);
-            }
-        }
-        let first_offset = record.end();
-        let mut started = Vec::with_capacity(change.starts.len());
-        self.next_unit = self.next_unit.max(change.first_unit.0);
-        for spec in &change.starts {
-            let id = UnitId(self.next_unit);
-            self.next_unit = self.next_unit.saturating_add(1);
-            self.units_needing_ticks += usize::from(spec.needs_ticks);
-            self.units.insert(
-                id,
-                Unit {
-                    spec: spec.clone(),
-                    first_offset,
-                    stopped: false,
-                    paused: false,
-                    pause_revision: 0,
-                    resumptions: 0,
-                    failure: None,
-                    is_given_up: false,
-                    limits: self.terms.map(|terms| terms.limits),
-                },
-            );
-            started.push(id);
-        }
-        if !started.is_empty() {
-            self.starts.insert(first_offset, (Arc::new(Start::of(record, change)), started.len()));
-        }
-        self.streams.extend(change.streams.iter().map(|schema| (schema.stream.clone(), schema.clone())));
-
-        let mut units = std::mem::take(&mut self.app_at(&change.app, change.version).units);
-        units.retain(|&id| self.unit(id).is_some_and(|unit| !unit.stopped));
-        units.extend(&started);
-        *self.app_at(&change.app, change.version) = AppState {
-            version: change.version,
-            refusal: None,
-            streams: change.streams.clone(),
-            units,
-            started: change.starts.iter().map(|spec| spec.queries.len()).sum(),
-            stopped: stopped_queries,
-            other_feeds: change.other_feeds.clone(),
-        };
-        [started, ended].concat()
-    }
-
-    fn remove(&mut self, id: UnitId) {
-        let Some(unit) = self.units.remove(&id) else { return };
-        self.units_needing_ticks = self.units_needing_ticks.saturating_sub(unit.spec.needs_ticks.into());
-        match self.starts.get_mut(&unit.first_offset) {
-            Some((_, left)) if *left > 1 => *left -= 1,
-            _ => _ = self.starts.remove(&unit.first_offset),
-        }
+        self.last_state(app).is_none_or(|state| state.version < version)
     }
 }

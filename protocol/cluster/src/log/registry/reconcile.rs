@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::{AppState, Registry};
 use crate::crdt::Edit;
-use crate::log::{AppChange, Control, OtherFeeds, flow};
+use crate::log::{AppChange, Control, OtherFeeds};
 use dunlin_protocol::{AppDefinition, FeedId, MAX_FEEDS, UnitId, UnitSpec};
 
 impl Registry {
@@ -18,31 +18,34 @@ impl Registry {
 
     /// The most units that an event's effects can pass through, one after the other.
     pub fn depth(&self) -> usize {
-        flow::depth(self.apps.values().flat_map(|app| self.specs(app))).unwrap_or(1)
+        self.index.flows.depth()
     }
 
     /// Why this definition could not run beside the other apps. Only `main` knows them all.
     pub fn vet(&self, app: &str, definition: &AppDefinition) -> Result<(), String> {
-        let others = || self.apps.iter().filter(move |(name, _)| &***name != app);
+        let present = self.app(app);
         for schema in &definition.streams {
             let Some(held) = self.streams.get(&schema.stream).filter(|held| *held != schema) else {
                 continue;
             };
-            if let Some((user, _)) = others().find(|(_, other)| other.streams.contains(held)) {
+            let users = self.index.users.get(&schema.stream.name).filter(|_| schema.stream.app.is_none());
+            let is_user =
+                |(name, other): &(&Arc<str>, &AppState)| ***name != *app && other.streams.contains(held);
+            if users
+                .is_some_and(|&users| users > u32::from(present.is_some_and(|it| it.streams.contains(held))))
+                && let Some((user, _)) = self.apps().find(is_user)
+            {
                 let (new, held) = (schema.definition(), held.definition());
                 return Err(format!("the app has `{new}`, but app '{user}' has `{held}`"));
             }
         }
         self.vet_feeds(definition.further_feeds())?;
-        if definition.units.iter().any(|unit| !unit.writes.is_empty()) {
-            let running = others().flat_map(|(_, other)| self.specs(other));
-            flow::depth(running.chain(definition.units.iter().map(|spec| &**spec))).map_err(|stream| {
-                format!(
-                    "the app would close a cycle of queries through stream {stream}, which would never end"
-                )
-            })?;
+        match self.index.flows.cycle(present.into_iter().flat_map(|it| self.specs(it)), &definition.units) {
+            Some(stream) => Err(format!(
+                "the app would close a cycle of queries through stream {stream}, which would never end"
+            )),
+            None => Ok(()),
         }
-        Ok(())
     }
 
     fn vet_feeds(&self, mut names: BTreeSet<Arc<str>>) -> Result<(), String> {
@@ -64,13 +67,8 @@ impl Registry {
 
     /// The names of the feeds besides `main` that are open, or that an app has named.
     pub fn further_feeds(&self) -> BTreeSet<Arc<str>> {
-        let used = self
-            .apps
-            .values()
-            .flat_map(|app| &app.other_feeds)
-            .flat_map(|other_feeds| other_feeds.feeds.values());
         let open = self.feeds.values().map(|opening| &opening.name);
-        used.chain(open).filter(|name| FeedId::is_name(name)).cloned().collect()
+        self.index.named_feeds.iter().chain(open).filter(|name| FeedId::is_name(name)).cloned().collect()
     }
 
     /// The record that brings the log of `feed` in line with an edit, if it is not already.
@@ -98,8 +96,8 @@ impl Registry {
         // Starting afresh is the only way past an event that a query always fails on.
         let failed =
             present.iter().copied().filter(|&id| self.unit(id).is_none_or(|it| it.failure.is_some()));
-        let other_feeds =
-            || OtherFeeds::of(edit, self.app(app).and_then(|it| it.other_feeds.as_deref()), self.revision);
+        let before = self.last_state(app).and_then(|state| state.other_feeds.clone());
+        let other_feeds = || OtherFeeds::of(edit, before.as_deref(), self.revision);
         Some(Control::Change(AppChange {
             app: app.clone(),
             version,

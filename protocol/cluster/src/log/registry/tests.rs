@@ -3,6 +3,7 @@ use std::sync::Arc;
 use super::*;
 use crate::crdt::{Edit, Version};
 use crate::log::*;
+use crate::pages::{Download, Snapshots};
 use dunlin_protocol::*;
 
 fn unit(name: &str, fingerprint: u128, reads: &[&str], writes: &[&str]) -> Arc<UnitSpec> {
@@ -38,7 +39,7 @@ fn apply(registry: &mut Registry, control: Control) -> Vec<UnitId> {
 fn submit(registry: &mut Registry, app: &str, edit: Edit) -> Option<String> {
     apply(registry, registry.reconcile(&app.into(), &edit, FeedId::MAIN).unwrap());
     assert_eq!(registry.reconcile(&app.into(), &edit, FeedId::MAIN), None);
-    registry.app(app).unwrap().refusal.clone()
+    registry.last_state(app).unwrap().refusal.clone()
 }
 
 #[test]
@@ -131,4 +132,88 @@ fn a_unit_from_before_any_terms_takes_the_first() {
         apply(&mut registry, terms(bytes));
     }
     assert_eq!(registry.unit(UnitId(0)).unwrap().limits.unwrap().state_bytes, 10);
+}
+
+fn with_own_stream(app: &str, mut edit: Edit) -> Edit {
+    let own = Arc::new(Schema::new(StreamName::of_app(app, "Out"), &[("x", Type::Int)]));
+    edit.definition.iter_mut().for_each(|it| Arc::make_mut(it).streams.push(own.clone()));
+    edit
+}
+
+#[test]
+fn a_removed_app_keeps_its_version_and_its_streams_in_a_few_dozen_bytes() {
+    let (mut registry, out) = (Registry::default(), StreamName::of_app("app", "Out"));
+    let first = with_own_stream("app", edit(1, Type::Int, vec![]));
+    submit(&mut registry, "app", first.clone());
+    let removal = registry.reconcile(
+        &"app".into(),
+        &Edit { definition: None, ..edit(2, Type::Int, vec![]) },
+        FeedId::MAIN,
+    );
+    apply(&mut registry, removal.unwrap());
+    assert_eq!((registry.apps().count(), registry.streams().len()), (0, 1));
+    assert!(registry.stream(&out).is_some() && !registry.is_pending("app", first.version));
+    assert!(postcard::to_stdvec(&registry.removed.get("app")).unwrap().len() < 24);
+
+    submit(&mut registry, "app", edit(3, Type::Int, vec![]));
+    assert!(registry.streams().get(&out).is_some() && registry.removed == RemovedApps::default());
+}
+
+/// Whether a unit leads back to itself through another, by following every path.
+fn has_cycle(specs: &[&UnitSpec]) -> bool {
+    let feeds =
+        |a: usize, b: usize| a != b && specs[b].reads.iter().any(|it| specs[a].writes.contains(&it.stream));
+    let mut left: Vec<_> = (0..specs.len()).collect();
+    while let Some(free) = left.iter().position(|&b| left.iter().all(|&a| !feeds(a, b))) {
+        left.remove(free);
+    }
+    !left.is_empty()
+}
+
+#[test]
+fn after_any_records_the_index_and_the_pages_agree_with_the_stored_entries() {
+    for seed in 0..60 {
+        let (mut rng, mut registry) = (fastrand::Rng::with_seed(seed), Registry::default());
+        for counter in 1..60 {
+            let (app, unit_id) = (rng.char('a'..='f').to_string(), UnitId(rng.u64(..=registry.next_unit)));
+            let mut random_unit = |name: &str| {
+                let [read, written] = [(); 2].map(|()| rng.char('A'..='E').to_string());
+                unit(name, rng.u128(..), &[&read], &[&*written][..rng.usize(..2)])
+            };
+            let units = vec![random_unit("p"), random_unit("q")];
+            let new = with_own_stream(&app, edit(counter, Type::Int, units.clone()));
+            let control = match rng.u8(..10) {
+                0 => Control::Failed { unit: unit_id, cause: "failed".into() },
+                1 => Control::GaveUp { unit: unit_id, reason: "given up".into() },
+                2 => Control::Pause { units: vec![unit_id], paused: rng.bool() },
+                3 => Control::Finished(registry.stopped_units().collect()),
+                4 | 5 => registry
+                    .reconcile(&(*app).into(), &Edit { definition: None, ..new }, FeedId::MAIN)
+                    .unwrap(),
+                _ => {
+                    let others = registry.apps().filter(|(name, _)| ***name != *app);
+                    let specs =
+                        others.flat_map(|(_, it)| registry.specs(it)).chain(units.iter().map(|it| &**it));
+                    let is_cycle = has_cycle(&specs.collect::<Vec<_>>());
+                    let control = registry.reconcile(&(*app).into(), &new, FeedId::MAIN).unwrap();
+                    assert_eq!(matches!(control, Control::Refused { .. }), is_cycle, "seed {seed}");
+                    control
+                }
+            };
+            apply(&mut registry, control);
+
+            let sent = |it: Registry| postcard::from_bytes::<Registry>(&postcard::to_stdvec(&it)?);
+            assert_eq!(sent(registry.clone()).unwrap(), registry, "seed {seed}");
+            let (mut snapshots, mut download) = (Snapshots::default(), Download::default());
+            snapshots.tick(0, Some(rng.usize(..300)));
+            let mut page = snapshots.first(&registry, 0);
+            let whole = loop {
+                match download.add(PeerId(1), page.try_map(sent).unwrap(), 0) {
+                    Some(whole) => break whole,
+                    None => page = snapshots.page(download.due(0).unwrap().1).unwrap(),
+                }
+            };
+            assert_eq!(whole, registry, "seed {seed}");
+        }
+    }
 }

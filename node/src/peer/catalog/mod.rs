@@ -1,0 +1,265 @@
+//! The apps that should run, and the logs that have yet to follow.
+//!
+//! The catalog is intent for the log of `main`, and that log is intent for the further feeds. Each writer brings its
+//! own log in line.
+
+mod pending;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::io;
+use std::sync::Arc;
+
+use dunlin_cluster::crdt::{self, AppEntry, Edit, Sync, Version};
+use dunlin_cluster::wire::Message;
+use dunlin_dispatcher::Disk;
+use dunlin_protocol::{AppDefinition, FeedId, PeerId};
+use pending::PendingEdits;
+
+use super::effects::{Effect, Effects};
+use super::feeds::Feeds;
+use super::streams::KnownStreams;
+use super::table::StoredTable;
+use super::view::ClusterView;
+
+const FILE: &str = "catalog";
+/// A backlog is worked off between other business: so many edits, or a page's worth, wait for their commit at a time.
+const APPS_AT_ONCE: usize = 64;
+
+pub(super) struct Catalog {
+    stored: StoredTable<Arc<str>, AppEntry>,
+    pending: BTreeMap<FeedId, PendingEdits>,
+    /// Counts the edits that have become pending, and so numbers them.
+    arrivals: u64,
+    /// For each app with pending edits of this peer: the number and version of the oldest and of the latest.
+    own: BTreeMap<Arc<str>, [(u64, Version); 2]>,
+    /// The apps that have a losing edit, and those that have a stream with `@spool('false')`.
+    disputed: BTreeSet<Arc<str>>,
+    unspooled: BTreeSet<Arc<str>>,
+}
+
+/// Puts a backup's catalog into a data directory.
+pub fn store_catalog(disk: &Arc<dyn Disk>, entries: Vec<(Arc<str>, AppEntry)>) -> io::Result<()> {
+    StoredTable::open(disk, FILE, fastrand::Rng::with_seed(0))?.store(&entries)
+}
+
+impl Catalog {
+    /// Nothing is known to be pending until [`Catalog::review_all`].
+    pub fn open(disk: &Arc<dyn Disk>, rng: fastrand::Rng) -> io::Result<Self> {
+        let (pending, own, disputed, unspooled) = Default::default();
+        Ok(Self {
+            stored: StoredTable::open(disk, FILE, rng)?,
+            pending,
+            arrivals: 0,
+            own,
+            disputed,
+            unspooled,
+        })
+    }
+
+    pub fn table(&self) -> &crdt::Catalog {
+        &self.stored.table
+    }
+
+    /// The entries are synced first: a version that others had seen must never be given to another text.
+    pub fn edit(
+        &mut self,
+        entries: Vec<(Arc<str>, AppEntry)>,
+        view: &ClusterView,
+        effects: &mut Effects,
+    ) -> io::Result<()> {
+        let delta = self.stored.merge_durably(entries, view)?;
+        for (app, edit) in delta.iter().filter_map(|(app, entry)| Some((app, entry.winner()?))) {
+            let latest = (self.arrivals, edit.version);
+            self.own.entry(app.clone()).or_insert([latest; 2])[1] = latest;
+            self.review(app, &view.feeds);
+        }
+        effects.push(Effect::Broadcast(Message::Catalog(Sync::Delta(delta))));
+        Ok(())
+    }
+
+    pub fn on_sync(
+        &mut self,
+        from: PeerId,
+        sync: Sync<Arc<str>, AppEntry>,
+        view: &ClusterView,
+        effects: &mut Effects,
+    ) -> io::Result<()> {
+        let step = if let Sync::Delta(delta) = sync {
+            let news = self.stored.merge(delta, view)?;
+            news.iter().for_each(|(app, _)| self.review(app, &view.feeds));
+            self.stored.next_page(from, &news, view)
+        } else {
+            self.stored.answer(from, &sync, view)
+        };
+        step.into_iter().for_each(|step| effects.send(from, Message::Catalog(step)));
+        Ok(())
+    }
+
+    pub fn repair(&mut self, view: &ClusterView, effects: &mut Effects) {
+        if let Some((other, step)) = self.stored.begin_repair(view, |digests| digests.catalog) {
+            effects.send(other, Message::Catalog(step));
+        }
+    }
+
+    /// A registry has been replaced, so any log may be behind on any app.
+    pub fn review_all(&mut self, feeds: &Feeds) {
+        let apps = self.table().entries().map(|(app, _)| app).chain(feeds.main().apps_on_further_feeds());
+        let apps: BTreeSet<_> = apps.collect();
+        self.pending.retain(|&feed, _| feed == FeedId::MAIN);
+        apps.iter().for_each(|app| self.review(app, feeds));
+    }
+
+    /// Works out which logs have yet to follow an app, after its entry or its state in any registry has changed.
+    pub fn review(&mut self, app: &Arc<str>, feeds: &Feeds) {
+        let is_behind = |feed, version| feeds.registry(feed).is_none_or(|it| it.is_pending(app, version));
+        let entry = self.stored.table.entry(app).unwrap_or_default();
+        let definition = entry.winner().and_then(|edit| edit.definition.as_ref());
+        let is_unspooled = definition.is_some_and(|it| !it.unspooled.is_empty());
+        for (apps, belongs) in
+            [(&mut self.disputed, !entry.losers().is_empty()), (&mut self.unspooled, is_unspooled)]
+        {
+            _ = if belongs { apps.insert(app.clone()) } else { apps.remove(app) };
+        }
+
+        let main = self.pending.entry(FeedId::MAIN).or_default();
+        let (place, edit) = (main.place_of(app).unwrap_or(self.arrivals), entry.winner());
+        main.set(
+            app,
+            edit.filter(|edit| is_behind(FeedId::MAIN, edit.version)).map(|edit| (place, edit.clone())),
+        );
+        self.arrivals += 1;
+        let other_feeds = feeds.main().last_state(app).and_then(|state| state.other_feeds.clone());
+        for (other, &feed) in other_feeds.iter().flat_map(|it| std::iter::repeat(it).zip(it.feeds.keys())) {
+            let edit = is_behind(feed, other.edit.version).then(|| (other.revision, other.edit.clone()));
+            self.pending.entry(feed).or_default().set(app, edit);
+        }
+
+        let mut all = other_feeds.iter().flat_map(|it| it.feeds.keys().copied()).chain([FeedId::MAIN]);
+        if !self.is_pending(app) {
+            self.own.remove(app);
+        } else if let Some([oldest, latest]) = self.own.get_mut(app)
+            && !all.any(|feed| is_behind(feed, oldest.1))
+        {
+            *oldest = *latest;
+        }
+    }
+
+    pub fn is_reconciled(&self, feed: FeedId) -> bool {
+        self.pending.get(&feed).is_none_or(PendingEdits::is_empty)
+    }
+
+    /// Whether any log has yet to follow the app's last edit.
+    pub fn is_pending(&self, app: &str) -> bool {
+        self.pending.values().any(|edits| edits.place_of(app).is_some())
+    }
+
+    /// The edits that this peer has taken until now have lower numbers.
+    pub fn next_edit_number(&self) -> u64 {
+        self.arrivals + 1
+    }
+
+    /// The number of the oldest edit that this peer has taken, and that a feed's log has yet to apply.
+    pub fn oldest_own_edit(&self, feed: FeedId, view: &ClusterView) -> Option<u64> {
+        let own = self.pending_edits(feed, &view.feeds).filter(|(_, edit)| edit.version.peer == view.me);
+        own.map(|(app, _)| self.own.get(app).map_or(0, |[(number, _), _]| number + 1)).min()
+    }
+
+    /// The next edits that a feed's log should follow, if this peer writes it.
+    pub fn due_edits(&self, feed: FeedId, view: &ClusterView) -> Vec<(Arc<str>, Edit)> {
+        let pending = self.pending.get(&feed).filter(|_| view.feeds[feed].is_writer());
+        let mut bytes = 0;
+        let fits = |(_, edit): &(_, &Edit)| {
+            let before = bytes;
+            bytes += edit.size_bytes();
+            before < view.config.page_bytes
+        };
+        let due = pending.into_iter().flat_map(PendingEdits::iter).take(APPS_AT_ONCE).take_while(fits);
+        due.map(|(app, edit)| (app.clone(), edit.clone())).collect()
+    }
+
+    /// The edits that a feed's log has yet to apply, wherever they wait. Of two for one app, the later counts.
+    pub fn pending_edits<'a>(
+        &'a self,
+        feed: FeedId,
+        feeds: &'a Feeds,
+    ) -> impl Iterator<Item = (&'a Arc<str>, &'a Edit)> {
+        let of = move |feed: FeedId| self.pending.get(&feed).into_iter().flat_map(PendingEdits::iter);
+        let concerns_feed = move |(app, edit): &(&Arc<str>, &Edit)| {
+            let is_named =
+                |new: &Arc<AppDefinition>| new.further_feeds().iter().any(|it| FeedId::of(it) == feed);
+            let runs_there = || feeds.registry(feed).is_some_and(|registry| registry.app(app).is_some());
+            feed != FeedId::MAIN && (runs_there() || edit.definition.as_ref().is_some_and(is_named))
+        };
+        of(feed).chain(of(FeedId::MAIN).filter(concerns_feed))
+    }
+
+    /// The streams of the log, and over them those of the apps that have yet to reach it.
+    pub fn streams(&self, feeds: &Feeds) -> KnownStreams {
+        let (main, mut present) = (feeds.main(), feeds.main().streams().clone());
+        for (app, edit) in self.pending_edits(FeedId::MAIN, feeds) {
+            for new in edit.definition.iter().filter(|new| main.vet(app, new).is_ok()) {
+                for schema in &new.streams {
+                    if present.get(&schema.stream) != Some(schema) {
+                        present.insert(schema.stream.clone(), schema.clone());
+                    }
+                }
+            }
+        }
+        KnownStreams { present, removed: main.removed().clone() }
+    }
+
+    /// The apps that were edited in two places at once.
+    pub fn disputed(&self) -> impl Iterator<Item = &Arc<str>> {
+        self.disputed.iter()
+    }
+
+    /// The streams whose events a cut-off peer refuses.
+    pub fn unspooled_streams(&self) -> impl Iterator<Item = &Arc<str>> {
+        let entries = self.unspooled.iter().filter_map(|app| self.table().get(app));
+        entries.filter_map(|entry| entry.winner()?.definition.as_ref()).flat_map(|it| &it.unspooled)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::peer::fixture::{self, node};
+
+    #[test]
+    fn an_edit_is_pending_and_its_streams_are_known_until_the_log_has_it() {
+        let (mut view, disk) = (fixture::view(&[node(1)]), fixture::disk());
+        let open = || Catalog::open(&disk, fastrand::Rng::with_seed(1)).unwrap();
+        let entry = AppEntry::default().edited(view.me, None, Some(fixture::definition(1)), false);
+        open().edit(vec![("app".into(), entry)], &view, &mut Effects::default()).unwrap();
+
+        let mut restarted = open();
+        restarted.review_all(&view.feeds);
+        assert_eq!(restarted.due_edits(FeedId::MAIN, &view), [], "another peer writes the feed");
+        assert!(restarted.is_pending("app") && view.feeds.main().streams().is_empty());
+        assert!(restarted.streams(&view.feeds).cluster_wide().any(|schema| *schema.stream.name == *"In"));
+        assert!(restarted.oldest_own_edit(FeedId::MAIN, &view).unwrap() < restarted.next_edit_number());
+
+        fixture::apply_edit(&mut view, restarted.table().get(&"app".into()).unwrap().winner().unwrap());
+        restarted.review(&"app".into(), &view.feeds);
+        assert!(!restarted.is_pending("app") && restarted.is_reconciled(FeedId::MAIN));
+    }
+
+    #[test]
+    fn events_wait_for_the_edits_before_them_and_not_for_those_that_keep_coming() {
+        let mut view = fixture::view(&[node(1)]);
+        let mut catalog = Catalog::open(&fixture::disk(), fastrand::Rng::with_seed(1)).unwrap();
+        let edit = |catalog: &mut Catalog, app: &str| {
+            let entry = catalog.table().entry(&app.into()).unwrap_or_default();
+            let entry = entry.edited(view.me, None, Some(fixture::definition(1)), false);
+            catalog.edit(vec![(app.into(), entry.clone())], &view, &mut Effects::default()).unwrap();
+            entry.winner().unwrap().clone()
+        };
+        let (before, events) = (edit(&mut catalog, "app"), catalog.next_edit_number());
+        ["app", "other"].into_iter().for_each(|app| _ = edit(&mut catalog, app));
+        assert!(catalog.oldest_own_edit(FeedId::MAIN, &view).unwrap() < events);
+
+        fixture::apply_edit(&mut view, &before);
+        catalog.review(&"app".into(), &view.feeds);
+        assert!(catalog.oldest_own_edit(FeedId::MAIN, &view).unwrap() >= events);
+    }
+}

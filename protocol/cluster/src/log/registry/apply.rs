@@ -1,0 +1,189 @@
+//! How each control record changes the registry.
+
+use std::sync::Arc;
+
+use dunlin_protocol::{FeedId, Schema, UnitId};
+
+use super::removed::Tombstone;
+use super::{AppState, Registry, Start, Unit};
+use crate::log::{AppChange, Body, Control, Record};
+
+impl Registry {
+    /// Applies the next control record, and returns the units that it started, paused, resumed or ended.
+    pub fn apply(&mut self, record: &Record) -> Vec<UnitId> {
+        let Body::Control(control) = &record.body else { return Vec::new() };
+        self.revision += 1;
+        match &**control {
+            Control::Change(change) if self.is_pending(&change.app, change.version) => {
+                self.change(record, change)
+            }
+            Control::Refused { app, version, reason } if self.is_pending(app, *version) => {
+                let before = self.take_app(app).unwrap_or_else(|| AppState::blank(*version));
+                self.put_app(app, AppState { version: *version, refusal: Some(reason.clone()), ..before });
+                Vec::new()
+            }
+            Control::Change(_) | Control::Refused { .. } => Vec::new(),
+            Control::Failed { unit, cause } => self.fail(*unit, cause, false),
+            Control::GaveUp { unit, reason } => self.fail(*unit, reason, true),
+            Control::Finished(units) => {
+                units.iter().for_each(|&id| self.remove(id));
+                units.clone()
+            }
+            Control::Pause { units, paused } => {
+                units.iter().for_each(|&id| self.set_paused(id, *paused));
+                units.clone()
+            }
+            Control::Opened(opening) => {
+                self.feeds.entry(FeedId::of(&opening.name)).or_insert_with(|| opening.clone());
+                Vec::new()
+            }
+            Control::Forgot(peer) => {
+                self.forgotten.insert(*peer);
+                Vec::new()
+            }
+            Control::Terms(terms) => {
+                if self.terms.replace(*terms).is_none() {
+                    self.units.for_each_mut(UnitId(0)..=UnitId(u64::MAX), |_, unit| {
+                        unit.limits = Some(terms.limits)
+                    });
+                }
+                Vec::new()
+            }
+            Control::Protocol(version) => {
+                self.protocol = self.protocol.max(*version);
+                Vec::new()
+            }
+        }
+    }
+
+    /// The parts of a unit that is cut fail together. A unit that an edit has already stopped just ends.
+    fn fail(&mut self, id: UnitId, cause: &str, is_given_up: bool) -> Vec<UnitId> {
+        let parts = self.unit(id).map_or(vec![id], |unit| unit.spec.kin(id).collect());
+        for id in &parts {
+            match self.unit(*id).cloned() {
+                Some(mut unit) if !unit.stopped => {
+                    // A unit that is given up after a failure still shows that failure.
+                    let earlier = unit.failure.take().filter(|_| is_given_up && !unit.is_given_up);
+                    let cause =
+                        earlier.map_or_else(|| cause.into(), |first| format!("{first}; then {cause}").into());
+                    (unit.failure, unit.paused, unit.pause_revision) = (Some(cause), true, self.revision);
+                    unit.is_given_up |= is_given_up;
+                    self.put_unit(*id, unit);
+                }
+                _ => self.remove(*id),
+            }
+        }
+        parts
+    }
+
+    fn set_paused(&mut self, id: UnitId, paused: bool) {
+        let Some(mut unit) = self.live_unit(id).cloned() else { return };
+        if unit.paused && !paused {
+            (unit.failure, unit.resumptions) = (None, unit.resumptions.wrapping_add(1));
+            unit.limits = unit.limits.zip(self.terms).map(|(own, terms)| own.union(terms.limits));
+        }
+        (unit.paused, unit.pause_revision) = (paused && !unit.stopped, self.revision);
+        self.put_unit(id, unit);
+    }
+
+    pub(super) fn put_unit(&mut self, id: UnitId, unit: Unit) {
+        self.index.count_unit(id, &unit, 1);
+        if let Some(before) = self.units.insert(id, unit) {
+            self.index.count_unit(id, &before, -1);
+        }
+    }
+
+    /// Takes an app out in order to change it. A removed one gets its streams back.
+    fn take_app(&mut self, app: &Arc<str>) -> Option<AppState> {
+        if let Some(state) = self.apps.remove(app) {
+            self.index.count_app(app, &state, -1);
+            return Some(state);
+        }
+        let tombstone = self.removed.get(app)?;
+        self.removed.set(app, None);
+        self.add_streams(&tombstone.streams(app));
+        Some(tombstone.state)
+    }
+
+    pub(super) fn put_app(&mut self, app: &Arc<str>, state: AppState) {
+        self.index.count_app(app, &state, 1);
+        if !state.streams.is_empty() || !state.units.is_empty() || state.refusal.is_some() {
+            self.apps.insert(app.clone(), state);
+            return;
+        }
+        let own = self.streams.iter_from(|stream| stream.app.as_ref() < Some(app)).map(|(_, schema)| schema);
+        let own: Vec<_> = own.take_while(|schema| schema.stream.app.as_ref() == Some(app)).cloned().collect();
+        own.iter().for_each(|schema| _ = self.streams.remove(&schema.stream));
+        self.removed.set(app, Some(&Tombstone::new(state, &own)));
+    }
+
+    pub(super) fn add_streams(&mut self, schemas: &[Arc<Schema>]) {
+        self.streams.extend(schemas.iter().map(|schema| (schema.stream.clone(), schema.clone())));
+    }
+
+    fn change(&mut self, record: &Record, change: &AppChange) -> Vec<UnitId> {
+        let (mut stopped_queries, mut ended) = (0, Vec::new());
+        for id in &change.stops {
+            let Some(unit) = self.unit(*id) else { continue };
+            stopped_queries += unit.spec.queries.len();
+            if unit.is_given_up || unit.paused {
+                ended.push(*id);
+                self.remove(*id);
+            } else {
+                self.put_unit(*id, Unit { stopped: true, ..unit.clone() });
+            }
+        }
+        let first_offset = record.end();
+        let mut started = Vec::with_capacity(change.starts.len());
+        self.next_unit = self.next_unit.max(change.first_unit.0);
+        for spec in &change.starts {
+            let id = UnitId(self.next_unit);
+            self.next_unit = self.next_unit.saturating_add(1);
+            self.units_needing_ticks += usize::from(spec.needs_ticks);
+            self.put_unit(
+                id,
+                Unit {
+                    spec: spec.clone(),
+                    first_offset,
+                    stopped: false,
+                    paused: false,
+                    pause_revision: 0,
+                    resumptions: 0,
+                    failure: None,
+                    is_given_up: false,
+                    limits: self.terms.map(|terms| terms.limits),
+                },
+            );
+            started.push(id);
+        }
+        if !started.is_empty() {
+            self.starts.insert(first_offset, (Arc::new(Start::of(record, change)), started.len()));
+        }
+
+        let mut units = self.take_app(&change.app).map_or_else(Vec::new, |state| state.units);
+        self.add_streams(&change.streams);
+        units.retain(|&id| self.unit(id).is_some_and(|unit| !unit.stopped));
+        units.extend(&started);
+        let state = AppState {
+            version: change.version,
+            refusal: None,
+            streams: change.streams.clone(),
+            units,
+            started: change.starts.iter().map(|spec| spec.queries.len()).sum(),
+            stopped: stopped_queries,
+            other_feeds: change.other_feeds.clone(),
+        };
+        self.put_app(&change.app, state);
+        [started, ended].concat()
+    }
+
+    fn remove(&mut self, id: UnitId) {
+        let Some(unit) = self.units.remove(&id) else { return };
+        self.index.count_unit(id, &unit, -1);
+        self.units_needing_ticks = self.units_needing_ticks.saturating_sub(unit.spec.needs_ticks.into());
+        match self.starts.get_mut(&unit.first_offset) {
+            Some((_, left)) if *left > 1 => *left -= 1,
+            _ => _ = self.starts.remove(&unit.first_offset),
+        }
+    }
+}
