@@ -226,7 +226,7 @@ mod tests {
         (record.cluster, record.no_move_reason) = (Some(ClusterId(9)), Some(NoMoveReason::Indivisible));
         (record.load.cores, record.spooled, record.stopping) = (1.0, 10, true);
         let golden: &[&[u8]] = &[
-            &[7, 1, 1, b'n', 0, 0, 127, 0, 0, 1, 80, 1, 9, 2, 2, 2, 0],
+            &[7, 1, 1, b'n', 0, 0, 127, 0, 0, 1, 80, 1, 9, 2, 3, 2, 0],
             &[0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0x80, 0x3f, 0, 0, 0, 0, 0, 0, 0, 0, 1, 1],
             &[1, 2, 3, 4, 0, 0, 0, 0, 0, 0, 0, 0, 5, 6, 10, 0, 0, 1, 0],
             &[1, 0, 7, 8, 0, 0, 1, 0],
