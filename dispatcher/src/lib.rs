@@ -19,7 +19,7 @@ mod spool;
 pub mod store;
 
 #[doc(hidden)]
-pub use disk::{Disk, FileDisk, MemoryDisk, PrefixedDisk, unless_full};
+pub use disk::{Disk, DiskJob, FileDisk, MemoryDisk, PrefixedDisk, unless_full};
 #[cfg(feature = "client")]
 pub use dunlin_client as client;
 #[doc(hidden)]

@@ -10,18 +10,21 @@ use dunlin_cluster::log::{Body, InputBatch, Record};
 use dunlin_protocol::{Offset, Timestamp};
 
 use crate::store::{Log, value};
-use crate::{Disk, unless_full};
+use crate::{Disk, DiskJob, unless_full};
 
 const FILE_BYTES: u64 = 4 << 20;
 const DRAINED_FILE: &str = "drained";
-const BATCHES_PER_SAVE: u32 = 256;
+const BATCHES_PER_SAVE: usize = 256;
+/// With those of [`BATCHES_PER_SAVE`], no more than the gaps that the writer remembers in a producer's numbers.
+const BATCHES_PER_CALL: usize = 768;
+const DRAIN_BYTES: usize = 4 << 20;
 const READ_BYTES: usize = 1 << 20;
 
 pub struct Spool {
     log: Log,
     disk: Arc<dyn Disk>,
     drained: Offset,
-    unsaved_batches: u32,
+    unsaved_batches: usize,
 }
 
 impl Spool {
@@ -44,7 +47,7 @@ impl Spool {
         self.log.size_bytes()
     }
 
-    /// Durable after [`Spool::sync`].
+    /// Durable once [`Spool::synced_end`] has passed it.
     pub fn push(&mut self, mut input: InputBatch, arrival: Timestamp) -> io::Result<()> {
         input.events.fill_times(arrival);
         self.log.append(Arc::new(Record {
@@ -55,8 +58,17 @@ impl Spool {
         Ok(())
     }
 
-    pub fn sync(&mut self) -> io::Result<()> {
-        self.log.sync()
+    /// See [`Log::begin_sync`].
+    pub fn begin_sync(&mut self) -> io::Result<Option<DiskJob>> {
+        self.log.begin_sync()
+    }
+
+    pub fn finish_sync(&mut self) -> io::Result<()> {
+        self.log.finish_sync()
+    }
+
+    pub fn synced_end(&self) -> Offset {
+        self.log.synced_end()
     }
 
     /// The next synced records from position `from` on. Damaged ones have no other copy, and are skipped.
@@ -71,22 +83,25 @@ impl Spool {
         }
     }
 
-    /// The oldest record that has yet to join the feed.
-    pub fn oldest(&mut self) -> io::Result<Option<Arc<Record>>> {
+    /// The oldest records that have yet to join the feed: as many as may be on their way at once.
+    pub fn oldest(&mut self, most: usize) -> io::Result<Vec<Arc<Record>>> {
+        let max_bytes = if most > 1 { DRAIN_BYTES } else { 1 };
         while self.drained < self.log.synced_end() {
-            if let Some(record) = self.log.read(self.drained..self.drained + 1, 1)?.pop() {
-                return Ok(Some(record));
+            let mut records = self.log.read(self.drained..self.log.synced_end(), max_bytes)?;
+            records.truncate(most.min(BATCHES_PER_CALL));
+            if !records.is_empty() {
+                return Ok(records);
             }
             let Some(gap) = self.log.gaps().find(|gap| gap.contains(&self.drained)) else { break };
             tracing::error!("{} spooled events are lost to damage on this disk", gap.end - self.drained);
-            self.drain(gap.end)?;
+            self.drain(gap.end, 1)?;
         }
-        Ok(None)
+        Ok(Vec::new())
     }
 
-    /// Everything before position `end` is committed to the feed.
-    pub fn drain(&mut self, end: Offset) -> io::Result<()> {
-        (self.drained, self.unsaved_batches) = (self.drained.max(end), self.unsaved_batches + 1);
+    /// Everything before position `end` is committed to the feed, which is so many `batches` more.
+    pub fn drain(&mut self, end: Offset, batches: usize) -> io::Result<()> {
+        (self.drained, self.unsaved_batches) = (self.drained.max(end), self.unsaved_batches + batches);
         if self.unsaved_batches >= BATCHES_PER_SAVE
             && unless_full(value::save(&*self.disk, DRAINED_FILE, &self.drained))?.is_some()
         {
@@ -118,8 +133,9 @@ mod tests {
                 )
                 .unwrap();
         }
-        spool.sync().unwrap();
-        (1..=1_500).for_each(|end| spool.drain(end).unwrap());
+        spool.log.sync().unwrap();
+        assert_eq!(spool.oldest(usize::MAX).unwrap().len(), BATCHES_PER_CALL);
+        (1..=1_500).for_each(|end| spool.drain(end, 1).unwrap());
         assert_eq!(Spool::open(disk).unwrap().waiting(), 1_280..2_000);
     }
 }

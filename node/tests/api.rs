@@ -6,6 +6,7 @@ use std::net::TcpStream;
 use dunlin::api::MAX_EVENTS_BYTES;
 use serde_json::{Value, json};
 
+use crate::connectors::eventually;
 use crate::peer::Peer;
 use crate::support::{APP, column};
 
@@ -59,6 +60,11 @@ fn events_in_any_form_come_back_as_results_with_their_source() {
     let after_first = first["offset"].as_u64().unwrap() + 1;
     assert_eq!(column(&peer.get(&format!("{DEAR}?from={after_first}")).body, "/event/symbol"), "B C");
     assert!(peer.get("/metrics").body.contains("dunlin_events_taken_total{state=\"committed\"} 4\n"));
+    for stage in ["intake", "commit", "routing", "engine", "result_commit", "delivery"] {
+        let count = format!("dunlin_stage_seconds_count{{stage=\"{stage}\"}} ");
+        let is_counted = |line: &str| line.strip_prefix(&count).is_some_and(|count| count != "0");
+        eventually(|| peer.get("/metrics").body, |metrics| metrics.lines().any(is_counted));
+    }
 }
 
 #[test]

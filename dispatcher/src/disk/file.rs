@@ -7,45 +7,63 @@ use std::os::unix::fs::FileExt;
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use super::Disk;
+use super::{Disk, DiskJob};
 
 /// Enough for the log and the spool of every feed.
 const MAX_OPEN_FILES: usize = 160;
-const UNFINISHED: &str = "unfinished.tmp";
-/// The name of the threads that work in the background. They take turns, and have a temporary file of their own.
-const BACKGROUND: &str = "background";
-const UNFINISHED_IN_BACKGROUND: &str = "unfinished-background.tmp";
 
 pub struct FileDisk {
     folder: PathBuf,
-    background_turn: Arc<Mutex<()>>,
-    open: Mutex<BTreeMap<String, Arc<File>>>,
+    open: Mutex<BTreeMap<String, Arc<OpenFile>>>,
+}
+
+struct OpenFile {
+    file: File,
+    path: PathBuf,
+    /// The kernel reports a failed write-back to only one of two syncs that run at once.
+    has_failed: Mutex<bool>,
+}
+
+impl OpenFile {
+    /// The kernel drops what it failed to write, so even a full disk is final here.
+    fn sync(&self) -> io::Result<()> {
+        let mut has_failed = self.has_failed.lock().unwrap_or_else(PoisonError::into_inner);
+        let outcome = if *has_failed {
+            Err(io::Error::other("an earlier sync has failed"))
+        } else {
+            self.file.sync_data()
+        };
+        *has_failed = outcome.is_err();
+        outcome.map_err(|error| io::Error::other(format!("{}: {error}", self.path.display())))
+    }
 }
 
 impl FileDisk {
     /// The folder must exist, and no other process may use it.
     pub fn new(folder: PathBuf) -> Self {
-        Self { folder, background_turn: Arc::default(), open: Mutex::default() }
+        Self { folder, open: Mutex::default() }
     }
 
-    fn open_files(&self) -> MutexGuard<'_, BTreeMap<String, Arc<File>>> {
+    fn open_files(&self) -> MutexGuard<'_, BTreeMap<String, Arc<OpenFile>>> {
         self.open.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     fn with<T>(&self, name: &str, action: impl FnOnce(&File) -> io::Result<T>) -> io::Result<T> {
-        self.file(name).and_then(|file| action(&file)).map_err(|error| self.naming(name, &error))
+        self.file(name).and_then(|open| action(&open.file)).map_err(|error| self.naming(name, &error))
     }
 
-    fn file(&self, name: &str) -> io::Result<Arc<File>> {
+    fn file(&self, name: &str) -> io::Result<Arc<OpenFile>> {
         let mut open = self.open_files();
         if let Some(file) = open.get(name) {
             return Ok(file.clone());
         }
         if open.len() >= MAX_OPEN_FILES {
             // A failed write-back is reported only to handles that were open at the time.
-            open.pop_first().map_or(Ok(()), |(_, file)| file.sync_data())?;
+            open.pop_first().map_or(Ok(()), |(_, file)| file.sync())?;
         }
-        let file = Arc::new(File::options().read(true).write(true).open(self.folder.join(name))?);
+        let path = self.folder.join(name);
+        let file = File::options().read(true).write(true).open(&path)?;
+        let file = Arc::new(OpenFile { file, path, has_failed: Mutex::default() });
         open.insert(name.to_owned(), file.clone());
         Ok(file)
     }
@@ -93,20 +111,20 @@ impl Disk for FileDisk {
         self.with(name, |file| file.set_len(length))
     }
 
-    fn sync(&self, name: &str) -> io::Result<()> {
-        // The kernel drops what it failed to write, so even a full disk is final here.
-        self.with(name, |file| file.sync_data().map_err(io::Error::other))
+    fn begin_sync(&self, name: &str) -> io::Result<DiskJob> {
+        let file = self.file(name).map_err(|error| self.naming(name, &error))?;
+        Ok(DiskJob(Box::new(move || file.sync())))
     }
 
     fn replace(&self, name: &str, bytes: &[u8]) -> io::Result<()> {
-        self.open_files().remove(name);
-        let is_background = std::thread::current().name() == Some(BACKGROUND);
-        let unfinished = self.folder.join(if is_background { UNFINISHED_IN_BACKGROUND } else { UNFINISHED });
+        let unfinished = self.folder.join(format!("unfinished-{name}"));
         let write = || {
             let mut file = File::create(&unfinished)?;
             file.write_all(bytes)?;
             file.sync_all()?;
             fs::rename(&unfinished, self.folder.join(name))?;
+            // Not before, or another thread could open the old file again.
+            self.open_files().remove(name);
             self.sync_folder()
         };
         write().map_err(|error| {
@@ -116,20 +134,11 @@ impl Disk for FileDisk {
     }
 
     fn remove(&self, name: &str) -> io::Result<()> {
-        self.open_files().remove(name);
-        let removed = fs::remove_file(self.folder.join(name)).and_then(|()| self.sync_folder());
-        removed.map_err(|error| self.naming(name, &error))
-    }
-
-    fn in_background(&self, work: Box<dyn FnOnce() + Send>) {
-        let turn = self.background_turn.clone();
-        let run = move || {
-            let _turn = turn.lock().unwrap_or_else(PoisonError::into_inner);
-            work();
-        };
-        if let Err(error) = std::thread::Builder::new().name(BACKGROUND.into()).spawn(run) {
-            tracing::error!("cannot start a thread: {error}");
-        }
+        let removed = fs::remove_file(self.folder.join(name));
+        // Closing the last handle frees the blocks, which must not happen under the lock.
+        let handle = self.open_files().remove(name);
+        drop(handle);
+        removed.and_then(|()| self.sync_folder()).map_err(|error| self.naming(name, &error))
     }
 
     fn free_bytes(&self) -> u64 {

@@ -2,25 +2,27 @@
 
 use std::collections::BTreeMap;
 use std::io;
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use super::Disk;
+use super::{Disk, DiskJob};
 
 #[derive(Default)]
-pub struct MemoryDisk(Mutex<State>);
+pub struct MemoryDisk(Arc<Mutex<State>>);
 
 #[derive(Default)]
 struct State {
     files: BTreeMap<String, MemoryFile>,
     capacity_bytes: Option<u64>,
     changes_until_failure: Option<u32>,
+    changes: u64,
 }
 
 #[derive(Default)]
 struct MemoryFile {
     present: Vec<u8>,
     durable: Vec<u8>,
-    unsynced: Vec<Change>,
+    /// Each with the disk's count of changes.
+    unsynced: Vec<(u64, Change)>,
 }
 
 enum Change {
@@ -62,9 +64,10 @@ impl State {
 
     fn change(&mut self, name: &str, change: Change) -> io::Result<()> {
         self.count_change()?;
-        let file = self.file(name)?;
+        self.changes += 1;
+        let (number, file) = (self.changes, self.file(name)?);
         change.apply(&mut file.present);
-        file.unsynced.push(change);
+        file.unsynced.push((number, change));
         Ok(())
     }
 }
@@ -80,7 +83,7 @@ impl MemoryDisk {
     pub fn crash(&self, rng: &mut fastrand::Rng) {
         self.fail_after(None);
         for file in self.state().files.values_mut() {
-            for mut change in file.unsynced.drain(..) {
+            for (_, mut change) in file.unsynced.drain(..) {
                 match (rng.u8(..3), &mut change) {
                     (0, _) => continue,
                     (1, Change::Write(_, bytes)) => bytes.truncate(rng.usize(..=bytes.len())),
@@ -143,12 +146,18 @@ impl Disk for MemoryDisk {
         self.state().change(name, Change::Truncate(length as usize))
     }
 
-    fn sync(&self, name: &str) -> io::Result<()> {
-        let mut state = self.state();
-        state.count_change()?;
-        let file = state.file(name)?;
-        file.unsynced.drain(..).for_each(|change| change.apply(&mut file.durable));
-        Ok(())
+    fn begin_sync(&self, name: &str) -> io::Result<DiskJob> {
+        self.state().file(name)?;
+        let (disk, name, last) = (Self(self.0.clone()), name.to_owned(), self.state().changes);
+        Ok(DiskJob(Box::new(move || {
+            let mut state = disk.state();
+            state.count_change()?;
+            if let Some(MemoryFile { unsynced, durable, .. }) = state.files.get_mut(&name) {
+                let count = unsynced.partition_point(|&(number, _)| number <= last);
+                unsynced.drain(..count).for_each(|(_, change)| change.apply(durable));
+            }
+            Ok(())
+        })))
     }
 
     fn replace(&self, name: &str, bytes: &[u8]) -> io::Result<()> {

@@ -1,12 +1,15 @@
 //! A flat folder of files. Everything durable goes through it, so the simulator can lose and damage writes.
 
 mod file;
+mod job;
 mod memory;
 mod prefixed;
 
 use std::io;
 
 pub use file::FileDisk;
+pub(crate) use job::Chore;
+pub use job::DiskJob;
 pub use memory::MemoryDisk;
 pub use prefixed::PrefixedDisk;
 
@@ -20,15 +23,15 @@ pub trait Disk: Send + Sync {
     fn read(&self, name: &str, at: u64, length: usize) -> io::Result<Vec<u8>>;
     fn write(&self, name: &str, at: u64, bytes: &[u8]) -> io::Result<()>;
     fn truncate(&self, name: &str, length: u64) -> io::Result<()>;
-    fn sync(&self, name: &str) -> io::Result<()>;
+    /// The job makes durable what has been written so far. The file can be used while it runs.
+    fn begin_sync(&self, name: &str) -> io::Result<DiskJob>;
     /// Creates or replaces a file, wholly or not at all.
     fn replace(&self, name: &str, bytes: &[u8]) -> io::Result<()>;
     fn remove(&self, name: &str) -> io::Result<()>;
     fn free_bytes(&self) -> u64;
 
-    /// Runs slow work on the files on another thread, if there are threads.
-    fn in_background(&self, work: Box<dyn FnOnce() + Send>) {
-        work();
+    fn sync(&self, name: &str) -> io::Result<()> {
+        self.begin_sync(name)?.run()
     }
 
     fn read_all(&self, name: &str) -> io::Result<Option<Vec<u8>>> {

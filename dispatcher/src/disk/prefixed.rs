@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use dunlin_protocol::FeedId;
 
-use super::Disk;
+use super::{Disk, DiskJob};
 
 const OPENING: &str = "feed-";
 const CLOSING: char = '@';
@@ -63,8 +63,8 @@ impl Disk for PrefixedDisk {
         self.disk.truncate(&self.whole(name), length)
     }
 
-    fn sync(&self, name: &str) -> io::Result<()> {
-        self.disk.sync(&self.whole(name))
+    fn begin_sync(&self, name: &str) -> io::Result<DiskJob> {
+        self.disk.begin_sync(&self.whole(name))
     }
 
     fn replace(&self, name: &str, bytes: &[u8]) -> io::Result<()> {
@@ -73,10 +73,6 @@ impl Disk for PrefixedDisk {
 
     fn remove(&self, name: &str) -> io::Result<()> {
         self.disk.remove(&self.whole(name))
-    }
-
-    fn in_background(&self, work: Box<dyn FnOnce() + Send>) {
-        self.disk.in_background(work);
     }
 
     fn free_bytes(&self) -> u64 {

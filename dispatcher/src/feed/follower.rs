@@ -1,20 +1,24 @@
 //! The role of every peer but the writer. A keeper, or a peer that is invited to become one, copies the log.
 
 use std::io;
+use std::sync::Arc;
 
-use dunlin_cluster::wire::{Fetched, Keeper};
+use dunlin_cluster::log::Record;
+use dunlin_cluster::wire::{Fetched, Keeper, Pushed};
 use dunlin_protocol::{Offset, PeerId};
 
 use super::View;
+use super::acknowledger::{Acknowledger, WRITER_TIMEOUT_MS};
 use super::context::Context;
 use super::election::Contact;
-use crate::Safeguard;
-use crate::invariant::invariant;
 
-/// The writer answers sooner than this, with or without records.
-const WRITER_TIMEOUT_MS: u64 = 700;
-/// Any other peer answers at once, or has nothing.
+/// A peer other than the writer answers a fetch at once, or has nothing.
 const OTHER_TIMEOUT_MS: u64 = 300;
+/// A keeper serves readers at the log's end for this long after a push that left it lacking nothing.
+const IN_STEP_MS: u64 = 600;
+/// No commit waits for records that have committed without this peer, so they are synced this seldom, or at this size.
+const LAZY_SYNC_MS: u64 = 25;
+const LAZY_SYNC_BYTES: usize = 1 << 20;
 /// A learner, which is a peer that is to become a keeper, follows for this long after its last invitation.
 const INVITATION_MS: u64 = 3_000;
 /// A peer that is no longer needed keeps its copy for this long, in case it is asked again.
@@ -24,10 +28,17 @@ const DISCARD_AFTER_MS: u64 = 30_000;
 pub(super) struct Follower {
     /// This process saw the present segment begin and has not written in it, so it may if the segment names it.
     may_write: bool,
-    /// The offset last asked for, and when to ask again without an answer.
+    acknowledger: Acknowledger,
+    /// The offset that another peer was last asked for, and when to ask again without an answer.
     asked: Option<(Offset, u64)>,
-    /// Fetches in a row that brought nothing. Each sends the next one to another peer.
+    /// Fetches that went unanswered. Each sends the next one to another peer.
     failures: usize,
+    /// Since when records are known to be missing, and the writer has given none.
+    starved_since_ms: Option<u64>,
+    /// How far the writer has synced its own log.
+    writer_synced: Offset,
+    in_step_until_ms: u64,
+    lazy_sync_at_ms: u64,
     writer_heard_at_ms: u64,
     has_heard_writer: bool,
     invited_until_ms: u64,
@@ -72,61 +83,104 @@ impl Follower {
     }
 
     pub fn catch_up_to(&mut self, proposed_end: Offset) {
-        if std::mem::replace(&mut self.proposed_end, proposed_end) != proposed_end {
-            // The open fetch is probably with a writer that will not answer.
-            self.asked = None;
+        self.proposed_end = proposed_end;
+    }
+
+    /// Whether this keeper learns of each commit about as soon as a reader at the writer would.
+    pub fn is_in_step(&self, cx: &Context) -> bool {
+        cx.now.ms < self.in_step_until_ms && cx.is_keeper() && !cx.replica.chain().is_fenced()
+    }
+
+    /// Whether the log should be synced now.
+    pub fn wants_sync(&mut self, cx: &Context, view: View<'_>) -> bool {
+        let log = &cx.replica.log;
+        let is_due = log.end() > cx.replica.commit()
+            || !view.is_pipelined(cx.me)
+            || log.unsynced_bytes() >= LAZY_SYNC_BYTES
+            || cx.now.ms >= self.lazy_sync_at_ms;
+        if is_due && log.unsynced_bytes() > 0 {
+            self.lazy_sync_at_ms = cx.now.ms + LAZY_SYNC_MS;
+        }
+        is_due
+    }
+
+    /// What this keeper and the writer have both synced is committed, so neither waits a round trip to hear that.
+    pub fn commit(&self, cx: &mut Context) {
+        if !cx.replica.chain().is_fenced() && cx.is_majority(|it| it == cx.me || Some(it) == cx.writer()) {
+            cx.replica.advance_commit(self.writer_synced.min(cx.replica.durable_end()));
         }
     }
 
-    /// Asks for the next records, unless an answer is still due.
-    ///
-    /// Fetches go to the writer. While records are known to be missing and the writer does not give them, every
-    /// second one goes to another peer instead. A fenced keeper asks only those others, without acknowledging.
+    /// Acknowledges to the writer, unless this keeper is fenced. Records that are known to be missing, and that the
+    /// writer does not give, are fetched from the other peers in turn.
     pub fn fetch(&mut self, cx: &mut Context, view: View<'_>) -> io::Result<()> {
         let Some(writer) = cx.writer().filter(|_| self.copies_log(cx)) else { return Ok(()) };
-        match self.asked {
-            Some((_, again_at_ms)) if cx.now.ms < again_at_ms => return Ok(()),
-            Some(_) => self.failures += 1,
-            None => {}
-        }
-        let (from, synced) = (cx.replica.durable_end(), cx.replica.log.synced_end());
-        let is_behind = from < cx.replica.least_end().max(cx.replica.commit()).max(self.proposed_end);
         let may_acknowledge = writer != cx.me && !cx.replica.chain().is_fenced();
-        if may_acknowledge && (!is_behind || self.failures.is_multiple_of(2)) {
-            invariant!(
-                from <= synced || !Safeguard::Syncing.is_on(),
-                "a keeper acknowledges {from}, and has synced only {synced}"
-            );
-            self.asked = Some((from, cx.now.ms + WRITER_TIMEOUT_MS));
-            cx.tell(writer, Keeper::Fetch { from, acknowledge: true });
+        if may_acknowledge {
+            self.acknowledger.send_if_due(cx, writer, view.is_pipelined(cx.me))?;
+        }
+        let (from, now_ms) = (cx.replica.log.end(), cx.now.ms);
+        if from >= cx.replica.least_end().max(cx.replica.commit()).max(self.proposed_end) {
+            (self.starved_since_ms, self.asked) = (None, None);
             return Ok(());
         }
-        let attempt = if may_acknowledge { self.failures / 2 } else { self.failures };
-        match cx.source_for(attempt, view).filter(|_| is_behind) {
-            Some(source) => {
-                self.asked = Some((from, cx.now.ms + OTHER_TIMEOUT_MS));
-                cx.tell(source, Keeper::Fetch { from, acknowledge: false });
+        if may_acknowledge && now_ms < *self.starved_since_ms.get_or_insert(now_ms) + WRITER_TIMEOUT_MS {
+            return Ok(());
+        }
+        match self.asked {
+            Some((asked, again_at_ms)) if asked == from && now_ms < again_at_ms => return Ok(()),
+            Some((asked, _)) => self.failures += usize::from(asked == from),
+            None => {}
+        }
+        if let Some(source) = cx.source_for(self.failures, view) {
+            self.asked = Some((from, now_ms + OTHER_TIMEOUT_MS));
+            cx.tell(source, Keeper::Fetch { from, acknowledge: false });
+        }
+        Ok(())
+    }
+
+    pub fn on_pushed(&mut self, cx: &mut Context, peer: PeerId, pushed: Pushed) -> io::Result<()> {
+        if cx.writer() != Some(peer) || !self.copies_log(cx) {
+            return Ok(());
+        }
+        self.hear_writer(cx);
+        self.writer_synced = self.writer_synced.max(pushed.synced);
+        cx.replica.advance_commit(pushed.commit);
+        let is_after_gap = pushed.from > cx.replica.log.end();
+        self.acknowledger.note_missing(is_after_gap.then_some(pushed.round));
+        for payload in pushed.records.into_iter().filter(|_| !is_after_gap) {
+            let Ok(record) = postcard::from_bytes::<Arc<Record>>(&payload) else { break };
+            if record.offset == cx.replica.log.end() && record.is_sound() {
+                cx.replica.append_encoded(record, payload)?;
+                self.starved_since_ms = None;
             }
-            // With nobody else to ask, this attempt fails at once, and the next goes to the writer.
-            None => self.asked = may_acknowledge.then_some((from, 0)),
+        }
+        if pushed.fresh && cx.replica.log.end() >= pushed.commit {
+            self.in_step_until_ms = cx.now.ms + IN_STEP_MS;
         }
         Ok(())
     }
 
     pub fn on_fetched(&mut self, cx: &mut Context, peer: PeerId, fetched: Fetched) -> io::Result<()> {
-        if cx.writer() == Some(peer) {
-            (self.writer_heard_at_ms, self.has_heard_writer, self.failures) = (cx.now.ms, true, 0);
+        let is_writer = cx.writer() == Some(peer);
+        if is_writer {
+            self.hear_writer(cx);
         }
         cx.replica.advance_commit(fetched.commit);
-        // Committed records that the sender does not give are damaged in its copy.
-        self.failures += usize::from(fetched.records.is_empty() && fetched.from < fetched.commit);
         for record in fetched.records {
             if record.offset == cx.replica.log.end() && record.is_sound() {
                 cx.replica.append(record)?;
+                self.starved_since_ms.take_if(|_| is_writer);
             }
         }
-        self.asked.take_if(|(from, _)| *from == fetched.from);
+        if is_writer {
+            self.acknowledger.note_answer(fetched.from);
+        }
         Ok(())
+    }
+
+    fn hear_writer(&mut self, cx: &Context) {
+        (self.writer_heard_at_ms, self.has_heard_writer) = (cx.now.ms, true);
     }
 
     /// The replica has skipped the records that others have trimmed, so the open fetch is void.
@@ -138,8 +192,8 @@ impl Follower {
         if cx.writer() == Some(peer) {
             self.invited_until_ms = cx.now.ms + INVITATION_MS;
             if !self.has_heard_writer {
-                // An earlier fetch may have come before that peer began to write.
-                (self.asked, self.failures) = (None, 0);
+                // The last acknowledgement may have come before that peer began to write.
+                self.acknowledger.repeat_now();
             }
         }
     }
@@ -162,7 +216,7 @@ impl Follower {
 
 #[cfg(test)]
 mod tests {
-    use dunlin_cluster::wire::{Ballot, Seal};
+    use dunlin_cluster::wire::{Acknowledgement, Ballot, Seal};
 
     use super::*;
     use crate::feed::testing::{Gossip, commit_all, context, fill, record, segment, told};
@@ -176,16 +230,72 @@ mod tests {
         Keeper::Fetch { from, acknowledge }
     }
 
+    fn acknowledgement(synced: Offset, received: Offset, missed_in: Option<u32>) -> (u64, Keeper) {
+        (1, Keeper::Acknowledge(Acknowledgement { synced, received, missed_in }))
+    }
+
+    fn push(follower: &mut Follower, cx: &mut Context, offsets: std::ops::Range<Offset>, commit: Offset) {
+        let encode = |offset| Arc::new(postcard::to_stdvec(&record(offset)).unwrap().into());
+        let (from, synced, records) = (offsets.start, offsets.end, offsets.map(encode).collect());
+        follower
+            .on_pushed(cx, PeerId(1), Pushed { from, records, round: 7, commit, synced, fresh: true })
+            .unwrap();
+    }
+
     #[test]
     fn a_keeper_acknowledges_only_what_it_has_synced() {
         let (mut cx, mut follower) = (context(2), Follower::new(0));
+        push(&mut follower, &mut cx, 0..2, 0);
+        let job = cx.replica.log.begin_sync().unwrap().unwrap();
+        push(&mut follower, &mut cx, 2..3, 0);
+        assert_eq!(fetches(&mut follower, &mut cx), [acknowledgement(0, 3, None)]);
+        assert_eq!(fetches(&mut follower, &mut cx), []);
+        job.run().and_then(|()| cx.replica.log.finish_sync()).unwrap();
+        assert_eq!(fetches(&mut follower, &mut cx), [acknowledgement(2, 3, None)]);
+    }
+
+    #[test]
+    fn a_keeper_of_protocol_2_fetches_again_once_it_has_synced() {
+        let (mut cx, mut follower, mut gossip) = (context(2), Follower::new(0), Gossip::of(3));
+        gossip.member(2).record.cluster_protocol = 2;
         let fetched = Fetched { from: 0, records: vec![record(0), record(1), record(5)], commit: 0 };
         follower.on_fetched(&mut cx, PeerId(1), fetched).unwrap();
-        assert_eq!(fetches(&mut follower, &mut cx), [(1, fetch(0, true))]);
-        cx.replica.log.sync().unwrap();
-        assert_eq!(fetches(&mut follower, &mut cx), []);
+        for expected in [vec![], vec![(1, fetch(2, true))], vec![]] {
+            follower.fetch(&mut cx, gossip.view()).unwrap();
+            assert_eq!(told(&mut cx), expected);
+            cx.replica.log.sync().unwrap();
+        }
+    }
+
+    #[test]
+    fn a_lost_push_is_asked_for_again_and_at_last_from_other_peers() {
+        let (mut cx, mut follower) = (context(2), Follower::new(0));
+        for expected in [vec![acknowledgement(0, 0, Some(7))], vec![]] {
+            push(&mut follower, &mut cx, 2..3, 1);
+            assert_eq!(fetches(&mut follower, &mut cx), expected);
+        }
+        assert!(!follower.is_in_step(&cx));
         cx.now.ms += WRITER_TIMEOUT_MS;
-        assert_eq!(fetches(&mut follower, &mut cx), [(1, fetch(2, true))]);
+        fetches(&mut follower, &mut cx);
+        cx.now.ms += OTHER_TIMEOUT_MS;
+        assert!(fetches(&mut follower, &mut cx).contains(&(3, fetch(0, false))));
+    }
+
+    #[test]
+    fn what_the_writer_and_a_keeper_have_synced_is_committed_unless_that_keeper_is_fenced() {
+        for (me, is_fenced, expected) in [(2, false, 3), (2, true, 0), (4, false, 0)] {
+            let (mut cx, mut follower) = (context(me), Follower::new(0));
+            follower.on_invite(&cx, PeerId(1));
+            if is_fenced {
+                cx.replica.vote(&Seal::Prepare(Ballot { round: 1, peer: PeerId(3) })).unwrap();
+            }
+            push(&mut follower, &mut cx, 0..3, 0);
+            follower.commit(&mut cx);
+            assert_eq!(cx.replica.commit(), 0);
+            cx.replica.log.sync().unwrap();
+            follower.commit(&mut cx);
+            assert_eq!(cx.replica.commit(), expected);
+        }
     }
 
     #[test]
@@ -205,7 +315,7 @@ mod tests {
         follower.on_invite(&cx, PeerId(2));
         assert_eq!(fetches(&mut follower, &mut cx), []);
         follower.on_invite(&cx, PeerId(1));
-        assert_eq!(fetches(&mut follower, &mut cx), [(1, fetch(0, true))]);
+        assert_eq!(fetches(&mut follower, &mut cx), [acknowledgement(0, 0, None)]);
         cx.now.ms += INVITATION_MS;
         assert_eq!(fetches(&mut follower, &mut cx), []);
     }

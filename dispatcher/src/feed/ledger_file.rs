@@ -1,24 +1,22 @@
-//! The ledger on disk. A large one is encoded and written in the background, from a snapshot.
+//! The ledger on disk. It is mostly encoded and written as a chore, from a snapshot.
 
 use std::io;
 use std::sync::Arc;
-use std::sync::mpsc::{self, Receiver, TryRecvError};
 
 use dunlin_protocol::Offset;
 
-use crate::Disk;
+use crate::disk::Chore;
 use crate::ledger::Ledger;
 use crate::store::value;
+use crate::{Disk, DiskJob, unless_full};
 
 pub(super) const LEDGER_FILE: &str = "ledger";
-/// A ledger below both of these takes a few milliseconds to save.
-const LARGE_BYTES: u64 = 1 << 20;
-const LARGE_UNITS: usize = 4_096;
 
 pub(super) struct LedgerFile {
     disk: Arc<dyn Disk>,
     pub saved: SavedLedger,
-    saving: Option<Receiver<io::Result<SavedLedger>>>,
+    /// It gives nothing if the disk is full.
+    saving: Chore<Option<SavedLedger>>,
 }
 
 /// What is known of the ledger on disk.
@@ -48,45 +46,26 @@ impl LedgerFile {
     pub fn open(disk: Arc<dyn Disk>) -> io::Result<(Self, Ledger)> {
         let ledger = value::load(&*disk, LEDGER_FILE)?.unwrap_or_default();
         let saved = SavedLedger::of(&ledger, disk.size(LEDGER_FILE)?.unwrap_or(0));
-        Ok((Self { disk, saved, saving: None }, ledger))
-    }
-
-    pub fn is_large(&self, ledger: &Ledger) -> bool {
-        self.saved.size_bytes > LARGE_BYTES || ledger.unit_count() > LARGE_UNITS
+        Ok((Self { disk, saved, saving: Chore::default() }, ledger))
     }
 
     pub fn save(&mut self, ledger: &Ledger) -> io::Result<()> {
-        self.finish(true)?;
+        self.saving.finish()?.flatten().into_iter().for_each(|saved| self.saved = saved);
         self.saved = SavedLedger::write(&*self.disk, ledger)?;
         Ok(())
     }
 
-    /// Does nothing while an earlier save is running.
-    pub fn begin_saving(&mut self, ledger: &Ledger) {
-        if self.saving.is_none() {
-            let (disk, snapshot, (sender, receiver)) =
-                (self.disk.clone(), ledger.clone(), mpsc::sync_channel(1));
-            self.disk.in_background(Box::new(move || _ = sender.send(SavedLedger::write(&*disk, &snapshot))));
-            self.saving = Some(receiver);
-        }
+    /// No other save may be under way. `barrier` makes durable the records that the ledger sums up.
+    pub fn begin_saving(&mut self, ledger: &Ledger, barrier: DiskJob) -> DiskJob {
+        let (disk, snapshot) = (self.disk.clone(), ledger.clone());
+        self.saving
+            .begin(move || barrier.run().and_then(|()| unless_full(SavedLedger::write(&*disk, &snapshot))))
     }
 
     /// Takes note of a save that has ended.
-    pub fn finish(&mut self, must_wait: bool) -> io::Result<()> {
-        let Some(saving) = self.saving.take() else { return Ok(()) };
-        match if must_wait { saving.recv().map_err(TryRecvError::from) } else { saving.try_recv() } {
-            Ok(outcome) => self.saved = outcome?,
-            Err(TryRecvError::Empty) => self.saving = Some(saving),
-            Err(TryRecvError::Disconnected) => return Err(io::Error::other("the ledger could not be saved")),
-        }
-        Ok(())
-    }
-}
-
-/// The next owner of the directory must find nobody writing to it.
-impl Drop for LedgerFile {
-    fn drop(&mut self) {
-        _ = self.finish(true);
+    pub fn is_saving(&mut self) -> io::Result<bool> {
+        self.saving.try_finish()?.flatten().into_iter().for_each(|saved| self.saved = saved);
+        Ok(self.saving.is_under_way())
     }
 }
 
@@ -97,7 +76,7 @@ mod tests {
     use super::*;
     use crate::FileDisk;
     use crate::feed::replica::Replica;
-    use crate::feed::testing::{FILE_BYTES, append, apply, commit_all, context_on, fill, input};
+    use crate::feed::testing::{FILE_BYTES, append, apply, commit_all, context_on, fill, input, run_jobs};
 
     #[test]
     fn a_save_in_the_background_stores_the_ledger_as_it_was_and_never_overtakes_a_later_one() {
@@ -107,10 +86,16 @@ mod tests {
         let stored_end = || LedgerFile::open(disk.clone()).unwrap().1.end();
         for round in 0..10 {
             apply(&mut ledger, Body::Tick);
-            file.begin_saving(&ledger);
+            disk.replace("other", b"before it").unwrap();
+            let job = file.begin_saving(&ledger, disk.begin_sync("other").unwrap());
+            let thread = std::thread::spawn(|| job.run().unwrap());
             apply(&mut ledger, Body::Tick);
             disk.replace("other", b"beside it").unwrap();
-            if round % 2 == 0 { file.finish(true) } else { file.save(&ledger) }.unwrap();
+            if round % 2 == 1 {
+                file.save(&ledger).unwrap();
+            }
+            thread.join().unwrap();
+            assert!(!file.is_saving().unwrap());
             assert_eq!([file.saved.end, stored_end()], [ledger.end() - 1 + round % 2; 2]);
         }
     }
@@ -128,7 +113,11 @@ mod tests {
         let start = cx.replica.start();
         fill(&mut cx, 100);
         commit_all(&mut cx);
-        let starts = [(); 3].map(|()| cx.replica.trim(400, 1).map(|()| cx.replica.start()).unwrap());
+        let starts = [(); 3].map(|()| {
+            cx.replica.trim_gradually(400, 1).unwrap();
+            run_jobs(&mut cx);
+            cx.replica.start()
+        });
         assert!(starts[0] <= 300 && starts[0] >= start && starts[2] > 380, "{starts:?}");
         assert_eq!(Replica::open(disk, FILE_BYTES).unwrap().ledger().end(), 400);
     }

@@ -10,9 +10,8 @@
 //!
 //! - A [`Writer`] checks each call against the ledger, stamps it, and appends it. A record is *committed* once a
 //!   majority of the keepers have synced it, and the answer to the call is [held](held) until then.
-//! - A [`Follower`] that is a keeper, or is invited to become one, fetches records from the writer. Asking for the
-//!   records from some offset on acknowledges all before it, so there is no other acknowledgement. The fetch waits
-//!   at the writer until there is more, or a heartbeat is due.
+//! - A [`Follower`] that is a keeper, or is invited to become one, copies the log. The writer pushes records to it
+//!   without waiting, and it acknowledges them as it syncs them. A keeper that keeps up serves its own peer's readers.
 //!
 //! These parts work in both roles. Each owns its state, and is lent the [`Context`] for one step:
 //!
@@ -24,8 +23,8 @@
 //! | [`Retention`] | measures the room on the disk, and trims the log |
 //! | [`Repair`] | finds damage, and mends it from other keepers |
 //!
-//! A driver calls [`Feed::set_time`], passes on what has arrived, and then calls [`Feed::flush`] and [`Feed::sync`].
-//! It sends the messages after each of the two, so the followers' disks work while the writer's does.
+//! A driver calls [`Feed::set_time`], passes on what has arrived, and then calls [`Feed::advance`] and [`Feed::flush`].
+//! The latter may return a sync, which the driver runs on another thread, and reports with [`Feed::on_synced`].
 //!
 //! # Why it is safe
 //!
@@ -36,7 +35,8 @@
 //!    log to where that begins, and only then stores the segment.
 //! 3. **A committed record is in every later segment.** A keeper that takes part in a vote is *fenced*: it never
 //!    acknowledges again in that segment. The vote ends the segment at the longest log of a fenced majority, and that
-//!    majority shares a keeper with each one that has committed anything, or still could.
+//!    majority shares a keeper with each one that has committed anything, or still could. The writer and any other keeper
+//!    are such a majority, so that keeper may take for committed what both have synced, as long as it is not fenced.
 //! 4. **Nobody sees a record that may yet be cut.** The ledger applies only committed records, and readers and
 //!    answers go by the ledger. The writer's own view of uncommitted records ends with its role.
 //! 5. **A new writer knows all that the old one did.** The ledger follows from the records alone, and a peer starts
@@ -47,6 +47,7 @@
 //! [`Feed::recover`], by which an operator gives up a lost majority. [`invariant!`](crate::invariant::invariant) checks
 //! these rules where they hold.
 
+mod acknowledger;
 mod chain;
 mod context;
 mod election;
@@ -62,6 +63,7 @@ mod retention;
 mod space;
 mod states;
 mod steps;
+mod subscribers;
 #[cfg(test)]
 mod testing;
 #[cfg(test)]
@@ -76,6 +78,7 @@ use context::Context;
 use dunlin_cluster::crdt::Edit;
 use dunlin_cluster::gossip::{Members, PeerRecord};
 use dunlin_cluster::log::{Body, Control, Record, Registry, Relayed, Segment};
+use dunlin_cluster::release::PIPELINED;
 use dunlin_cluster::wire::{Keeper, Message};
 use dunlin_protocol::{FeedId, Offset, PeerId, Timestamp};
 use election::{Contact, Election};
@@ -89,7 +92,7 @@ pub use restore::Restore;
 use retention::Retention;
 use writer::Writer;
 
-use crate::{Disk, Now, Router, unless_full};
+use crate::{Disk, DiskJob, Now, Router, unless_full};
 
 #[derive(Clone, Copy, Debug)]
 pub struct FeedConfig {
@@ -117,6 +120,10 @@ impl<'a> View<'a> {
     fn alive(&self, peer: PeerId) -> Option<&'a PeerRecord> {
         self.members.get(&peer).filter(|member| member.alive).map(|member| &member.record)
     }
+
+    fn is_pipelined(&self, me: PeerId) -> bool {
+        self.alive(me).is_some_and(|me| me.protocol() >= PIPELINED)
+    }
 }
 
 enum Role {
@@ -134,7 +141,11 @@ impl Role {
     }
 
     fn authority(&self, cx: &Context) -> Authority {
-        self.writer().map_or(Authority::Follower, |writer| writer.authority(cx))
+        match self {
+            Role::Follower(follower) if follower.is_in_step(cx) => Authority::InStep,
+            Role::Follower(_) => Authority::Follower,
+            Role::Writer(writer) => writer.authority(cx),
+        }
     }
 
     fn contact(&self, cx: &Context) -> Contact {
@@ -220,6 +231,11 @@ impl Feed {
         self.role.authority(&self.cx) == Authority::Confirmed
     }
 
+    /// Whether this peer is another keeper that learns of each commit at once, so that readers can wait for it here.
+    pub fn is_in_step(&self) -> bool {
+        self.role.authority(&self.cx) == Authority::InStep
+    }
+
     /// Whether this peer is a keeper that holds all that is needed of the feed, and has room for more.
     pub fn is_filled(&self) -> bool {
         self.is_keeper() && self.cx.replica.is_whole(self.retention.pins().oldest) && self.has_room()
@@ -240,13 +256,13 @@ impl Feed {
         self.cx.replica.chain().era()
     }
 
-    /// Whether another round of [`Feed::flush`] and [`Feed::sync`] has something to do at once.
-    pub fn is_unsynced(&self) -> bool {
-        self.cx.replica.durable_end() < self.cx.replica.log.end()
-    }
-
     pub fn take_messages(&mut self) -> Vec<(PeerId, Message)> {
         self.cx.take_messages()
+    }
+
+    /// Work that no commit waits for, for a thread of its own. The feed finds out by itself when one is done.
+    pub fn take_chores(&mut self) -> Vec<DiskJob> {
+        std::mem::take(&mut self.cx.replica.jobs)
     }
 
     /// The control records committed since the last call, each with the revision that it follows.

@@ -7,6 +7,7 @@ use dunlin_protocol::Offset;
 
 use super::View;
 use super::context::Context;
+use crate::disk::Chore;
 
 const FETCH_INTERVAL_MS: u64 = 200;
 /// One file is checked in each such time, and the whole log again after the pause.
@@ -18,6 +19,8 @@ pub(super) struct Repair {
     fetch_at_ms: u64,
     scrub_from: Offset,
     scrub_at_ms: Option<u64>,
+    /// Gives an offset in the file that it has read, if that seems damaged.
+    check: Chore<Option<Offset>>,
 }
 
 impl Repair {
@@ -37,8 +40,18 @@ impl Repair {
     }
 
     fn scrub(&mut self, cx: &mut Context) -> io::Result<()> {
-        if cx.now.ms >= *self.scrub_at_ms.get_or_insert(cx.now.ms + SCRUB_FILE_MS) {
-            let end = cx.replica.log.verify(self.scrub_from)?;
+        // A file that was trimmed meanwhile cannot be read either.
+        if let Some(Some(offset)) = self.check.try_finish()?
+            && offset >= cx.replica.log.start()
+        {
+            cx.replica.log.verify(offset)?;
+        }
+        if cx.now.ms >= *self.scrub_at_ms.get_or_insert(cx.now.ms + SCRUB_FILE_MS)
+            && !self.check.is_under_way()
+        {
+            let offset = self.scrub_from.max(cx.replica.log.start());
+            let (end, is_intact) = cx.replica.log.check(offset);
+            cx.replica.jobs.push(self.check.begin(move || Ok((!is_intact()).then_some(offset))));
             let is_done = end >= cx.replica.log.end();
             self.scrub_from = if is_done { 0 } else { end };
             self.scrub_at_ms = Some(cx.now.ms + if is_done { SCRUB_PAUSE_MS } else { SCRUB_FILE_MS });
@@ -63,7 +76,7 @@ mod tests {
 
     use super::*;
     use crate::MemoryDisk;
-    use crate::feed::testing::{Gossip, context_on, fill, record, told};
+    use crate::feed::testing::{Gossip, context_on, fill, record, run_jobs, told};
 
     #[test]
     fn damage_is_found_unasked_and_mended_with_the_records_of_another_keeper() {
@@ -73,6 +86,9 @@ mod tests {
         disk.damage("log-00000000000000000000", 1_500);
         repair.tick(&mut cx, gossip.view()).unwrap();
         cx.now.ms += SCRUB_FILE_MS;
+        repair.tick(&mut cx, gossip.view()).unwrap();
+        run_jobs(&mut cx);
+        cx.now.ms += FETCH_INTERVAL_MS;
         repair.tick(&mut cx, gossip.view()).unwrap();
         assert_eq!(told(&mut cx), [(1, Keeper::Fetch { from: 1, acknowledge: false })]);
 

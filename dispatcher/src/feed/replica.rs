@@ -12,14 +12,16 @@ use dunlin_cluster::log::{Body, Record, Segment};
 use dunlin_cluster::pages::{Download, Snapshots};
 use dunlin_cluster::wire::{Fetched, Keeper, Seal};
 use dunlin_protocol::{Offset, PeerId};
+use serde_bytes::ByteBuf;
 
 use super::chain::Chain;
 use super::ledger_file::{LEDGER_FILE, LedgerFile};
 use super::space::MAX_FILE_BYTES;
+use crate::disk::Chore;
 use crate::invariant::invariant;
 use crate::ledger::Ledger;
 use crate::store::Log;
-use crate::{Disk, Safeguard, unless_full};
+use crate::{Disk, DiskJob, Safeguard, unless_full};
 
 const APPLY_BYTES: usize = 4 << 20;
 const FETCH_BYTES: usize = 4 << 20;
@@ -39,6 +41,10 @@ pub(super) struct Replica {
     commit: Offset,
     controls: Vec<(u64, Arc<Record>)>,
     file: LedgerFile,
+    /// Removes trimmed files.
+    removal: Chore<()>,
+    /// The driver takes these after every step.
+    pub jobs: Vec<DiskJob>,
     /// Since this replica was opened.
     appended_bytes: u64,
     /// The log that a restart would have to replay.
@@ -57,6 +63,8 @@ impl Replica {
         let mut replica = Self {
             commit: ledger.end().max(chain.segments().last().map_or(0, |segment| segment.start)),
             file,
+            removal: Chore::default(),
+            jobs: Vec::new(),
             appended_bytes: 0,
             unsaved_bytes: log.size_bytes(),
             controls: Vec::new(),
@@ -159,10 +167,18 @@ impl Replica {
 
     /// Returns the record's size on disk.
     pub fn append(&mut self, record: Arc<Record>) -> io::Result<u64> {
-        let bytes = self.log.append(record)? as u64;
+        self.log.append(record).map(|bytes| self.count_appended(bytes as u64))
+    }
+
+    /// For a record that has come with its bytes.
+    pub fn append_encoded(&mut self, record: Arc<Record>, payload: Arc<ByteBuf>) -> io::Result<u64> {
+        self.log.append_encoded(record, payload).map(|bytes| self.count_appended(bytes as u64))
+    }
+
+    fn count_appended(&mut self, bytes: u64) -> u64 {
         self.appended_bytes += bytes;
         self.unsaved_bytes += bytes;
-        Ok(bytes)
+        bytes
     }
 
     pub fn advance_commit(&mut self, commit: Offset) {
@@ -223,6 +239,9 @@ impl Replica {
             // What this peer took for committed may have been given up.
             self.discard()?;
         }
+        if end < self.log.start() {
+            self.removal.finish()?;
+        }
         self.log.truncate(end)?;
         self.chain.extend(&segments)?;
         self.commit = last.start;
@@ -244,11 +263,13 @@ impl Replica {
             self.ledger = ledger;
         }
         self.save_ledger()?;
+        self.removal.finish()?;
         if start > self.log.end() { self.log.reset(start) } else { self.log.trim(start) }
     }
 
     /// Drops the log and the ledger, which others hold.
     pub fn discard(&mut self) -> io::Result<()> {
+        self.removal.finish()?;
         let empty = Ledger::default();
         self.file.save(&empty)?;
         (self.ledger, self.commit) = (empty, 0);
@@ -257,42 +278,54 @@ impl Replica {
     }
 
     fn save_ledger(&mut self) -> io::Result<()> {
+        self.log.sync()?;
         self.file.save(&self.ledger)?;
         self.unsaved_bytes = 0;
         Ok(())
     }
 
-    /// Keeps a restart short, at a cost that stays a fraction of what the log itself writes.
-    pub fn save_ledger_if_due(&mut self) -> io::Result<()> {
-        self.file.finish(false)?;
-        let due_bytes = (2 * MAX_FILE_BYTES).max(LOG_BYTES_PER_LEDGER_BYTE * self.file.saved.size_bytes);
-        let is_due = self.unsaved_bytes > due_bytes && self.ledger.end() > self.file.saved.end;
-        if is_due {
-            self.begin_saving_ledger();
+    fn begin_saving_ledger(&mut self) -> io::Result<()> {
+        if !self.file.is_saving()? {
+            self.jobs.push(self.file.begin_saving(&self.ledger, self.log.barrier()?));
+            self.unsaved_bytes = 0;
         }
         Ok(())
     }
 
-    fn begin_saving_ledger(&mut self) {
-        self.file.begin_saving(&self.ledger);
-        self.unsaved_bytes = 0;
+    /// Keeps a restart short, at a cost that stays a fraction of what the log itself writes.
+    pub fn save_ledger_if_due(&mut self) -> io::Result<()> {
+        self.file.is_saving()?;
+        let due_bytes = (2 * MAX_FILE_BYTES).max(LOG_BYTES_PER_LEDGER_BYTE * self.file.saved.size_bytes);
+        let is_due = self.unsaved_bytes > due_bytes && self.ledger.end() > self.file.saved.end;
+        if is_due { self.begin_saving_ledger() } else { Ok(()) }
     }
 
-    /// Removes whole files before `offset`, which the ledger must not refer to. A large ledger is not saved for
-    /// every file: up to `slack_bytes` may gather first, and it is saved in the background unless there is no slack.
-    pub fn trim(&mut self, offset: Offset, slack_bytes: u64) -> io::Result<()> {
-        if self.log.bytes_before(offset)
-            <= slack_bytes.min(LOG_BYTES_PER_LEDGER_BYTE * self.file.saved.size_bytes)
-        {
+    /// A large ledger is not saved for every file: up to `slack_bytes` may gather first.
+    fn is_worth_trimming(&self, offset: Offset, slack_bytes: u64) -> bool {
+        self.log.bytes_before(offset)
+            > slack_bytes.min(LOG_BYTES_PER_LEDGER_BYTE * self.file.saved.size_bytes)
+    }
+
+    /// Takes the next step of [`Replica::trim`], as a chore.
+    pub fn trim_gradually(&mut self, offset: Offset, slack_bytes: u64) -> io::Result<()> {
+        self.removal.try_finish()?;
+        if self.file.is_saving()? || self.removal.is_under_way() {
             return Ok(());
         }
-        if slack_bytes > 0 && self.file.is_large(&self.ledger) {
-            self.file.finish(false)?;
-            let allowed = offset.min(self.file.saved.pin);
-            if self.log.bytes_before(allowed) == 0 {
-                self.begin_saving_ledger();
-            }
-            return self.log.trim(allowed);
+        let unneeded = offset.min(self.file.saved.pin);
+        if self.log.bytes_before(unneeded) > 0 {
+            self.jobs.push(self.removal.begin(self.log.detach(unneeded)));
+        } else if self.is_worth_trimming(offset, slack_bytes) {
+            self.begin_saving_ledger()?;
+        }
+        Ok(())
+    }
+
+    /// Removes whole files before `offset`, which the ledger must not refer to.
+    pub fn trim(&mut self, offset: Offset, slack_bytes: u64) -> io::Result<()> {
+        self.removal.finish()?;
+        if !self.is_worth_trimming(offset, slack_bytes) {
+            return Ok(());
         }
         if unless_full(self.save_ledger())?.is_none() {
             // Even the older ledger on disk may have no use for some files, and their room takes the new one.
@@ -309,7 +342,7 @@ impl Replica {
 mod tests {
     use super::*;
     use crate::MemoryDisk;
-    use crate::feed::testing::{FILE_BYTES, commit_all, context_on, fill, segment};
+    use crate::feed::testing::{FILE_BYTES, commit_all, context_on, fill, run_jobs, segment};
 
     #[test]
     fn a_new_segment_cuts_what_the_vote_left_out_and_never_a_committed_record() {
@@ -332,6 +365,21 @@ mod tests {
         cx.replica.advance_commit(5);
         cx.replica.apply_committed().unwrap();
         assert_eq!(cx.replica.readable(), 0..5);
+    }
+
+    #[test]
+    fn files_go_only_after_a_ledger_without_them_is_saved_and_the_peer_waits_for_neither() {
+        let disk = Arc::new(MemoryDisk::default());
+        let mut cx = context_on(2, &disk);
+        fill(&mut cx, 50);
+        commit_all(&mut cx);
+        for is_trimmed in [false, true] {
+            let used_bytes = disk.used_bytes();
+            (0..3).for_each(|_| cx.replica.trim_gradually(40, 0).unwrap());
+            assert_eq!((cx.replica.start() > 0, disk.used_bytes()), (is_trimmed, used_bytes));
+            run_jobs(&mut cx);
+        }
+        assert_eq!(Replica::open(disk, FILE_BYTES).unwrap().readable(), cx.replica.readable());
     }
 
     #[test]

@@ -90,7 +90,9 @@ impl Retention {
 
     fn trim_to(&mut self, replica: &mut Replica, retained_bytes: u64, slack_bytes: u64) -> io::Result<()> {
         let start = replica.log.start();
-        let outcome = replica.trim(replica.log.horizon(retained_bytes).min(self.pins.oldest), slack_bytes);
+        let offset = replica.log.horizon(retained_bytes).min(self.pins.oldest);
+        let trim = if self.measured.is_ample() { Replica::trim_gradually } else { Replica::trim };
+        let outcome = trim(replica, offset, slack_bytes);
         if replica.log.start() != start {
             self.measure(replica);
         }

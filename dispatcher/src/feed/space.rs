@@ -84,6 +84,12 @@ impl Space {
         self.log_bytes < self.config.max_bytes && self.free_bytes >= self.config.reserve_bytes
     }
 
+    /// Whether there is so much room that trimming is in no hurry.
+    pub fn is_ample(&self) -> bool {
+        self.log_bytes < self.capacity_bytes() / 4 * 3
+            && self.retention_bytes() == self.config.full_retention_bytes()
+    }
+
     /// They may use the reserve: the feed that they come from may share the disk, and can trim only once they are here.
     pub fn has_room_for_relayed(&self) -> bool {
         self.log_bytes < self.config.max_bytes && self.free_bytes >= self.config.reserve_bytes / 4

@@ -10,9 +10,9 @@ use dunlin_protocol::PeerId;
 use super::context::{CallError, Caller, Context};
 use super::election::Outcome;
 use super::follower::Follower;
-use super::writer::{Proposal, Writer};
+use super::writer::{Proposal, Receipt, Writer};
 use super::{Feed, Role, View, ledger_pages};
-use crate::{Now, Safeguard, unless_full};
+use crate::{DiskJob, Now, Safeguard, unless_full};
 
 /// A longer wait between two steps means that this peer stalled, and not that the writer fell silent.
 const STALL_MS: u64 = 700;
@@ -51,8 +51,12 @@ impl Feed {
         let (contact, cx) = (self.role.contact(&self.cx), &mut self.cx);
         match (message, &mut self.role) {
             (Keeper::Fetch { from, acknowledge: true }, Role::Writer(writer)) => {
-                writer.on_acknowledgement(cx, peer, from);
+                writer.on_receipt(cx, peer, Receipt::Fetch(from));
             }
+            (Keeper::Acknowledge(acknowledgement), Role::Writer(writer)) => {
+                writer.on_receipt(cx, peer, Receipt::Acknowledgement(acknowledgement));
+            }
+            (Keeper::Pushed(pushed), Role::Follower(follower)) => follower.on_pushed(cx, peer, pushed)?,
             (Keeper::Fetch { from, acknowledge: false }, _) => {
                 if let Some((answer, _)) = cx.replica.answer_fetch(from)? {
                     cx.tell(peer, answer);
@@ -88,8 +92,8 @@ impl Feed {
                     (Some(Outcome::MustHold(_)) | None, _) => {}
                 }
             }
-            (Keeper::Fetch { .. }, Role::Follower(_))
-            | (Keeper::Fetched(_) | Keeper::Invite, Role::Writer(_))
+            (Keeper::Fetch { .. } | Keeper::Acknowledge(_), Role::Follower(_))
+            | (Keeper::Fetched(_) | Keeper::Pushed(_) | Keeper::Invite, Role::Writer(_))
             | (Keeper::Segments(_) | Keeper::WantSegments, _) => {}
         }
         Ok(())
@@ -100,9 +104,11 @@ impl Feed {
         let caller = Caller { peer, id };
         let outcome = match call {
             // A repeat would only add its checkpoints a second time.
-            Call::Report { .. } if self.held.has(caller) => Ok(()),
+            Call::Report { .. } | Call::NextReport { .. } if self.held.has(caller) => Ok(()),
             Call::Append { .. }
+            | Call::AppendSpooled(_)
             | Call::Report { .. }
+            | Call::NextReport { .. }
             | Call::Forget(_)
             | Call::Pause { .. }
             | Call::Open(_)
@@ -134,7 +140,7 @@ impl Feed {
         let (space, bytes_before) =
             (self.retention.space(&self.cx.replica), self.cx.replica.appended_bytes());
         let (writer, cx) = self.open_writer()?;
-        let answer = writer.write(cx, call, space, view)?;
+        let answer = writer.write(cx, caller, call, space, view)?;
         self.held.hold(caller, answer, self.cx.replica.log.end(), bytes_before);
         Ok(())
     }
@@ -168,7 +174,7 @@ impl Feed {
         self.repair.tick(&mut self.cx, view)?;
         self.cx.replica.snapshots.tick(self.cx.now.ms, view.page_bytes);
         ledger_pages::ask(&mut self.cx);
-        self.wake_readers()
+        self.wake_readers(view)
     }
 
     fn hand_over(&mut self, Proposal { writer, keepers }: Proposal) -> io::Result<()> {
@@ -182,18 +188,27 @@ impl Feed {
         Ok(())
     }
 
-    /// Sends new records to the followers, so that they sync while this peer does.
-    pub fn flush(&mut self) -> io::Result<()> {
-        self.role.writer_mut().map_or(Ok(()), |writer| writer.replicate(&mut self.cx))
+    /// Begins a sync if one is due, and sends new records to the followers, so that they sync while this peer does.
+    pub fn flush(&mut self, view: View<'_>) -> io::Result<Option<DiskJob>> {
+        let is_due = match &mut self.role {
+            Role::Writer(_) => true,
+            Role::Follower(follower) => follower.wants_sync(&self.cx, view),
+        };
+        let job = if is_due && Safeguard::Syncing.is_on() { self.cx.replica.log.begin_sync()? } else { None };
+        self.role.writer_mut().map_or(Ok(()), |writer| writer.replicate(&mut self.cx))?;
+        Ok(job)
     }
 
-    /// Makes the log durable, and then commits, answers and acknowledges what had to wait for that.
-    pub fn sync(&mut self, view: View<'_>) -> io::Result<()> {
-        if Safeguard::Syncing.is_on() {
-            self.cx.replica.log.sync()?;
-        }
-        if let Some(writer) = self.role.writer() {
-            writer.commit(&mut self.cx)?;
+    /// The job that [`Feed::flush`] returned has succeeded.
+    pub fn on_synced(&mut self) -> io::Result<()> {
+        self.cx.replica.log.finish_sync()
+    }
+
+    /// Commits, answers and acknowledges what has been synced.
+    pub fn advance(&mut self, view: View<'_>) -> io::Result<()> {
+        match &self.role {
+            Role::Writer(writer) => writer.commit(&mut self.cx)?,
+            Role::Follower(follower) => follower.commit(&mut self.cx),
         }
         let applied = self.cx.replica.ledger().end();
         self.cx.replica.apply_committed()?;
@@ -202,7 +217,7 @@ impl Feed {
         }
         let end = self.cx.replica.ledger().end();
         if end > applied {
-            self.wake_readers()?;
+            self.wake_readers(view)?;
         }
         self.held.release(&mut self.cx, end);
         match &mut self.role {
@@ -211,9 +226,9 @@ impl Feed {
         }
     }
 
-    fn wake_readers(&mut self) -> io::Result<()> {
+    fn wake_readers(&mut self, view: View<'_>) -> io::Result<()> {
         let authority = self.role.authority(&self.cx);
-        self.readers.wake(&mut self.cx, authority)
+        self.readers.wake(&mut self.cx, authority, view.router)
     }
 
     fn step_down_if_fenced(&mut self) {

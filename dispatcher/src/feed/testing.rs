@@ -5,12 +5,13 @@ use std::sync::Arc;
 use dunlin_cluster::crdt::{Edit, Version};
 use dunlin_cluster::gossip::{Member, Members, PeerRecord};
 use dunlin_cluster::log::{Body, InputBatch, Producer, Record, Registry, Segment};
-use dunlin_cluster::wire::{Answer, Denial, Keeper, Message};
+use dunlin_cluster::wire::{Acknowledgement, Answer, Denial, Keeper, Message};
 use dunlin_protocol::{AppDefinition, FeedId, Offset, PeerId, RangeSet, UnitSpec};
 
 use super::View;
 use super::context::{Caller, Context};
 use super::replica::Replica;
+use super::writer::Receipt;
 use crate::ledger::Ledger;
 use crate::{MemoryDisk, Now};
 
@@ -40,6 +41,11 @@ pub(super) fn record(offset: Offset) -> Arc<Record> {
     Arc::new(Record { offset, stamp: 0, body: Body::StatePart(Arc::new(vec![0; 970].into())) })
 }
 
+/// That of a follower which has synced all that it has.
+pub(super) fn receipt(synced: Offset) -> Receipt {
+    Receipt::Acknowledgement(Acknowledgement { synced, received: synced, missed_in: None })
+}
+
 pub(super) fn input(sequence: u64) -> InputBatch {
     InputBatch { producer: Producer { name: "p".into(), sequence }, events: Default::default() }
 }
@@ -52,6 +58,10 @@ pub(super) fn fill(cx: &mut Context, records: u64) {
 
 pub(super) fn append(cx: &mut Context, body: Body) {
     cx.replica.append(Arc::new(Record { offset: cx.replica.log.end(), stamp: 0, body })).unwrap();
+}
+
+pub(super) fn run_jobs(cx: &mut Context) {
+    cx.replica.jobs.drain(..).for_each(|job| job.run().unwrap());
 }
 
 pub(super) fn commit_all(cx: &mut Context) {
@@ -125,6 +135,7 @@ impl Gossip {
     pub fn of(peers: u64) -> Self {
         let member = |id| {
             let record = PeerRecord::new(PeerId(id), format!("n{id}"), ([127, 0, 0, 1], 0).into());
+            let record = PeerRecord { cluster_protocol: record.release.newest, ..record };
             (PeerId(id), Member::new(record, true))
         };
         Self {

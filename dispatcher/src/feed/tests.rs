@@ -43,8 +43,12 @@ impl Keepers {
         let mut messages = Vec::new();
         for (&id, (feed, _)) in &mut self.feeds {
             feed.set_time(self.now);
-            feed.tick(self.gossip.view()).and_then(|()| feed.flush()).unwrap();
-            feed.sync(self.gossip.view()).unwrap();
+            feed.take_chores().into_iter().for_each(|job| job.run().unwrap());
+            let view = self.gossip.view();
+            feed.tick(view).and_then(|()| feed.advance(view)).unwrap();
+            if let Some(job) = feed.flush(view).unwrap() {
+                job.run().and_then(|()| feed.on_synced()).unwrap();
+            }
             self.gossip.member(id).record.replicas.entry(FeedId::MAIN).or_default().full = !feed.has_room();
             messages.extend(feed.take_messages().into_iter().map(|(to, message)| (id, to.0, message)));
         }
@@ -135,4 +139,27 @@ fn a_writer_that_cannot_store_its_vote_leaves_the_vote_to_the_others() {
     disk.leave_free(Some(0));
     keepers.until(|keepers| keepers.writer().is_some_and(|writer| writer != 1));
     assert_eq!(keepers.send(1), Ok(Answer::Appended(Some(0))));
+}
+
+#[test]
+fn a_report_is_taken_only_after_the_one_that_it_follows() {
+    let mut keepers = Keepers::start();
+    let mut report = |id, call| {
+        keepers.answers.clear();
+        keepers.feeds.get_mut(&1).unwrap().0.call(PeerId(9), id, call, keepers.gossip.view()).unwrap();
+        keepers.answer(id).err()
+    };
+    let second = Call::NextReport { after: 1, semantics: 2, reports: Vec::new() };
+    assert_eq!(report(2, second.clone()), Some(Denial::Retry));
+    assert_eq!(report(1, Call::Report { semantics: 2, reports: Vec::new() }), None);
+    assert_eq!(report(2, second), None);
+}
+
+#[test]
+fn a_keeper_serves_the_end_of_the_log_only_while_it_hears_the_writer() {
+    let mut keepers = Keepers::start();
+    keepers.until(|keepers| keepers.feeds[&2].0.is_in_step());
+    keepers.cut_off.insert(2);
+    keepers.until(|keepers| !keepers.feeds[&2].0.is_in_step());
+    assert!(keepers.feeds[&3].0.is_in_step());
 }

@@ -15,6 +15,13 @@ pub const FORMAT_VERSION: u16 = 2;
 pub const FILE_HEADER_BYTES: usize = 8;
 pub const HEADER_BYTES: usize = 24;
 const MAGIC: &[u8; 4] = b"DNLN";
+/// Tells the payload of a sync marker from padding, which is zeros.
+const NAMES_OFFSET: u8 = 1;
+
+/// The payload of a sync marker that follows records which were appended while the sync ran.
+pub fn marker_payload(synced_end: Offset) -> Vec<u8> {
+    [&[NAMES_OFFSET][..], &synced_end.to_le_bytes()].concat()
+}
 
 pub fn file_header() -> Vec<u8> {
     [&MAGIC[..], &FORMAT_VERSION.to_le_bytes(), &(!FORMAT_VERSION).to_le_bytes()].concat()
@@ -38,14 +45,16 @@ pub fn check_version(name: &str, file: &[u8]) -> io::Result<()> {
 
 pub struct Block<'a> {
     pub offset: Offset,
-    /// How many offsets it takes. A block with none is a sync marker: all before it had been synced.
+    /// How many offsets it takes. A block with none is a sync marker.
     pub span: u32,
     pub payload: &'a [u8],
 }
 
 impl<'a> Block<'a> {
-    pub fn sync_marker(offset: Offset) -> Self {
-        Self { offset, span: 0, payload: &[] }
+    /// For a sync marker: the offset before which all had been synced. That is its own, unless it names another.
+    pub fn synced_end(&self) -> Option<Offset> {
+        let named = self.payload.strip_prefix(&[NAMES_OFFSET]).and_then(|bytes| bytes.try_into().ok());
+        (self.span == 0).then(|| named.map_or(self.offset, Offset::from_le_bytes))
     }
 
     /// For a file whose entries have no offsets.
@@ -62,14 +71,17 @@ impl<'a> Block<'a> {
     }
 
     pub fn encode(&self, position: u64) -> io::Result<Vec<u8>> {
+        Ok([&self.header(position)?, self.payload].concat())
+    }
+
+    pub fn header(&self, position: u64) -> io::Result<Vec<u8>> {
         let length = u32::try_from(self.payload.len()).map_err(io::Error::other)?;
-        let mut bytes = Vec::with_capacity(self.size_bytes());
+        let mut bytes = Vec::with_capacity(HEADER_BYTES);
         bytes.extend(length.to_le_bytes());
         bytes.extend(self.offset.to_le_bytes());
         bytes.extend(self.span.to_le_bytes());
         bytes.extend(crc32fast::hash(self.payload).to_le_bytes());
         bytes.extend(header_crc(&bytes, position).to_le_bytes());
-        bytes.extend(self.payload);
         Ok(bytes)
     }
 

@@ -8,7 +8,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::block::{self, Block};
-use crate::Disk;
+use crate::{Disk, DiskJob};
 
 const LEAST_BYTES_TO_COMPACT: u64 = 1 << 20;
 
@@ -45,6 +45,10 @@ impl<T: Serialize + DeserializeOwned> Journal<T> {
         self.disk.write(self.name, self.size_bytes, &bytes)?;
         self.size_bytes += bytes.len() as u64;
         Ok(())
+    }
+
+    pub fn begin_sync(&self) -> io::Result<DiskJob> {
+        self.disk.begin_sync(self.name)
     }
 
     pub fn sync(&self) -> io::Result<()> {

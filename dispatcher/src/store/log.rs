@@ -1,7 +1,7 @@
 //! An append-only log of records, in files named after their first offset.
 //!
-//! Each sync is followed by a *sync marker*, which is not synced itself. Damage before a marker has hit records that
-//! may have been acknowledged, so it is a gap, to be repaired. Damage after the last marker is a torn write, and is cut.
+//! Each sync is followed by a *sync marker*, which says how far it reached, and is not synced itself. Damage before that
+//! has hit records that may have been acknowledged, so it is a gap, to be repaired. Later damage is a torn write, and is cut.
 
 use std::collections::VecDeque;
 use std::io;
@@ -9,26 +9,30 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use dunlin_cluster::log::Record;
-use dunlin_protocol::Offset;
+use dunlin_protocol::{Events, Offset};
+use serde_bytes::ByteBuf;
 
-use super::block::Block;
+use super::block::{self, Block};
 use super::log_file::LogFile;
-use crate::disk::{Disk, unless_full};
+use super::recent::{Encoded, RECORD_OVERHEAD_BYTES, Recent};
+use crate::disk::{Disk, DiskJob, unless_full};
 
-/// What a cached record takes besides its bytes.
-const RECORD_OVERHEAD_BYTES: usize = 256;
+/// Enough for the followers that keep up.
+const ENCODED_BYTES: u64 = 2 << 20;
 
 pub struct Log {
     disk: Arc<dyn Disk>,
     prefix: &'static str,
     file_bytes: u64,
-    cache_bytes: u64,
     closed: VecDeque<LogFile>,
     last: LogFile,
     synced_end: Offset,
-    /// The newest records with their sizes, so that readers who keep up never touch the disk.
-    tail: VecDeque<(Arc<Record>, usize)>,
-    tail_bytes: usize,
+    /// How far the log will be synced once the job that is under way is done.
+    syncing_end: Option<Offset>,
+    /// Appended since the last sync began.
+    unsynced_bytes: usize,
+    decoded: Recent<Arc<Record>>,
+    encoded: Recent<Arc<ByteBuf>>,
 }
 
 fn file_name(prefix: &str, start: Offset) -> String {
@@ -53,9 +57,18 @@ impl Log {
             Some(&start) => LogFile::open_last(&*disk, file_name(prefix, start), start)?,
             None => LogFile::create(&*disk, file_name(prefix, 0), 0)?,
         };
-        let synced_end = last.offsets.end;
-        let (cache_bytes, tail) = (2 * file_bytes, VecDeque::new());
-        Ok(Self { disk, prefix, file_bytes, cache_bytes, closed, last, synced_end, tail, tail_bytes: 0 })
+        Ok(Self {
+            synced_end: last.offsets.end,
+            syncing_end: None,
+            unsynced_bytes: 0,
+            decoded: Recent::new(2 * file_bytes as usize),
+            encoded: Recent::new(file_bytes.min(ENCODED_BYTES) as usize),
+            disk,
+            prefix,
+            file_bytes,
+            closed,
+            last,
+        })
     }
 
     /// Changes the size at which a file is closed.
@@ -82,6 +95,11 @@ impl Log {
 
     pub fn synced_end(&self) -> Offset {
         self.synced_end
+    }
+
+    /// How much no sync has begun to cover.
+    pub(crate) fn unsynced_bytes(&self) -> usize {
+        self.unsynced_bytes
     }
 
     pub fn size_bytes(&self) -> u64 {
@@ -115,19 +133,24 @@ impl Log {
 
     /// The record must start at [`Log::end`]. Returns its size on disk.
     pub fn append(&mut self, record: Arc<Record>) -> io::Result<usize> {
+        let buffer = Vec::with_capacity(record.events().map_or(0, Events::size_bytes));
+        let payload = postcard::to_extend(&record, buffer).map_err(io::Error::other)?;
+        self.append_encoded(record, Arc::new(payload.into()))
+    }
+
+    /// For a record that has come with its bytes.
+    pub(crate) fn append_encoded(&mut self, record: Arc<Record>, payload: Arc<ByteBuf>) -> io::Result<usize> {
         if record.offset != self.end() {
             return Err(io::Error::other(format!("record {} does not follow {}", record.offset, self.end())));
         }
         self.close_file_if_full()?;
-        let payload = super::encode(&record)?;
         let block = block_of(&record, &payload)?;
         self.last.append(&*self.disk, &block)?;
-        self.tail_bytes += block.size_bytes() + RECORD_OVERHEAD_BYTES;
-        self.tail.push_back((record, block.size_bytes()));
-        while self.tail.len() > 1 && self.tail_bytes as u64 > self.cache_bytes {
-            self.tail_bytes -= self.tail.pop_front().map_or(0, |(_, bytes)| bytes + RECORD_OVERHEAD_BYTES);
-        }
-        Ok(block.size_bytes())
+        let (offsets, bytes) = (block.offset..block.end(), block.size_bytes());
+        self.unsynced_bytes += bytes;
+        self.decoded.push(offsets.clone(), bytes, record);
+        self.encoded.push(offsets, bytes, payload);
+        Ok(bytes)
     }
 
     /// Only a closed file can be trimmed.
@@ -140,13 +163,38 @@ impl Log {
         Ok(())
     }
 
+    /// Waits for the disk.
     pub fn sync(&mut self) -> io::Result<()> {
         if self.synced_end < self.end() {
-            self.last.sync(&*self.disk, self.file_bytes)?;
-            self.synced_end = self.end();
-            unless_full(self.last.append(&*self.disk, &Block::sync_marker(self.synced_end)))?;
+            self.disk.sync(&self.last.name)?;
+            self.unsynced_bytes = 0;
+            self.mark_synced(self.end())?;
         }
         Ok(())
+    }
+
+    /// None if all is synced, or a sync is under way. Call [`Log::finish_sync`] once the job has succeeded.
+    pub fn begin_sync(&mut self) -> io::Result<Option<DiskJob>> {
+        if self.syncing_end.is_some() || self.synced_end == self.end() {
+            return Ok(None);
+        }
+        let job = self.last.begin_sync(&*self.disk, self.file_bytes)?;
+        (self.syncing_end, self.unsynced_bytes) = (Some(self.end()), 0);
+        Ok(Some(job))
+    }
+
+    pub fn finish_sync(&mut self) -> io::Result<()> {
+        self.syncing_end
+            .take()
+            .filter(|&end| end > self.synced_end)
+            .map_or(Ok(()), |end| self.mark_synced(end))
+    }
+
+    fn mark_synced(&mut self, synced_end: Offset) -> io::Result<()> {
+        self.synced_end = synced_end;
+        let payload = if synced_end < self.end() { block::marker_payload(synced_end) } else { Vec::new() };
+        let marker = Block { offset: self.end(), span: 0, payload: &payload };
+        unless_full(self.last.append(&*self.disk, &marker)).map(drop)
     }
 
     /// The records that hold `offsets`, until they pass `max_bytes` or meet a gap.
@@ -160,28 +208,50 @@ impl Log {
         offsets: Range<Offset>,
         max_bytes: usize,
     ) -> io::Result<(Vec<Arc<Record>>, usize)> {
+        let prefix = self.prefix;
+        let decode = |payload: &[u8]| super::decode(prefix, payload);
+        self.read_as(offsets, max_bytes, |log| &log.decoded, decode)
+            .map(|(records, _, bytes)| (records, bytes))
+    }
+
+    /// As [`Log::read`], without decoding them.
+    pub(crate) fn read_encoded(&mut self, offsets: Range<Offset>, max_bytes: usize) -> io::Result<Encoded> {
+        let copy = |payload: &[u8]| Ok(Arc::new(payload.to_vec().into()));
+        let (records, end, bytes) = self.read_as(offsets, max_bytes, |log| &log.encoded, copy)?;
+        Ok(Encoded { records, end, bytes })
+    }
+
+    /// The records, their end and their size. Those that are not among the `recent` are made from their payloads.
+    fn read_as<T: Clone>(
+        &mut self,
+        offsets: Range<Offset>,
+        max_bytes: usize,
+        recent: fn(&Self) -> &Recent<T>,
+        make: impl Fn(&[u8]) -> io::Result<T>,
+    ) -> io::Result<(Vec<T>, Offset, usize)> {
         let (mut next, until) = (offsets.start, offsets.end.min(self.end()));
-        let (mut records, mut total_bytes) = (Vec::new(), 0);
-        let cached_from = self.tail.front().map_or(until, |(first, _)| first.offset);
+        let (mut records, mut total_bytes, cached_from) = (Vec::new(), 0, recent(self).start());
         while self.start() <= next && next < until.min(cached_from) && total_bytes < max_bytes {
-            let disk = self.disk.clone();
-            let found = self.file_holding(next).read(&*disk, next, until)?;
-            let Some((last, _)) = found.last() else { break };
-            next = last.end();
-            total_bytes += found.iter().map(|(_, bytes)| bytes + RECORD_OVERHEAD_BYTES).sum::<usize>();
-            records.extend(found.into_iter().map(|(record, _)| Arc::new(record)));
+            let (disk, from) = (self.disk.clone(), next);
+            self.file_holding(from).walk(&*disk, from, |_, block| {
+                records.push(make(block.payload)?);
+                (next, total_bytes) = (block.end(), total_bytes + block.size_bytes() + RECORD_OVERHEAD_BYTES);
+                Ok(next < until)
+            })?;
+            if next == from {
+                break;
+            }
         }
         if self.start().max(cached_from) <= next && next < until {
-            let first = self.tail.partition_point(|(record, _)| record.offset <= next).saturating_sub(1);
-            for (record, bytes) in self.tail.range(first..) {
-                if record.offset >= until || total_bytes >= max_bytes {
+            for (end, bytes, record) in recent(self).range(next..until) {
+                if total_bytes >= max_bytes {
                     break;
                 }
-                total_bytes += bytes + RECORD_OVERHEAD_BYTES;
+                (next, total_bytes) = (end, total_bytes + bytes);
                 records.push(record.clone());
             }
         }
-        Ok((records, total_bytes))
+        Ok((records, next, total_bytes))
     }
 
     /// Durably drops everything from `end` on.
@@ -209,16 +279,28 @@ impl Log {
     }
 
     fn forget_tail(&mut self) {
-        self.tail.clear();
-        (self.tail_bytes, self.synced_end) = (0, self.end());
+        self.decoded.clear();
+        self.encoded.clear();
+        // A sync that is under way says nothing of the records that will take the place of those that were dropped.
+        self.syncing_end = self.syncing_end.map(|_| 0);
+        (self.unsynced_bytes, self.synced_end) = (0, self.end());
     }
 
     /// Removes the closed files that end at or before `offset`.
     pub fn trim(&mut self, offset: Offset) -> io::Result<()> {
-        while let Some(file) = self.closed.pop_front_if(|file| file.offsets.end <= offset) {
-            self.disk.remove(&file.name)?;
-        }
-        Ok(())
+        self.detach(offset)()
+    }
+
+    /// As [`Log::trim`], but returns the removal as work for any thread. It must be done before the log is cut or reset.
+    pub(crate) fn detach(&mut self, offset: Offset) -> impl FnOnce() -> io::Result<()> + Send + use<> {
+        let count = self.closed.partition_point(|file| file.offsets.end <= offset);
+        let (files, disk): (Vec<_>, _) = (self.closed.drain(..count).collect(), self.disk.clone());
+        move || files.iter().try_for_each(|file| disk.remove(&file.name))
+    }
+
+    /// Makes durable all that has been appended, unknown to this log.
+    pub(crate) fn barrier(&self) -> io::Result<DiskJob> {
+        self.disk.begin_sync(&self.last.name)
     }
 
     /// The damaged stretches that reading has found so far, oldest first.
@@ -238,6 +320,12 @@ impl Log {
         let blocks = records.zip(&payloads).map(|(record, payload)| block_of(record, payload));
         let (blocks, disk) = (blocks.collect::<io::Result<Vec<_>>>()?, self.disk.clone());
         self.file_holding(gap.start).repair(&*disk, &blocks)
+    }
+
+    /// The end of the file that holds `offset`, and work for any thread that says whether [`Log::verify`] can be spared.
+    pub(crate) fn check(&mut self, offset: Offset) -> (Offset, impl FnOnce() -> bool + Send + use<>) {
+        let (disk, file) = (self.disk.clone(), self.file_holding(offset));
+        (file.offsets.end, file.check(disk))
     }
 
     /// Checks the file that holds `offset` for damage, and returns where it ends.

@@ -2,16 +2,18 @@
 
 use std::io;
 use std::ops::Range;
+use std::sync::Arc;
 
-use dunlin_cluster::log::Record;
 use dunlin_protocol::Offset;
 
 use super::block::{self, Block, FILE_HEADER_BYTES, HEADER_BYTES};
-use crate::{Disk, unless_full};
+use crate::{Disk, DiskJob, unless_full};
 
 const INDEX_STRIDE_BYTES: u64 = 64 << 10;
 /// A sync of less than this spends most of its time on the file's new length, which preallocation saves.
 const SMALL_SYNC_BYTES: u64 = 64 << 10;
+/// Copying a larger payload behind its header costs more than a second write.
+const COPIED_BYTES: usize = 16 << 10;
 const PREALLOCATED_BYTES: u64 = 1 << 20;
 /// So many small syncs come first, so that a log that is seldom written stays small.
 const SYNCS_BEFORE_PREALLOCATING: u32 = 256;
@@ -40,11 +42,11 @@ struct Preallocation {
     small_syncs: u32,
 }
 
-/// What a scan found: the last whole block's end, and the position of the last sync marker.
+/// What a scan found: the last whole block's end, and how far the sync markers say that the file was synced.
 struct Extent {
     offset: Offset,
     position: u64,
-    last_marker: u64,
+    synced_end: Offset,
 }
 
 impl LogFile {
@@ -74,11 +76,11 @@ impl LogFile {
         })
     }
 
-    /// The newest file. Damage before a sync marker is a gap, but after the last one it is a torn write, and cut.
+    /// The newest file. Damage to what was synced is a gap, but after that it is a torn write, and cut.
     pub fn open_last(disk: &dyn Disk, name: String, start: Offset) -> io::Result<Self> {
         let mut file = Self::open_closed(disk, name, start..start)?;
         let extent = file.scan(disk)?;
-        let torn = file.gaps.iter().find(|gap| gap.positions.end > extent.last_marker);
+        let torn = file.gaps.iter().find(|gap| gap.offsets.start >= extent.synced_end);
         let (end, position) =
             torn.map_or((extent.offset, extent.position), |gap| (gap.offsets.start, gap.positions.start));
         file.cut(disk, end, position)?;
@@ -88,8 +90,7 @@ impl LogFile {
     fn scan(&mut self, disk: &dyn Disk) -> io::Result<Extent> {
         let bytes = disk.read(&self.name, 0, self.size_bytes as usize)?;
         block::check_version(&self.name, &bytes)?;
-        let mut at =
-            Extent { offset: self.offsets.start, position: FILE_HEADER_BYTES as u64, last_marker: 0 };
+        let mut at = Extent { offset: self.offsets.start, position: FILE_HEADER_BYTES as u64, synced_end: 0 };
         self.gaps.clear();
         self.index = vec![(at.offset, at.position)];
         for (position, block) in block::scan(&bytes) {
@@ -103,8 +104,8 @@ impl LogFile {
                 self.index.push((block.offset, position));
             }
             self.note(block.offset, position);
-            let last_marker = if block.span == 0 { position } else { at.last_marker };
-            at = Extent { offset: block.end(), position: position + block.size_bytes() as u64, last_marker };
+            let synced_end = at.synced_end.max(block.synced_end().unwrap_or(0));
+            at = Extent { offset: block.end(), position: position + block.size_bytes() as u64, synced_end };
         }
         Ok(at)
     }
@@ -123,6 +124,16 @@ impl LogFile {
         Ok(())
     }
 
+    /// Work for any thread, which finds out whether the records that the file has now are all intact.
+    pub fn check(&self, disk: Arc<dyn Disk>) -> impl FnOnce() -> bool + Send + use<> {
+        let (name, size_bytes, offsets) = (self.name.clone(), self.size_bytes, self.offsets.clone());
+        move || {
+            let Ok(bytes) = disk.read(&name, 0, size_bytes as usize) else { return false };
+            let follow = |end, (_, block): (_, Block<'_>)| (block.offset == end).then(|| block.end());
+            block::scan(&bytes).try_fold(offsets.start, follow) == Some(offsets.end)
+        }
+    }
+
     fn note(&mut self, offset: Offset, position: u64) {
         if self.index.last().is_some_and(|&(_, last)| position >= last + INDEX_STRIDE_BYTES) {
             self.index.push((offset, position));
@@ -130,7 +141,14 @@ impl LogFile {
     }
 
     pub fn append(&mut self, disk: &dyn Disk, block: &Block<'_>) -> io::Result<()> {
-        if let Err(error) = disk.write(&self.name, self.size_bytes, &block.encode(self.size_bytes)?) {
+        let (name, at) = (&self.name, self.size_bytes);
+        let written = if block.payload.len() < COPIED_BYTES {
+            disk.write(name, at, &block.encode(at)?)
+        } else {
+            let header = disk.write(name, at, &block.header(at)?);
+            header.and_then(|()| disk.write(name, at + HEADER_BYTES as u64, block.payload))
+        };
+        if let Err(error) = written {
             disk.truncate(&self.name, self.size_bytes)?;
             return Err(error);
         }
@@ -149,7 +167,7 @@ impl LogFile {
     }
 
     /// Nothing is preallocated beyond `full_bytes`, where the file will be closed.
-    pub fn sync(&mut self, disk: &dyn Disk, full_bytes: u64) -> io::Result<()> {
+    pub fn begin_sync(&mut self, disk: &dyn Disk, full_bytes: u64) -> io::Result<DiskJob> {
         let (ahead, size) = (&mut self.preallocation, self.size_bytes);
         let is_small =
             size.saturating_sub(std::mem::replace(&mut ahead.synced_bytes, size)) < SMALL_SYNC_BYTES;
@@ -159,12 +177,12 @@ impl LogFile {
             ahead.end = full_bytes.min(size + PREALLOCATED_BYTES);
             unless_full(disk.write(&self.name, size, &vec![0; (ahead.end - size) as usize]))?;
         }
-        disk.sync(&self.name)
+        disk.begin_sync(&self.name)
     }
 
     /// Visits the blocks from the one that holds `from` to the next entry of the index, until `visit` returns
     /// false. It visits none if `from` lies in a gap.
-    fn walk(
+    pub fn walk(
         &mut self,
         disk: &dyn Disk,
         from: Offset,
@@ -196,16 +214,6 @@ impl LogFile {
             }
         }
         Ok(())
-    }
-
-    /// The record that holds `from` and some after it, each with its size on disk. None in a gap.
-    pub fn read(&mut self, disk: &dyn Disk, from: Offset, until: Offset) -> io::Result<Vec<(Record, usize)>> {
-        let (name, mut records) = (self.name.clone(), Vec::new());
-        self.walk(disk, from, |_, block| {
-            records.push((super::decode(&name, block.payload)?, block.size_bytes()));
-            Ok(block.end() < until)
-        })?;
-        Ok(records)
     }
 
     /// Drops the records from `end` on, and a gap that reaches there.

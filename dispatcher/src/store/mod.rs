@@ -7,6 +7,7 @@ mod block;
 mod journal;
 mod log;
 mod log_file;
+mod recent;
 #[cfg(test)]
 mod tests;
 pub mod value;

@@ -34,6 +34,13 @@ fn synced(disk: &Arc<MemoryDisk>, count: u64) -> Log {
     log
 }
 
+/// So many records are appended while the sync is under way.
+fn sync_beside(log: &mut Log, count: u64) {
+    let job = log.begin_sync().unwrap();
+    extend(log, count);
+    job.into_iter().for_each(|job| job.run().and_then(|()| log.finish_sync()).unwrap());
+}
+
 fn all(log: &mut Log) -> Vec<Arc<Record>> {
     log.read(log.start()..u64::MAX, usize::MAX).unwrap()
 }
@@ -49,7 +56,7 @@ fn room_that_was_reserved_ahead_is_no_damage() {
     let on_disk = || disk.list().unwrap().iter().map(|name| disk.size(name).unwrap().unwrap()).sum::<u64>();
     for _ in 0..700 {
         extend(&mut log, 1);
-        log.sync().unwrap();
+        sync_beside(&mut log, 0);
         has_reserved |= on_disk() > log.size_bytes();
     }
     assert!(has_reserved && on_disk() > log.size_bytes() && log.first_file_end().is_some());
@@ -102,6 +109,45 @@ fn a_crash_keeps_what_was_synced_and_cuts_a_torn_tail() {
             disk.crash(&mut rng);
         }
     }
+}
+
+#[test]
+fn records_that_came_during_a_sync_may_be_torn_and_those_before_them_are_not_cut() {
+    for seed in 0..300 {
+        let (mut rng, disk) = (Rng::with_seed(seed), Arc::new(MemoryDisk::default()));
+        let mut log = open(&disk);
+        for _ in 0..6 {
+            extend(&mut log, rng.u64(..4));
+            sync_beside(&mut log, rng.u64(..4));
+        }
+        disk.crash(&mut rng);
+        let mut reopened = open(&disk);
+        assert!(reopened.end() >= log.synced_end(), "seed {seed}");
+        assert_eq!(
+            (all(&mut reopened), reopened.gaps().count()),
+            (records(0..reopened.end()), 0),
+            "seed {seed}"
+        );
+    }
+
+    let disk = Arc::new(MemoryDisk::default());
+    let mut log = open(&disk);
+    extend(&mut log, 2);
+    sync_beside(&mut log, 2);
+    disk.damage("log-00000000000000000000", 70);
+    let reopened = open(&disk);
+    assert_eq!((reopened.end(), reopened.gaps().next()), (4, Some(1..2)));
+}
+
+#[test]
+fn a_sync_that_began_before_a_cut_does_not_count_for_the_records_after_it() {
+    let mut log = open(&Arc::new(MemoryDisk::default()));
+    extend(&mut log, 5);
+    let job = log.begin_sync().unwrap().unwrap();
+    log.truncate(2).unwrap();
+    extend(&mut log, 3);
+    job.run().and_then(|()| log.finish_sync()).unwrap();
+    assert_eq!(log.synced_end(), 2);
 }
 
 #[test]

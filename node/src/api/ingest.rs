@@ -3,6 +3,7 @@
 use std::io::Read;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
+use std::time::Instant;
 
 use axum::body::Body;
 use axum::extract::State;
@@ -20,6 +21,7 @@ use crate::format::{
     is_packed, quote,
 };
 use crate::peer::request::{Request, Sent};
+use crate::shell::Stage;
 
 const MAX_PRODUCER_BYTES: usize = 128;
 /// A binary request holds each string once, however many rows have it. This bounds the strings of all its rows.
@@ -82,6 +84,7 @@ async fn take(
 ) -> Answer {
     // The body comes first: an answer that overtakes it would reach many clients as a broken connection.
     let mut body = api.bodies.read(body, MAX_EVENTS_BYTES).await?;
+    let received_at = Instant::now();
     if is_packed(&body.bytes) {
         api.bodies.charge(&mut body, MAX_EVENTS_BYTES)?;
     }
@@ -111,7 +114,8 @@ async fn take(
     warnings
         .extend(clock.map(|_| "a line with a time alone moves no clock on a cluster, and is skipped".into()));
 
-    let count = events.len();
+    api.peer.stages.note(Stage::Intake, received_at);
+    let (count, read_at) = (events.len(), Instant::now());
     let sent = match producer {
         None if events.is_empty() => Sent::Committed { offset: None },
         producer => ask!(api, Request::Send { events, producer, may_spool }, Sent)?,
@@ -122,6 +126,9 @@ async fn take(
         }
         Sent::Spooled => (StatusCode::ACCEPTED, SendState::Spooled, None, &api.counters.spooled_events),
     };
+    if matches!(sent, Sent::Committed { offset: Some(_) }) {
+        api.peer.stages.note(Stage::Commit, read_at);
+    }
     if sent != (Sent::Committed { offset: None }) {
         counter.fetch_add(count as u64, Ordering::Relaxed);
     }
@@ -169,7 +176,7 @@ async fn read(api: &Api, upload: &Arc<Upload>, fresh: bool) -> Result<Chunk, Pro
     }
 }
 
-/// The peer's thread is mostly waiting for its disk, so it is asked only when the streams may have changed.
+/// Waking the peer's thread is costly, so it is asked only when the streams may have changed.
 async fn known_streams(api: &Api, fresh: bool) -> Result<Arc<Streams>, Problem> {
     let digest = api.peer.streams_digest();
     if let Some((_, streams)) = api.streams.borrow().as_ref().filter(|(known, _)| *known == digest && !fresh)

@@ -46,6 +46,8 @@ pub(super) async fn get(State(api): Shared) -> Answer {
     let mut scrape = Scrape(Registry::with_prefix("dunlin"));
     scrape.0.register("ready", "Whether this peer takes requests", gauge(api.peer.is_ready().into()));
     scrape.requests(&api.counters);
+    let help = "How long each stage between an event and its result takes at this peer";
+    scrape.family("stage_seconds", help, "stage", api.peer.stages.histograms());
     scrape.connectors(&api.stats);
     // A peer that has not joined yet still answers, with its own figures.
     if let Ok(cluster) = ask!(api, Request::Cluster, Cluster) {

@@ -3,6 +3,7 @@
 use std::collections::VecDeque;
 
 use dunlin_cluster::wire::{Call, Message};
+use dunlin_dispatcher::DiskJob;
 use dunlin_protocol::{FeedId, PeerId};
 
 use super::Ticket;
@@ -26,6 +27,7 @@ pub(super) enum Effect {
     Redirect(FeedId),
     Reply(Ticket, Result<Reply, Refusal>),
     Runner(Lane, Command),
+    Chore(DiskJob),
 }
 
 #[derive(Default)]

@@ -1,7 +1,7 @@
 //! A peer's decisions, as state machines without I/O.
 //!
 //! A driver tells the [`Peer`] the time and hands it [`Input`]s, then calls [`Peer::flush`] and
-//! [`Peer::sync`], and after each of the two carries out the [`Output`]s. Files are reached through a
+//! carries out the [`Output`]s, which include the syncs of its logs. Files are reached through a
 //! [`Disk`], and chance comes from one seed, so the simulator and the [shell](crate::shell) run the same code.
 //!
 //! The peer is made of parts that own their state. A part takes what it reads as arguments, and leaves what it wants
@@ -51,7 +51,7 @@ use config::PeerConfig;
 use dunlin_cluster::crdt::{Catalog, Placement};
 use dunlin_cluster::gossip::{Load, Member, PeerRecord};
 use dunlin_cluster::log::Registry;
-use dunlin_dispatcher::{Disk, Feed, Now};
+use dunlin_dispatcher::{Disk, DiskJob, Feed, Now};
 use dunlin_protocol::{FeedId, PeerId, UnitId};
 use request::{Refusal, Reply, Request};
 use view::ClusterView;
@@ -82,16 +82,31 @@ pub enum Input {
     Cancel(Ticket),
     Runner(Lane, Event),
     Load(Load),
+    Synced(LogId),
     /// Hand over what others can take, until [`Peer::has_left`].
     Stop,
 }
 
 #[derive(Debug)]
 pub enum Output {
-    Send { to: PeerId, frame: Vec<u8> },
+    Send {
+        to: PeerId,
+        frame: Vec<u8>,
+    },
     Reply(Ticket, Result<Reply, Refusal>),
     Runner(Lane, Command),
     Publish(PeerRecord),
+    /// Run it off the peer's thread, and then send [`Input::Synced`]. If it fails, the peer must stop.
+    Sync(LogId, DiskJob),
+    /// Run it where it holds up neither the peer nor a sync. A feed has at most a few of these under way.
+    Chore(DiskJob),
+}
+
+/// A log has at most one sync under way.
+#[derive(Clone, Copy, Debug)]
+pub enum LogId {
+    Feed(FeedId),
+    Spool(FeedId),
 }
 
 pub struct Peer {
@@ -103,11 +118,13 @@ pub struct Peer {
     tentative: tentative::Tentative,
     connectors: connector_reports::ConnectorReports,
     requests: requests::Requests,
-    /// Those that the next sync stores. There is one for each of the step's requests at most.
+    /// Those that the end of the step stores. There is one for each of the step's requests at most.
     edits: Vec<(Ticket, requests::NewEdit)>,
     effects: effects::Effects,
     outputs: output::Outputs,
     publish_at_ms: u64,
+    /// The runners have been told so.
+    is_pipelined: bool,
 }
 
 impl Peer {
@@ -133,6 +150,7 @@ impl Peer {
             effects: effects::Effects::default(),
             outputs: output::Outputs::default(),
             publish_at_ms: 0,
+            is_pipelined: false,
             view,
         };
         peer.start()?;
@@ -218,11 +236,6 @@ impl Peer {
         }
         self.view.now = now;
         self.view.feeds.set_time(now);
-    }
-
-    /// Whether another step is due at once, with or without inputs.
-    pub fn is_unsynced(&self) -> bool {
-        self.view.feeds.logs().any(Feed::is_unsynced) || self.intake.is_unsynced() || !self.edits.is_empty()
     }
 
     pub fn take_outputs(&mut self) -> Vec<Output> {

@@ -33,6 +33,7 @@ impl Outputs {
                 }
                 Effect::Call { feed, purpose, call } => calls.open(feed, purpose, call, false),
                 Effect::Cancel(feed, purpose) => calls.cancel(feed, purpose),
+                Effect::Chore(job) => self.for_driver.push(Output::Chore(job)),
                 Effect::Redirect(feed) => calls.redirect(feed),
                 Effect::Reply(ticket, reply) => self.for_driver.push(Output::Reply(ticket, reply)),
                 Effect::Runner(lane, command) => self.for_driver.push(Output::Runner(lane, command)),

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use dunlin_cluster::crdt::{Key, Merge, Sync, Table};
 use dunlin_dispatcher::store::Journal;
-use dunlin_dispatcher::{Disk, unless_full};
+use dunlin_dispatcher::{Disk, DiskJob, unless_full};
 use dunlin_protocol::PeerId;
 
 use super::view::ClusterView;
@@ -19,8 +19,6 @@ const QUIET_MS: u64 = 500;
 pub(super) struct StoredTable<K, V> {
     pub table: Table<K, V>,
     journal: Journal<Vec<(K, V)>>,
-    disk: Arc<dyn Disk>,
-    name: &'static str,
     is_unsynced: bool,
     changed_at_ms: u64,
     repaired_at_ms: u64,
@@ -40,8 +38,6 @@ impl<K: Key, V: Merge> StoredTable<K, V> {
         Ok(Self {
             table,
             journal,
-            disk: disk.clone(),
-            name,
             is_unsynced: false,
             changed_at_ms: 0,
             repaired_at_ms: 0,
@@ -88,14 +84,10 @@ impl<K: Key, V: Merge> StoredTable<K, V> {
         self.in_transit_until_ms.extend(large.map(|(key, value)| (key.clone(), until_ms(value))));
     }
 
-    /// Syncs in the background after a lull. Nothing waits for it, but a power cut of all peers then loses little.
-    pub fn sync_if_quiet(&mut self, now_ms: u64) {
-        if now_ms >= self.changed_at_ms + QUIET_MS && std::mem::take(&mut self.is_unsynced) {
-            let (disk, name) = (self.disk.clone(), self.name);
-            let sync =
-                move || _ = disk.sync(name).inspect_err(|error| tracing::warn!("cannot sync: {error}"));
-            self.disk.in_background(Box::new(sync));
-        }
+    /// A sync, after a lull. Nothing waits for it, but a power cut of all peers then loses little.
+    pub fn sync_if_quiet(&mut self, now_ms: u64) -> io::Result<Option<DiskJob>> {
+        let is_due = now_ms >= self.changed_at_ms + QUIET_MS && std::mem::take(&mut self.is_unsynced);
+        is_due.then(|| self.journal.begin_sync()).transpose()
     }
 
     /// The next step of a repair, for a step other than a delta.

@@ -3,6 +3,7 @@
 use std::io;
 
 use dunlin_cluster::log::Control;
+use dunlin_cluster::release::PIPELINED;
 use dunlin_cluster::wire::{Answer, Call, Denial, Handover, Inquiry, Message};
 use dunlin_dispatcher::{Feed, unless_full};
 use dunlin_protocol::{FeedId, PeerId};
@@ -16,7 +17,7 @@ use super::request::{Reply, Request};
 use super::requests::{self, Outcome, Ready, Requests};
 use super::tentative::{self, Tentative};
 use super::view::ClusterView;
-use super::{Input, Output, Peer};
+use super::{Input, LogId, Output, Peer};
 use crate::runner::{Command, Event, Lane};
 
 const PUBLISH_INTERVAL_MS: u64 = 100;
@@ -49,6 +50,8 @@ impl Peer {
             Input::Runner(lane, event) => self.on_runner(lane, event)?,
             Input::Address(address) => view.membership.own.address = address,
             Input::Load(load) => view.membership.own.load = load,
+            Input::Synced(LogId::Feed(feed)) => view.feeds[feed].on_synced()?,
+            Input::Synced(LogId::Spool(feed)) => self.intake.on_synced(feed, effects)?,
             Input::Stop => {
                 view.membership.own.stopping = true;
                 self.publish();
@@ -57,29 +60,28 @@ impl Peer {
         self.pump()
     }
 
-    /// Says all that need not wait for the disk.
+    /// Ends a step: says what its inputs have made due, and begins the syncs of what they have written.
     pub fn flush(&mut self) -> io::Result<()> {
-        self.view.feeds.logs_mut().try_for_each(Feed::flush)?;
-        self.pump()
-    }
-
-    /// Makes the step's writes durable, and says the rest.
-    pub fn sync(&mut self) -> io::Result<()> {
-        if !self.edits.is_empty() {
-            self.store_edits()?;
-            self.flush()?;
-        }
-        for feed in self.feed_ids() {
-            self.intake.sync(feed, &mut self.effects)?;
+        let feeds = self.feed_ids();
+        self.store_edits()?;
+        for &feed in &feeds {
             let (log, view) = self.viewed(feed);
-            log.sync(view)?;
+            log.advance(view)?;
             self.pump()?;
             let Self { view, catalog, effects, .. } = self;
             self.intake.advance(feed, view, catalog, effects)?;
             self.relays.send(feed, &mut view.feeds, |to| catalog.is_reconciled(to), effects)?;
         }
         self.pump()?;
-        self.flush()
+        self.store_edits()?;
+        for feed in feeds {
+            let (log, view) = self.viewed(feed);
+            let of_log = log.flush(view)?.map(|job| Output::Sync(LogId::Feed(feed), job));
+            let chores = log.take_chores().into_iter().map(Output::Chore);
+            let of_spool = self.intake.begin_sync(feed)?.map(|job| Output::Sync(LogId::Spool(feed), job));
+            self.outputs.for_driver.extend(of_log.into_iter().chain(of_spool).chain(chores));
+        }
+        self.pump()
     }
 
     fn viewed(&mut self, feed: FeedId) -> (&mut Feed, dunlin_dispatcher::View<'_>) {
@@ -172,9 +174,12 @@ impl Peer {
     }
 
     fn publish(&mut self) {
-        let ClusterView { now, membership, feeds, .. } = &mut self.view;
+        let ClusterView { now, membership, feeds, config, .. } = &mut self.view;
         self.publish_at_ms = now.ms + PUBLISH_INTERVAL_MS;
         membership.learn_protocol(feeds.main().protocol());
+        if membership.own.protocol() >= PIPELINED && !std::mem::replace(&mut self.is_pipelined, true) {
+            config.lanes().for_each(|lane| self.effects.push(Effect::Runner(lane, Command::Pipeline)));
+        }
         let own = &mut membership.own;
         (own.digests.catalog, own.replicas) = (self.catalog.table().digest(), feeds.statuses());
         own.spooled = feeds.names.keys().map(|&feed| self.intake.spooled_events(feed)).sum();
@@ -212,13 +217,17 @@ impl Peer {
 
     /// The edits of one step share a sync.
     fn store_edits(&mut self) -> io::Result<()> {
+        if self.edits.is_empty() {
+            return Ok(());
+        }
         let outcomes =
             requests::store_edits(&mut self.edits, &mut self.catalog, &self.view, &mut self.effects)?;
         let (requests, context, effects) = self.requests();
         outcomes
             .into_iter()
             .for_each(|(ticket, outcome)| requests.conclude(ticket, outcome, context, effects));
-        self.reconcile()
+        self.reconcile()?;
+        self.pump()
     }
 
     fn on_change(&mut self, change: Change) -> io::Result<()> {
@@ -322,6 +331,7 @@ impl Peer {
 
     fn on_answer(&mut self, from: PeerId, id: u64, answer: Result<Answer, Denial>) -> io::Result<()> {
         let Self { view: ClusterView { now, feeds, calls, .. }, effects, .. } = self;
+        let Some((id, answer)) = calls.sort(id, answer, now.ms) else { return Ok(()) };
         let Some((feed, purpose)) = calls.on_answer(id, &answer, now.ms, feeds) else { return Ok(()) };
         if matches!(answer, Ok(Answer::Inspected(info)) if info.revision > feeds.revision(feed)) {
             feeds.ask_for_registry(from, feed, effects);
@@ -350,8 +360,11 @@ impl Peer {
         let Self { view, placement, effects, .. } = self;
         placement.hear_runner(lane, view.now.ms);
         match event {
-            Event::Call { token, call, is_behind } if view.feeds.is_in_era(token.feed, token.era) => {
+            Event::Call { token, call, is_behind, after } if view.feeds.is_in_era(token.feed, token.era) => {
                 view.calls.open(token.feed, Purpose::Runner(token), call, is_behind);
+                if let Some(after) = after {
+                    view.calls.order(token.feed, Purpose::Runner(after), Purpose::Runner(token));
+                }
             }
             Event::Call { .. } => {}
             Event::Cancel(token) => view.calls.cancel(token.feed, Purpose::Runner(token)),

@@ -33,9 +33,17 @@ impl Channel {
     }
 
     pub fn call(&mut self, call: Call, is_behind: bool) -> Token {
+        self.open(call, is_behind, None)
+    }
+
+    pub fn call_after(&mut self, call: Call, earlier: Option<Token>) -> Token {
+        self.open(call, false, earlier)
+    }
+
+    fn open(&mut self, call: Call, is_behind: bool, after: Option<Token>) -> Token {
         self.calls += 1;
         let token = Token { lane: self.lane, feed: self.feed, era: self.era, number: self.calls };
-        self.tell(Event::Call { token, call, is_behind });
+        self.tell(Event::Call { token, call, is_behind, after });
         token
     }
 

@@ -35,6 +35,8 @@ pub(super) struct RunContext {
     /// Units that wait for the writer's word on a report of theirs. They are loaded again if it finds them out of step.
     pub parked: BTreeMap<UnitId, Assignment>,
     pub effort: u64,
+    /// See [`Command::Pipeline`](super::Command::Pipeline).
+    pub is_pipelined: bool,
 }
 
 impl RunContext {
@@ -92,8 +94,17 @@ impl FeedRunner {
     pub fn new(feed: FeedId, lane: Lane, config: RunnerConfig, quarantine: Quarantine) -> Self {
         let (channel, reports) = (Channel::new(feed, lane), Reports::new(config.semantics));
         let (memory, parked, loader, survey, queues, planner) = Default::default();
-        let context =
-            RunContext { config, now_ms: 0, memory, channel, reports, quarantine, parked, effort: 0 };
+        let context = RunContext {
+            config,
+            now_ms: 0,
+            memory,
+            channel,
+            reports,
+            quarantine,
+            parked,
+            effort: 0,
+            is_pipelined: false,
+        };
         Self { context, loader, survey, queues, least_effort: 0, planner, shadow: None }
     }
 
@@ -173,7 +184,7 @@ impl FeedRunner {
         }
         self.loader.ask(&mut self.context.channel);
         self.survey.ask(&mut self.context.channel);
-        self.context.reports.send(&mut self.context.channel);
+        self.context.reports.send(&mut self.context.channel, self.context.is_pipelined);
         has_loaded || has_run
     }
 

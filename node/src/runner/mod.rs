@@ -77,6 +77,8 @@ pub enum Command {
     Release(Vec<UnitId>),
     Answer(Token, Result<Answer, Denial>),
     Shadow(FeedId, ShadowCommand),
+    /// From now on, the cluster keeps several calls with reports in order.
+    Pipeline,
     Inquire {
         asker: PeerId,
         id: u64,
@@ -92,6 +94,8 @@ pub enum Event {
         token: Token,
         call: Call,
         is_behind: bool,
+        /// The writer must take that call's reports before this one's.
+        after: Option<Token>,
     },
     Cancel(Token),
     /// These units have entered an engine, and can share work.
@@ -144,6 +148,7 @@ pub struct Runner {
     status_at_ms: u64,
     /// The last status was that of an empty lane.
     was_empty: bool,
+    is_pipelined: bool,
 }
 
 impl Runner {
@@ -166,6 +171,7 @@ impl Runner {
             events: Vec::new(),
             status_at_ms: 0,
             was_empty: true,
+            is_pipelined: false,
         }
     }
 
@@ -194,6 +200,7 @@ impl Runner {
         let new = || FeedRunner::new(feed, self.lane, self.config.clone(), self.quarantine.clone());
         let feed = self.feeds.entry(feed).or_insert_with(new);
         (feed.context.now_ms, feed.context.memory) = (now_ms, self.memory.reading);
+        feed.context.is_pipelined = self.is_pipelined;
         feed
     }
 
@@ -215,6 +222,7 @@ impl Runner {
                 self.events.extend(finding.map(|finding| Event::Found { asker, id, finding }));
             }
             Command::Shadow(feed, command) => self.feed(feed, now_ms).on_shadow(command),
+            Command::Pipeline => self.is_pipelined = true,
         }
     }
 

@@ -1,7 +1,7 @@
 //! Reports on their way to the writer.
 //!
-//! One call at a time keeps them in order, and batches more of them the longer a commit takes. The parts of a
-//! large or shared state go in a second call, where they hold up no result.
+//! Several calls are under way at once, and each names the one before it, which keeps them in order. The parts of a
+//! large or shared state go in a call of their own, where they hold up no result.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -13,7 +13,9 @@ use hashbrown::HashSet;
 
 use super::channel::{Channel, Token};
 
-const CALL_BYTES: usize = 4 << 20;
+/// No further call is made while this much is under way, or so many calls.
+const WINDOW_BYTES: usize = 4 << 20;
+const WINDOW_CALLS: usize = 128;
 /// With more than this waiting, the engine pauses. The log is the buffer.
 const CONGESTED_BYTES: usize = 16 << 20;
 const REPORT_OVERHEAD_BYTES: usize = 1 << 10;
@@ -25,7 +27,8 @@ pub(super) struct Reports {
     semantics: u32,
     reports: VecDeque<(Report, usize)>,
     waiting_bytes: usize,
-    report_call: Option<Token>,
+    /// Those that are under way, oldest first, each with its size.
+    calls: Vec<(Token, usize)>,
     uploads: VecDeque<Upload>,
     /// It carries the next part of each of so many uploads, from the first on.
     part_call: Option<(Token, usize)>,
@@ -101,15 +104,18 @@ impl Reports {
         self.uploads.iter_mut().for_each(|upload| upload.units.retain(|saved| !units.contains(&saved.unit)));
     }
 
-    pub fn send(&mut self, channel: &mut Channel) {
-        if self.report_call.is_none() && !self.reports.is_empty() {
+    pub fn send(&mut self, channel: &mut Channel, is_pipelined: bool) {
+        let room_bytes = WINDOW_BYTES.saturating_sub(self.calls.iter().map(|(_, bytes)| bytes).sum());
+        let has_room = room_bytes > 0 && self.calls.len() < if is_pipelined { WINDOW_CALLS } else { 1 };
+        if has_room && !self.reports.is_empty() {
             let (mut reports, mut call_bytes) = (Vec::new(), 0);
-            while let Some((report, bytes)) = self.reports.pop_front_if(|_| call_bytes < CALL_BYTES) {
+            while let Some((report, bytes)) = self.reports.pop_front_if(|_| call_bytes < room_bytes) {
                 call_bytes += bytes;
                 reports.push(report);
             }
             self.waiting_bytes -= call_bytes;
-            self.report_call = Some(channel.call(Call::Report { semantics: self.semantics, reports }, false));
+            let (call, earlier) = (Call::Report { semantics: self.semantics, reports }, self.calls.last());
+            self.calls.push((channel.call_after(call, earlier.map(|&(token, _)| token)), call_bytes));
         }
         if self.part_call.is_none() && !self.uploads.is_empty() {
             self.send_parts(channel);
@@ -134,7 +140,7 @@ impl Reports {
     pub fn receive(&mut self, token: Token, answer: Result<Answer, Denial>) -> Option<Receipt> {
         let parts = self.part_call.take_if(|(call, _)| *call == token).map(|(_, count)| count);
         if parts.is_none() {
-            self.report_call.take_if(|call| *call == token)?;
+            self.calls.remove(self.calls.iter().position(|&(call, _)| call == token)?);
         }
         let Ok(Answer::Reported(receipt)) = answer else {
             // Later reports will not follow on, and their units will begin again from their checkpoints.

@@ -9,10 +9,12 @@ use tokio::sync::mpsc::Sender;
 
 use super::Threads;
 use super::clock::{Clock, thread_cpu};
-use super::peer_thread::Arrival;
+use super::inbox::Arrival;
+use super::runner_queue::Timed;
+use super::stages::{LaneTimer, Stages};
 use crate::load::MemoryMeter;
 use crate::peer::Input;
-use crate::runner::{Command, IDLE_MS, Lane, Runner};
+use crate::runner::{IDLE_MS, Lane, Runner};
 
 /// A throttled engine may save up this much idle time for a burst.
 const SAVINGS: Duration = Duration::from_millis(50);
@@ -48,17 +50,19 @@ pub(super) struct EngineThread {
     /// In cores, for all lanes together.
     pub cpu_limit: Option<f32>,
     pub time: Arc<EngineTime>,
+    pub stages: Stages,
 }
 
 impl EngineThread {
     /// Ends when the peer's thread does.
-    pub fn run(&self, lane: Lane, mut runner: Runner, commands: &Receiver<Command>) {
+    pub fn run(&self, lane: Lane, mut runner: Runner, commands: &Receiver<Timed>) {
         if lane != Lane::MAIN {
             lower_priority();
         }
         let (mut memory, mut used, mut paid_until) =
             (MemoryMeter::new(), self.cpu_time(lane), Instant::now());
         let (mut is_busy, mut measured_at, mut total) = (true, None, self.time.total());
+        let mut timer = LaneTimer::new(self.stages.clone());
         loop {
             let first = match commands.recv_timeout(Duration::from_millis(if is_busy { 0 } else { IDLE_MS }))
             {
@@ -73,11 +77,14 @@ impl EngineThread {
                 measured_at = Some((used, self.clock.ms()));
                 runner.set_memory(memory.read());
             }
-            for command in first.into_iter().chain(commands.try_iter()) {
+            for (command, began) in first.into_iter().chain(commands.try_iter()) {
+                timer.on_command(&command, began);
                 runner.handle(command, self.clock.ms());
             }
             is_busy = runner.step(self.clock.ms());
-            for event in runner.take_events() {
+            let events = runner.take_events();
+            timer.on_step(&events, is_busy);
+            for event in events {
                 if self.events.blocking_send(Arrival::Input(Input::Runner(lane, event))).is_err() {
                     return;
                 }

@@ -2,6 +2,7 @@
 
 use tokio::sync::{mpsc, oneshot, watch};
 
+use super::Stages;
 use crate::peer::request::{Refusal, RefusalKind, Reply, Request};
 
 pub type Ask = (Request, oneshot::Sender<Result<Reply, Refusal>>);
@@ -10,6 +11,7 @@ pub type Ask = (Request, oneshot::Sender<Result<Reply, Refusal>>);
 pub struct PeerHandle {
     asks: mpsc::Sender<Ask>,
     summary: watch::Receiver<Summary>,
+    pub stages: Stages,
 }
 
 /// What can be known of the peer without waking it. It is never older than a reply.
@@ -21,8 +23,8 @@ pub struct Summary {
 }
 
 impl PeerHandle {
-    pub fn new(asks: mpsc::Sender<Ask>, summary: watch::Receiver<Summary>) -> Self {
-        Self { asks, summary }
+    pub fn new(asks: mpsc::Sender<Ask>, summary: watch::Receiver<Summary>, stages: Stages) -> Self {
+        Self { asks, summary, stages }
     }
 
     /// Every request ends by itself, with the reply of its kind or with a refusal.

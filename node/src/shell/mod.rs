@@ -1,14 +1,19 @@
 //! The threads, sockets and clocks that drive a peer in production.
 //!
-//! One thread runs the [`Peer`], and blocks only on its disk. Each lane of the engine has another. Tokio's threads carry
-//! the network and the HTTP API, and reach the peer through one bounded queue.
+//! One thread runs the [`Peer`] and its [links](reactor). Two wait for the disk, and each lane of the engine has one.
+//! Tokio's threads carry the HTTP API. They all reach the peer through bounded queues.
 
 mod clock;
 mod data;
+mod disk_thread;
 mod engine_thread;
 pub mod handle;
+mod inbox;
 mod peer_thread;
+mod reactor;
 mod restore;
+mod runner_queue;
+mod stages;
 mod thread_pool;
 
 use std::net::SocketAddr;
@@ -20,19 +25,23 @@ use std::time::Duration;
 use anyhow::Context;
 use clock::Clock;
 use data::DataDirectory;
+use disk_thread::DiskThread;
 use dunlin_cluster::gossip::PeerRecord;
 use engine_thread::{EngineThread, EngineTime};
 use handle::{PeerHandle, Summary};
-use peer_thread::{Arrival, PeerThread};
+use inbox::{Arrival, Inbox};
+use peer_thread::PeerThread;
+use reactor::Reactor;
 pub use restore::restore;
+use runner_queue::RunnerQueue;
+pub use stages::{Stage, Stages};
 pub use thread_pool::Threads;
 use tokio::sync::{mpsc, watch};
-use tokio::task::JoinSet;
 
 use crate::load::LoadMeter;
-use crate::net::{NetEvent, Network};
+use crate::net::{NetConfig, Network};
 use crate::peer::config::PeerConfig;
-use crate::peer::{Input, Peer, TICK_MS};
+use crate::peer::{Input, Peer};
 use crate::runner::{Lane, Runner, RunnerConfig};
 
 const QUEUED_ARRIVALS: usize = 1_024;
@@ -91,65 +100,58 @@ impl Driver {
         self.peer.known_addresses()
     }
 
-    /// Must be called within a tokio runtime.
-    pub fn start(
-        self,
-        network: Network,
-        mut net_events: mpsc::Receiver<NetEvent>,
-    ) -> anyhow::Result<(PeerHandle, Running)> {
+    /// Must be called outside of any tokio runtime.
+    pub fn start(self, network: NetConfig) -> anyhow::Result<(PeerHandle, Running)> {
         let Self { peer, runners, data, clock, threads, cpu_limit } = self;
-        let (inbox, arrivals) = mpsc::channel(QUEUED_ARRIVALS);
-        let (asks, mut asked) = mpsc::channel(QUEUED_ASKS);
+        let ((sender, arrivals), (asks, asked)) =
+            (mpsc::channel(QUEUED_ARRIVALS), mpsc::channel(QUEUED_ASKS));
+        let reactor = Reactor::start()?;
+        let (network, inbox) = reactor.wait_for(async {
+            let (network, events) = Network::start(network).await?;
+            anyhow::Ok((network, Inbox::new(arrivals, events, asked)))
+        })?;
         let ((shown, summary), (ended, end)) = (watch::channel(Summary::default()), watch::channel(None));
-        let time = Arc::new(EngineTime::new(runners.len()));
+        let (time, stages) = (Arc::new(EngineTime::new(runners.len())), Stages::default());
 
-        let (engine, mut commands) = (
-            EngineThread { events: inbox.clone(), clock, threads, cpu_limit, time: time.clone() },
-            Vec::new(),
-        );
+        let engine = EngineThread {
+            events: sender.clone(),
+            clock,
+            threads,
+            cpu_limit,
+            time: time.clone(),
+            stages: stages.clone(),
+        };
+        let mut queues = Vec::new();
         for (lane, runner) in (0..).map(Lane).zip(runners) {
             let (engine, (sender, receiver)) =
                 (engine.clone(), std::sync::mpsc::sync_channel(QUEUED_COMMANDS));
             let name = if lane == Lane::MAIN { "engine".into() } else { format!("slow-lane-{}", lane.0) };
             std::thread::Builder::new().name(name).spawn(move || engine.run(lane, runner, &receiver))?;
-            commands.push(sender);
+            queues.push(RunnerQueue::new(sender));
         }
-        let meter = LoadMeter::new(cpu_limit);
-        let thread = PeerThread::new(peer, network, commands, shown, meter, time);
+        let thread = PeerThread {
+            peer,
+            network,
+            runners: queues,
+            syncs: DiskThread::spawn("sync", sender.clone())?,
+            chores: DiskThread::spawn("chores", sender.clone())?,
+            askers: Default::default(),
+            summary: shown,
+            meter: LoadMeter::new(cpu_limit),
+            engine_time: time,
+        };
         std::thread::Builder::new().name("peer".into()).spawn(move || {
-            let outcome = thread.run(arrivals, clock);
+            let outcome = thread.run(&reactor, inbox, clock);
             drop(data);
             ended.send_replace(Some(outcome.map_err(|error| format!("{error:#}"))));
         })?;
-
-        let (mut tasks, sender) = (JoinSet::new(), inbox.clone());
-        tasks.spawn(async move {
-            let mut ticks = tokio::time::interval(Duration::from_millis(TICK_MS));
-            ticks.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
-            loop {
-                let arrival = tokio::select! {
-                    _ = ticks.tick() => Arrival::Input(Input::Tick),
-                    Some(ask) = asked.recv() => Arrival::Ask(ask),
-                    event = net_events.recv() => match event {
-                        Some(NetEvent::Members(members)) => Arrival::Input(Input::Members(members)),
-                        Some(NetEvent::Address(address)) => Arrival::Input(Input::Address(address)),
-                        Some(NetEvent::Frame { from, frame }) => Arrival::Input(Input::Frame { from, frame }),
-                        None => Arrival::Fault("the network has stopped"),
-                    },
-                };
-                if sender.send(arrival).await.is_err() {
-                    return;
-                }
-            }
-        });
-        Ok((PeerHandle::new(asks, summary), Running { inbox, end, _tasks: tasks }))
+        Ok((PeerHandle::new(asks, summary, stages), Running { inbox: sender, end }))
     }
 }
 
 pub struct Running {
     inbox: mpsc::Sender<Arrival>,
     end: watch::Receiver<Option<Result<(), String>>>,
-    _tasks: JoinSet<()>,
 }
 
 impl Running {

@@ -1,77 +1,48 @@
 //! Drives the peer. Each step takes all that has arrived, so one sync serves many writes.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::sync::mpsc::{SyncSender, TrySendError};
+use std::time::Instant;
 
 use anyhow::{Context, bail};
-use tokio::sync::{mpsc, oneshot, watch};
+use tokio::sync::{oneshot, watch};
 
 use super::clock::Clock;
+use super::disk_thread::DiskThread;
 use super::engine_thread::EngineTime;
-use super::handle::{Ask, Summary};
+use super::handle::Summary;
+use super::inbox::{Arrival, Inbox};
+use super::reactor::Reactor;
+use super::runner_queue::RunnerQueue;
 use crate::load::LoadMeter;
 use crate::net::Network;
 use crate::peer::request::{Refusal, Reply};
 use crate::peer::{Input, Output, Peer, Ticket};
-use crate::runner::Command;
 
-const ARRIVALS_PER_STEP: usize = 256;
 const LOAD_INTERVAL_MS: u64 = 250;
 /// Time for the last frames to leave, once all is handed over.
 const LINGER_MS: u64 = 100;
 const FAULT: &str = "the peer stops, because it cannot trust its disk or its log";
 
-pub(super) enum Arrival {
-    Input(Input),
-    Ask(Ask),
-    Fault(&'static str),
-    Halt,
-}
-
 pub(super) struct PeerThread {
-    peer: Peer,
-    network: Network,
-    /// By lane, each with what its queue had no room for. The threads would deadlock if both could block. That backlog
-    /// stays short: a runner is answered only what it has asked, and is given no units while it is stuck.
-    runners: Vec<(SyncSender<Command>, VecDeque<Command>)>,
-    askers: BTreeMap<Ticket, oneshot::Sender<Result<Reply, Refusal>>>,
-    last_ticket: Ticket,
-    summary: watch::Sender<Summary>,
-    meter: LoadMeter,
-    engine_time: Arc<EngineTime>,
+    pub peer: Peer,
+    pub network: Network,
+    /// By lane.
+    pub runners: Vec<RunnerQueue>,
+    pub syncs: DiskThread,
+    pub chores: DiskThread,
+    pub askers: BTreeMap<Ticket, oneshot::Sender<Result<Reply, Refusal>>>,
+    pub summary: watch::Sender<Summary>,
+    pub meter: LoadMeter,
+    pub engine_time: Arc<EngineTime>,
 }
 
 impl PeerThread {
-    pub fn new(
-        peer: Peer,
-        network: Network,
-        runners: Vec<SyncSender<Command>>,
-        summary: watch::Sender<Summary>,
-        meter: LoadMeter,
-        engine_time: Arc<EngineTime>,
-    ) -> Self {
-        Self {
-            peer,
-            network,
-            runners: runners.into_iter().map(|runner| (runner, VecDeque::new())).collect(),
-            askers: BTreeMap::new(),
-            last_ticket: 0,
-            summary,
-            meter,
-            engine_time,
-        }
-    }
-
-    pub fn run(mut self, mut arrivals: mpsc::Receiver<Arrival>, clock: Clock) -> anyhow::Result<()> {
-        let (mut batch, mut sample_at_ms, mut left_at_ms) = (Vec::new(), 0, None);
+    pub fn run(mut self, reactor: &Reactor, mut inbox: Inbox, clock: Clock) -> anyhow::Result<()> {
+        let (mut batch, mut sample_at_ms, mut left_at_ms, mut last_ticket) = (Vec::new(), 0, None, 0);
         loop {
-            if self.peer.is_unsynced() {
-                batch.extend(std::iter::from_fn(|| arrivals.try_recv().ok()).take(ARRIVALS_PER_STEP));
-            } else if arrivals.blocking_recv_many(&mut batch, ARRIVALS_PER_STEP) == 0 {
-                return Ok(());
-            }
-            let now = clock.now();
+            reactor.wait_for(inbox.receive(&mut batch));
+            let (now, began) = (clock.now(), Instant::now());
             if now.ms >= sample_at_ms {
                 sample_at_ms = now.ms + LOAD_INTERVAL_MS;
                 batch.push(Arrival::Input(Input::Load(self.meter.sample(self.engine_time.total()))));
@@ -83,19 +54,18 @@ impl PeerThread {
                 let input = match arrival {
                     Arrival::Input(input) => input,
                     Arrival::Ask((request, asker)) => {
-                        self.last_ticket += 1;
-                        self.askers.insert(self.last_ticket, asker);
-                        Input::Request(self.last_ticket, request)
+                        last_ticket += 1;
+                        self.askers.insert(last_ticket, asker);
+                        Input::Request(last_ticket, request)
                     }
+                    Arrival::DiskFault(error) => return Err(error).context(FAULT),
                     Arrival::Fault(cause) => bail!(cause),
                     Arrival::Halt => return Ok(()),
                 };
                 self.peer.handle(input).context(FAULT)?;
             }
             self.peer.flush().context(FAULT)?;
-            self.carry_out()?;
-            self.peer.sync().context(FAULT)?;
-            self.carry_out()?;
+            self.carry_out(began)?;
 
             if self.peer.has_left() && now.ms >= *left_at_ms.get_or_insert(now.ms) + LINGER_MS {
                 return Ok(());
@@ -103,7 +73,7 @@ impl PeerThread {
         }
     }
 
-    fn carry_out(&mut self) -> anyhow::Result<()> {
+    fn carry_out(&mut self, began: Instant) -> anyhow::Result<()> {
         let summary = Summary {
             is_ready: self.peer.is_ready(),
             is_unreachable: self.network.is_unreachable(),
@@ -116,22 +86,12 @@ impl PeerThread {
                 Output::Reply(ticket, reply) => {
                     _ = self.askers.remove(&ticket).map(|asker| asker.send(reply))
                 }
-                Output::Runner(lane, command) => self.runners[lane.0].1.push_back(command),
+                Output::Runner(lane, command) => self.runners[lane.0].push(command, began),
                 Output::Publish(record) => self.network.publish(record),
+                Output::Sync(log, job) => self.syncs.run(job, Some(Input::Synced(log)))?,
+                Output::Chore(job) => self.chores.run(job, None)?,
             }
         }
-        for (runner, backlog) in &mut self.runners {
-            while let Some(command) = backlog.pop_front() {
-                match runner.try_send(command) {
-                    Ok(()) => {}
-                    Err(TrySendError::Full(command)) => {
-                        backlog.push_front(command);
-                        break;
-                    }
-                    Err(TrySendError::Disconnected(_)) => bail!("the engine's thread has ended"),
-                }
-            }
-        }
-        Ok(())
+        self.runners.iter_mut().try_for_each(RunnerQueue::flush)
     }
 }

@@ -14,6 +14,9 @@ pub struct Release {
     pub semantics: u32,
 }
 
+/// From this version of the protocol on, records, frames, pages, reports and spools no longer go one call at a time.
+pub const PIPELINED: u8 = 3;
+
 impl Release {
     pub const FIRST: Self = Self { oldest: 1, newest: 1, semantics: 1 };
     pub const THIS: Self = Self { oldest: 2, newest: 3, semantics: 2 };

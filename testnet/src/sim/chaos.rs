@@ -16,7 +16,7 @@ use fastrand::Rng;
 use super::apps::{HOG, Traffic};
 use super::clients::Errand;
 use super::host::{self, name};
-use super::operations::{MAIN_APP, NEXT_RELEASE, submission_of};
+use super::operations::{LAST_RELEASE, MAIN_APP, NEXT_RELEASE, submission_of};
 use super::world::{IDLE_LOAD, World};
 
 const MAX_HOSTS: usize = 6;
@@ -72,6 +72,7 @@ pub(super) fn world(seed: u64, nodes: Option<usize>) -> World {
         reserve_bytes: 16 << 10,
         checkpoint_interval_ms: rng.u64(200..3_000),
         page_bytes: [300, 2_000, 1 << 20][rng.usize(..3)],
+        release: if rng.u8(..5) == 0 { LAST_RELEASE } else { Release::THIS },
         ..PeerConfig::new(host::address(0))
     };
     template.balance.policy = PolicyName::value_variants()[if rng.bool() { 0 } else { rng.usize(1..7) }];

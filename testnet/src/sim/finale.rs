@@ -7,7 +7,6 @@ use dunlin::peer::request::{RefusalKind, Reply, Request};
 use dunlin::peer::{Input, Peer};
 use dunlin::runner::recorded_limits;
 use dunlin_cluster::log::{OtherFeeds, Terms};
-use dunlin_cluster::release::Release;
 use dunlin_dispatcher::Feed;
 use dunlin_protocol::FeedId;
 
@@ -57,10 +56,10 @@ impl World {
 
     /// Gives every host the usual limits and memory, and finishes an upgrade that has begun.
     fn reconfigure_all(&mut self) {
-        let is_upgrading = self.hosts.iter().any(|host| host.config.release != Release::THIS);
+        let is_upgrading = self.hosts.iter().any(|host| host.config.release != self.template.release);
         for number in 0..self.hosts.len() {
             let (host, usual) = (&mut self.hosts[number], self.template.limits.clone());
-            let is_behind = is_upgrading && host.config.release == Release::THIS;
+            let is_behind = is_upgrading && host.config.release == self.template.release;
             if is_behind {
                 host.config.release = NEXT_RELEASE;
             }

@@ -31,7 +31,7 @@ pub(super) struct Process {
     pub lanes: Vec<SimulatedLane>,
     pub hearsay: Hearsay,
     pub inputs: Vec<Input>,
-    /// A step or a sync is already due.
+    /// A step is already due.
     pub is_peer_due: bool,
     pub is_frozen: bool,
     pub runner_hangs_until_ms: u64,

@@ -16,6 +16,8 @@ pub(super) struct Network {
     pub sent_bytes: usize,
     /// Each message takes its own time, so they overtake each other.
     pub longest_delay_ms: u64,
+    /// In place of that, every frame takes this long, and they keep their order.
+    pub fixed_delay_ms: Option<u64>,
 }
 
 impl Network {
@@ -39,6 +41,8 @@ impl Network {
     pub fn delays_ms(&self, from: usize, to: usize, rng: &mut Rng) -> Vec<u64> {
         let arrives = !self.broken_links.contains(&(from, to)) && self.passes(from, to, rng);
         let copies = usize::from(arrives) * (1 + usize::from(rng.u8(..100) < self.loss_percent));
-        (0..copies).map(|_| rng.u64(..=1 + self.longest_delay_ms)).collect()
+        (0..copies)
+            .map(|_| self.fixed_delay_ms.unwrap_or_else(|| rng.u64(..=1 + self.longest_delay_ms)))
+            .collect()
     }
 }

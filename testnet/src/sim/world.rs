@@ -5,10 +5,10 @@ use std::io;
 
 use anyhow::{anyhow, bail};
 use dunlin::peer::config::PeerConfig;
-use dunlin::peer::{Input, Output, Peer, TICK_MS};
+use dunlin::peer::{Input, LogId, Output, Peer, TICK_MS};
 use dunlin::runner::{Isolation, Lane};
 use dunlin_cluster::gossip::Load;
-use dunlin_dispatcher::{MemoryDisk, unless_full};
+use dunlin_dispatcher::{DiskJob, MemoryDisk, unless_full};
 use dunlin_protocol::PeerId;
 use fastrand::Rng;
 
@@ -27,8 +27,8 @@ pub(super) enum Event {
     Gossip,
     Frame(PeerId, Vec<u8>),
     Step,
-    /// The disk has finished the sync that the last step began.
-    Synced,
+    Sync(LogId, DiskJob),
+    Chore(DiskJob),
     RunLane(Lane),
 }
 
@@ -216,24 +216,19 @@ impl World {
                 process.peer.set_time(now);
                 let handled = process.inputs.drain(..).try_for_each(|input| process.peer.handle(input));
                 let flushed = handled.and_then(|()| process.peer.flush());
-                let sync_ms =
-                    if process.peer.is_unsynced() { self.rng.u64(..=self.longest_sync_ms) } else { 0 };
+                process.is_peer_due = false;
+                let has_left = process.peer.has_left();
                 self.survive(host, flushed)?;
-                self.carry_out(host)?;
-                self.schedule(sync_ms, host, Event::Synced);
-            }
-            Event::Synced => {
-                let synced = process.peer.sync();
-                process.is_peer_due = process.peer.is_unsynced() || !process.inputs.is_empty();
-                let (is_due, has_left) = (process.is_peer_due, process.peer.has_left());
-                self.survive(host, synced)?;
                 self.carry_out(host)?;
                 if has_left {
                     self.kill(host);
-                } else if is_due {
-                    self.schedule(0, host, Event::Step);
                 }
             }
+            Event::Sync(log, job) => {
+                self.survive(host, job.run())?;
+                self.give(host, Input::Synced(log));
+            }
+            Event::Chore(job) => self.survive(host, job.run())?,
             Event::RunLane(lane) => self.run_lane(host, lane, now.ms)?,
         }
         Ok(())
@@ -259,6 +254,14 @@ impl World {
                     process.lanes[lane.0].commands.push(command);
                     let delay_ms = self.rng.u64(..=2);
                     self.wake_lane(host, lane, delay_ms);
+                }
+                (Output::Sync(log, job), _) => {
+                    let delay_ms = self.rng.u64(..=self.longest_sync_ms);
+                    self.schedule(delay_ms, host, Event::Sync(log, job));
+                }
+                (Output::Chore(job), _) => {
+                    let delay_ms = self.rng.u64(..=10 * self.longest_sync_ms);
+                    self.schedule(delay_ms, host, Event::Chore(job));
                 }
                 (Output::Publish(record), Some(process)) => process.hearsay.publish(record),
                 (Output::Runner(..) | Output::Publish(_), None) => {}

@@ -11,7 +11,7 @@ use dunlin_protocol::{FeedId, MAX_FEEDS, Offset};
 use super::Writer;
 use crate::Safeguard;
 use crate::feed::View;
-use crate::feed::context::{CallError, Context};
+use crate::feed::context::{CallError, Caller, Context};
 use crate::feed::space::Space;
 use crate::ledger::Seen;
 
@@ -32,16 +32,30 @@ impl Writer {
     pub fn write(
         &mut self,
         cx: &mut Context,
+        caller: Caller,
         call: Call,
         space: Space,
         view: View<'_>,
     ) -> Result<Answer, CallError> {
+        let bytes_before = cx.replica.appended_bytes();
         match call {
             Call::Append { input, spooled } => {
                 return self.append_input(cx, input, spooled, space, view).map(Answer::Appended);
             }
-            Call::Report { semantics, reports } => {
-                return self.append_reports(cx, semantics, reports, space).map(Answer::Reported);
+            Call::AppendSpooled(inputs) => {
+                for input in inputs {
+                    let room = space.after_appending(cx.replica.appended_bytes() - bytes_before);
+                    self.append_input(cx, input, true, room, view)?;
+                }
+                return Ok(Answer::Appended(None));
+            }
+            Call::NextReport { after, .. } if !self.reports.has(Caller { id: after, ..caller }) => {
+                return Err(Denial::Retry.into());
+            }
+            Call::Report { semantics, reports } | Call::NextReport { semantics, reports, .. } => {
+                let receipt = self.append_reports(cx, semantics, reports, space)?;
+                self.reports.insert(caller);
+                return Ok(Answer::Reported(receipt));
             }
             Call::Relay(records) => self.append_relayed(cx, records, space)?,
             Call::Open(opening) => self.append_opening(cx, opening)?,

@@ -10,6 +10,8 @@ mod relay;
 mod replication;
 mod settle;
 mod stamps;
+mod taken;
+mod window;
 
 use std::io;
 use std::sync::Arc;
@@ -21,9 +23,11 @@ use dunlin_protocol::{Offset, PeerId, RangeSet};
 use hard_limit::HardLimit;
 pub(super) use reconfiguration::Proposal;
 use reconfiguration::Reconfiguration;
-use replication::{CONFIRMED_MS, HEARTBEAT_MS, Replication};
+use replication::{CONFIRMED_MS, Replication};
 use settle::Settling;
 use stamps::Stamps;
+use taken::Taken;
+pub(super) use window::{HEARTBEAT_MS, Receipt};
 
 use super::View;
 use super::context::{CallError, Caller, Context};
@@ -43,6 +47,7 @@ pub(super) struct Writer {
     replication: Replication,
     reconfiguration: Reconfiguration,
     settling: Settling,
+    reports: Taken,
     backlog: Backlog,
     hard_limit: HardLimit,
     since_ms: u64,
@@ -61,6 +66,7 @@ impl Writer {
             replication: Replication::default(),
             reconfiguration: Reconfiguration::new(cx.now.ms),
             settling: Settling::default(),
+            reports: Taken::default(),
             backlog: Backlog::new(unread_bytes),
             hard_limit: HardLimit::default(),
             since_ms: cx.now.ms,
@@ -109,12 +115,12 @@ impl Writer {
         self.append(cx, Body::Control(Arc::new(control)))
     }
 
-    pub fn on_acknowledgement(&mut self, cx: &Context, peer: PeerId, synced: Offset) {
-        self.replication.on_acknowledgement(cx, peer, synced);
+    pub fn on_receipt(&mut self, cx: &Context, peer: PeerId, receipt: Receipt) {
+        self.replication.on_receipt(cx, peer, receipt);
     }
 
     pub fn replicate(&mut self, cx: &mut Context) -> io::Result<()> {
-        self.replication.answer_fetches(cx)
+        self.replication.send(cx)
     }
 
     /// Commits what a majority has synced.

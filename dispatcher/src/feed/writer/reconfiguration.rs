@@ -181,7 +181,7 @@ impl Reconfiguration {
 mod tests {
     use super::Fitness::*;
     use super::*;
-    use crate::feed::testing::{Gossip, context, told};
+    use crate::feed::testing::{Gossip, context, receipt, told};
 
     /// Peer 1 writes, the keepers are numbered from 1, and the spares from 7.
     fn planned(present: &[Fitness], spares: u64) -> (u64, Vec<u64>) {
@@ -234,10 +234,10 @@ mod tests {
         let (mut cx, mut gossip) = (context(1), Gossip::of(4));
         let (mut reconfiguration, mut replication) = (Reconfiguration::new(0), Replication::default());
         gossip.member(3).record.replicas.entry(cx.feed).or_default().full = true;
-        let mut plan_after = |cx: &mut Context, wait_ms, fetching: &[u64]| {
+        let mut plan_after = |cx: &mut Context, wait_ms, heard: &[u64]| {
             cx.now.ms += wait_ms;
-            fetching.iter().for_each(|&peer| replication.on_acknowledgement(cx, PeerId(peer), 0));
-            replication.answer_fetches(cx).unwrap();
+            heard.iter().for_each(|&peer| replication.on_receipt(cx, PeerId(peer), receipt(0)));
+            replication.send(cx).unwrap();
             let keepers = reconfiguration.plan(cx, &replication, gossip.view()).map(|it| it.keepers);
             (told(cx).contains(&(4, Keeper::Invite)), keepers)
         };

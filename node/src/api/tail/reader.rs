@@ -21,6 +21,7 @@ use crate::api::unsent::{Cached, Cursor, Rendered, SEND_BYTES, Unsent};
 use crate::api::{Api, ask, patiently};
 use crate::format::{Place, RowWriter, slices_from};
 use crate::peer::request::{RefusalKind, Request};
+use crate::shell::Stage;
 
 /// Proxies close connections that stay silent.
 const KEEP_ALIVE: Duration = Duration::from_secs(15);
@@ -66,6 +67,7 @@ pub(super) struct Reader {
     /// Where a reader that does not follow stops.
     end: Option<Offset>,
     cached: Option<Cached>,
+    fetched_at: Instant,
     expects_large_page: bool,
     /// Whether the last page had no rows.
     is_quiet: bool,
@@ -83,6 +85,7 @@ impl Reader {
             response_lock: None,
             end: None,
             cached: None,
+            fetched_at: Instant::now(),
             expects_large_page: from != ReadFrom::End,
             is_quiet: false,
             reported: None,
@@ -182,7 +185,7 @@ impl Reader {
         let first_row = page.slices.iter().find_map(|slice| slice.offsets.first().copied());
         let (from, unsent) = (first_row.unwrap_or(page.next), Unsent::of(page));
         self.from = ReadFrom::At(from);
-        self.is_quiet = first_row.is_none();
+        (self.is_quiet, self.fetched_at) = (first_row.is_none(), Instant::now());
         self.expects_large_page = unsent.size_bytes() > LARGE_PAGE_BYTES;
         self.cached = first_row.map(|_| self.target.api.pages.put(unsent));
         from
@@ -202,6 +205,9 @@ impl Reader {
                 self.target.api.counters.delivered_events.fetch_add(rendered.rows, Ordering::Relaxed);
             } else {
                 unsent.rendered = Some(rendered);
+            }
+            if !has_more {
+                self.target.api.peer.stages.note(Stage::Delivery, self.fetched_at);
             }
             self.cached = has_more.then(|| self.target.api.pages.put(unsent));
             if !piece.is_empty() {

@@ -13,12 +13,11 @@ use dunlin_cluster::gossip::Role;
 pub use flags::Args;
 
 use crate::api;
-use crate::connect::{self, ConnectorStats, Permits};
-use crate::net::{Cuts, NetConfig, Network, Ports};
+use crate::connect::{self, ConnectorStats};
+use crate::net::{Cuts, NetConfig, Ports};
 use crate::peer::config::PeerConfig;
-use crate::shell::Driver;
+use crate::shell::{Driver, Running};
 use crate::signals::Signals;
-use flags::Admission;
 
 const LOOKUP_PAUSE: Duration = Duration::from_secs(2);
 /// How long the process waits, once the peer has stopped, for HTTP responses that are still being written.
@@ -43,24 +42,11 @@ pub fn run(args: Args, role: Role, cuts: Cuts) -> anyhow::Result<()> {
     let mut runtime = tokio::runtime::Builder::new_multi_thread();
     args.threads.map(|threads| runtime.worker_threads(threads.into()));
     let runtime = runtime.enable_all().build()?;
-    let outcome = runtime.block_on(serve(args, admission, permits, ports, driver, cuts));
-    runtime.shutdown_background();
-    outcome
-}
-
-async fn serve(
-    args: Args,
-    admission: Admission,
-    permits: Arc<Permits>,
-    ports: Ports,
-    driver: Driver,
-    cuts: Cuts,
-) -> anyhow::Result<()> {
-    let mut signals = Signals::listen()?;
+    let signals = runtime.block_on(async { Signals::listen() })?;
     let record = driver.record();
     let scheme = if admission.tls.is_some() { "https" } else { "http" };
     tracing::info!("{} listens on {scheme}://{}", record.name, ports.address);
-    let (network, events) = Network::start(NetConfig {
+    let network = NetConfig {
         socket: ports.gossip,
         transport_port: args.transport_port.unwrap_or(0),
         seeds: args.seed,
@@ -69,14 +55,24 @@ async fn serve(
         record,
         key: admission.key,
         cuts,
-    })
-    .await?;
-    let (peer, running) = driver.start(network, events)?;
-    let listener = tokio::net::TcpListener::from_std(ports.http)?;
-    let stats = Arc::new(ConnectorStats::default());
-    connect::start(peer.clone(), permits.clone(), stats.clone())?;
-    tokio::spawn(api::serve(listener, api::router(peer, admission.access, permits, stats), admission.tls));
+    };
+    let (peer, running) = driver.start(network)?;
+    let outcome = runtime.block_on(async {
+        let listener = tokio::net::TcpListener::from_std(ports.http)?;
+        let stats = Arc::new(ConnectorStats::default());
+        connect::start(peer.clone(), permits.clone(), stats.clone())?;
+        tokio::spawn(api::serve(
+            listener,
+            api::router(peer, admission.access, permits, stats),
+            admission.tls,
+        ));
+        run_until_stopped(running, signals).await
+    });
+    runtime.shutdown_background();
+    outcome
+}
 
+async fn run_until_stopped(running: Running, mut signals: Signals) -> anyhow::Result<()> {
     tokio::select! {
         error = running.failed() => return Err(error),
         () = signals.next() => tracing::info!("handing over, and then stopping; a second signal stops at once"),

@@ -12,7 +12,7 @@ use std::io;
 use std::sync::Arc;
 
 use dunlin_cluster::wire::{Answer, Denial};
-use dunlin_dispatcher::{Disk, PrefixedDisk, Spool, unless_full};
+use dunlin_dispatcher::{Disk, DiskJob, PrefixedDisk, Spool, unless_full};
 use dunlin_protocol::{Events, FeedId, Offset};
 use queue::SendQueue;
 
@@ -71,10 +71,6 @@ impl Intake {
         self.queues.values().map(|queue| queue.outdated_events).sum()
     }
 
-    pub fn is_unsynced(&self) -> bool {
-        self.queues.values().any(SendQueue::is_unsynced)
-    }
-
     /// Whether no client waits for this feed.
     pub fn is_idle(&self, feed: FeedId) -> bool {
         self.queues.get(&feed).is_none_or(SendQueue::is_idle)
@@ -120,8 +116,12 @@ impl Intake {
         Ok(())
     }
 
-    pub fn sync(&mut self, feed: FeedId, effects: &mut Effects) -> io::Result<()> {
-        for ticket in self.queues.get_mut(&feed).map_or(Ok(Vec::new()), SendQueue::sync)? {
+    pub fn begin_sync(&mut self, feed: FeedId) -> io::Result<Option<DiskJob>> {
+        self.queues.get_mut(&feed).map_or(Ok(None), |queue| queue.spool.begin_sync())
+    }
+
+    pub fn on_synced(&mut self, feed: FeedId, effects: &mut Effects) -> io::Result<()> {
+        for ticket in self.queues.get_mut(&feed).map_or(Ok(Vec::new()), SendQueue::on_synced)? {
             self.conclude(ticket, Ok(Sent::Spooled), effects);
         }
         Ok(())

@@ -6,7 +6,8 @@ use std::collections::BTreeMap;
 use std::io;
 use std::sync::Arc;
 
-use dunlin_cluster::log::{Body, InputBatch, Producer};
+use dunlin_cluster::log::{Body, InputBatch, Producer, Record};
+use dunlin_cluster::release::PIPELINED;
 use dunlin_cluster::wire::{Answer, Call, Denial};
 use dunlin_dispatcher::{Disk, Now, Spool, unless_full};
 use dunlin_protocol::{Events, FeedId, Offset, Timestamp};
@@ -35,10 +36,10 @@ pub(super) struct SendQueue {
     /// In the order of their arrival.
     waiting: BTreeMap<Ticket, Waiting>,
     waiting_bytes: usize,
-    /// Spooled, and answered after the next sync.
-    unsynced: Vec<Ticket>,
-    /// While a record of the spool is on its way: how many of its events are of streams that have changed.
-    draining: Option<usize>,
+    /// Spooled, and answered once the spool is synced up to the position.
+    unsynced: Vec<(Offset, Ticket)>,
+    /// While batches of the spool are on their way: how many, and how many of their events are of streams that have changed.
+    draining: Option<(usize, usize)>,
     /// Such events are in the log, but no query reads them.
     pub outdated_events: usize,
 }
@@ -69,10 +70,6 @@ impl SendQueue {
             draining: None,
             outdated_events: 0,
         })
-    }
-
-    pub fn is_unsynced(&self) -> bool {
-        !self.unsynced.is_empty()
     }
 
     pub fn is_idle(&self) -> bool {
@@ -159,20 +156,22 @@ impl SendQueue {
     }
 
     fn drain_oldest(&mut self, view: &ClusterView, effects: &mut Effects) -> io::Result<()> {
-        if let Some(record) = self.spool.oldest()?
-            && let Body::Input(input) = &record.body
-            && let Some(registry) = view.feeds.registry(self.feed)
-        {
-            let batches = input.events.batches().iter();
-            let outdated =
-                batches.filter(|it| registry.streams().get(&it.schema().stream) != Some(it.schema()));
-            self.draining = Some(outdated.map(|batch| batch.len()).sum());
-            effects.call(
-                self.feed,
-                Purpose::Drain(record.end()),
-                Call::Append { input: input.clone(), spooled: true },
-            );
-        }
+        let is_pipelined = view.record().protocol() >= PIPELINED;
+        let records = self.spool.oldest(if is_pipelined { usize::MAX } else { 1 })?;
+        let (Some(last), Some(registry)) = (records.last(), view.feeds.registry(self.feed)) else {
+            return Ok(());
+        };
+        let input =
+            |record: &Arc<Record>| if let Body::Input(it) = &record.body { Some(it.clone()) } else { None };
+        let mut inputs: Vec<_> = records.iter().filter_map(input).collect();
+        let batches = inputs.iter().flat_map(|input| input.events.batches());
+        let outdated = batches.filter(|it| registry.streams().get(&it.schema().stream) != Some(it.schema()));
+        self.draining = Some((inputs.len(), outdated.map(|batch| batch.len()).sum()));
+        let call = match inputs.pop_if(|_| !is_pipelined) {
+            Some(input) => Call::Append { input, spooled: true },
+            None => Call::AppendSpooled(inputs),
+        };
+        effects.call(self.feed, Purpose::Drain(last.end()), call);
         Ok(())
     }
 
@@ -186,7 +185,7 @@ impl SendQueue {
         let Some(waiting) = self.remove(ticket) else { return Ok(None) };
         let refusal = match self.spool_refusal(&waiting, view, catalog) {
             None if unless_full(self.spool.push(waiting.input, waiting.arrival))?.is_some() => {
-                self.unsynced.push(ticket);
+                self.unsynced.push((self.spool.waiting().end, ticket));
                 return Ok(None);
             }
             refusal => refusal.unwrap_or_else(full_spool),
@@ -217,16 +216,19 @@ impl SendQueue {
     }
 
     /// Returns the requests whose events are now safe in the spool.
-    pub fn sync(&mut self) -> io::Result<Vec<Ticket>> {
-        self.spool.sync().map(|()| std::mem::take(&mut self.unsynced))
+    pub fn on_synced(&mut self) -> io::Result<Vec<Ticket>> {
+        self.spool.finish_sync()?;
+        let count = self.unsynced.partition_point(|&(end, _)| end <= self.spool.synced_end());
+        Ok(self.unsynced.drain(..count).map(|(_, ticket)| ticket).collect())
     }
 
     pub fn on_drain_answered(&mut self, end: Offset, answer: &Result<Answer, Denial>) -> io::Result<()> {
-        if let Some(outdated @ 1..) = self.draining.take() {
+        let (batches, outdated) = self.draining.take().unwrap_or_default();
+        if outdated > 0 {
             tracing::warn!("{outdated} spooled events no longer fit their stream, and reach no query");
             self.outdated_events += outdated;
         }
-        if matches!(answer, Ok(Answer::Appended(_))) { self.spool.drain(end) } else { Ok(()) }
+        if matches!(answer, Ok(Answer::Appended(_))) { self.spool.drain(end, batches) } else { Ok(()) }
     }
 }
 

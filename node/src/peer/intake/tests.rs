@@ -15,7 +15,8 @@ fn a_spooled_batch_is_answered_once_it_is_synced_and_goes_to_the_writer_before_a
     fixture::cut_off(&mut view);
     intake.take(1, fixture::sending(), &view, &catalog, &mut effects).unwrap();
     assert!(!effects.any(|effect| matches!(effect, Effect::Reply(..))));
-    intake.sync(MAIN, &mut effects).unwrap();
+    intake.begin_sync(MAIN).unwrap().unwrap().run().unwrap();
+    intake.on_synced(MAIN, &mut effects).unwrap();
     assert!(matches!(effects.next(), Some(Effect::Reply(1, Ok(Reply::Sent(Sent::Spooled))))));
 
     view.calls = Calls::new(2);
@@ -26,6 +27,27 @@ fn a_spooled_batch_is_answered_once_it_is_synced_and_goes_to_the_writer_before_a
     intake.on_drain_answered(MAIN, end, &Ok(Answer::Appended(Some(0)))).unwrap();
     intake.advance(MAIN, &view, &catalog, &mut effects).unwrap();
     assert!(matches!(effects.next(), Some(Effect::Call { call: Call::Append { spooled: false, .. }, .. })));
+}
+
+#[test]
+fn one_sync_answers_only_what_it_covered_and_one_call_drains_many_batches() {
+    let (mut view, mut effects) = (fixture::view(&[node(1)]), Effects::default());
+    let catalog = Catalog::open(&fixture::disk(), fastrand::Rng::with_seed(1)).unwrap();
+    let mut intake = Intake::new(fixture::disk(), fastrand::Rng::with_seed(1));
+    view.membership.learn_protocol(dunlin_cluster::release::PIPELINED);
+    view.membership.publish();
+    fixture::cut_off(&mut view);
+    (1..=5)
+        .for_each(|ticket| intake.take(ticket, fixture::sending(), &view, &catalog, &mut effects).unwrap());
+    let job = intake.begin_sync(MAIN).unwrap().unwrap();
+    intake.take(6, fixture::sending(), &view, &catalog, &mut effects).unwrap();
+    job.run().and_then(|()| intake.on_synced(MAIN, &mut effects)).unwrap();
+    assert_eq!(effects.by_ref().filter(|effect| matches!(effect, Effect::Reply(..))).count(), 5);
+
+    intake.advance(MAIN, &view, &catalog, &mut effects).unwrap();
+    assert!(
+        matches!(effects.next(), Some(Effect::Call { call: Call::AppendSpooled(inputs), .. }) if inputs.len() == 5)
+    );
 }
 
 #[test]

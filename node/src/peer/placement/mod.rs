@@ -228,7 +228,7 @@ impl Placement {
         if let Some((other, step)) = self.claims.begin_repair(view, |digests| digests.placement) {
             effects.send(other, Message::Placement(step));
         }
-        self.claims.sync_if_quiet(view.now.ms);
+        self.claims.sync_if_quiet(view.now.ms)?.into_iter().for_each(|job| effects.push(Effect::Chore(job)));
         let lapsed = self.declines.take_lapsed(view.now.ms, view.record().load.memory);
         self.review(lapsed, view, effects);
         self.disown(view, effects)?;

@@ -1,8 +1,9 @@
 //! Results on their way back into the log, numbered per unit so that a second copy of them is known.
 
 use std::cell::Cell;
+use std::sync::Arc;
 
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize};
 
 use dunlin_protocol::{Column, ColumnSet, Events, FeedId, Source, UnitId, Value, Values, hash};
 
@@ -31,11 +32,24 @@ pub struct Run {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Results {
     pub events: Events,
+    #[serde(deserialize_with = "read_sources")]
     pub sources: Vec<Source>,
     /// For each event its position in `sources`.
     #[serde(with = "dunlin_protocol::packed")]
     pub event_sources: Vec<u32>,
     pub runs: Vec<Run>,
+}
+
+/// Neighbours are mostly of one app, and then share its name. With many queries there is a source for nearly every result.
+fn read_sources<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<Source>, D::Error> {
+    let mut last = Arc::<str>::default();
+    let source = |(unit, app, query): (UnitId, &str, &str)| {
+        if *last != *app {
+            last = app.into();
+        }
+        Source { unit, app: last.clone(), query: query.into() }
+    };
+    Ok(Vec::deserialize(deserializer)?.into_iter().map(source).collect())
 }
 
 impl Results {
@@ -127,8 +141,6 @@ fn value_bits(value: &Value) -> u64 {
 
 #[cfg(test)]
 mod tests {
-    use std::sync::Arc;
-
     use dunlin_protocol::{EventsBuilder, Schema, StreamName, Type};
 
     use super::*;

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use serde_bytes::ByteBuf;
 
-use super::{Bookmark, Frame, Interest, SnapshotPage};
+use super::{Bookmark, Frame, Interest, SnapshotPage, Subscription};
 use crate::log::{Checkpoint, InputBatch, Opening, Record, Relayed, ResultMark, Results, State};
 use dunlin_protocol::{FeedId, Offset, Page, PeerId, RangeSet, ReadFrom, StreamName, UnitId};
 
@@ -16,7 +16,7 @@ pub enum Call {
         input: InputBatch,
         spooled: bool,
     },
-    /// A node sends one of these at a time, which keeps its reports in order. `semantics` are those of its release.
+    /// A node's earlier reports have all been answered. `semantics` are those of its release.
     Report {
         semantics: u32,
         reports: Vec<Report>,
@@ -60,6 +60,15 @@ pub enum Call {
     LedgerPage(Bookmark),
     /// [`Call::Sizes`] for only these units.
     SizesOf(RangeSet),
+    /// Reports that the writer takes only once it has taken the sender's call with the id `after`.
+    NextReport {
+        after: u64,
+        semantics: u32,
+        reports: Vec<Report>,
+    },
+    /// The oldest batches of a spool, in their order.
+    AppendSpooled(Vec<InputBatch>),
+    Subscription(Subscription),
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -110,6 +119,11 @@ pub enum Answer {
     LedgerPage {
         info: FeedInfo,
         page: SnapshotPage<ByteBuf>,
+    },
+    /// A page of a subscription. `from` shows whether the one before it has been lost.
+    NextPage {
+        from: Offset,
+        page: Page,
     },
 }
 

@@ -16,8 +16,7 @@ pub enum Keeper {
     WantSegments,
     /// The last ones that the sender knows.
     Segments(Vec<Segment>),
-    /// Asks for records. With `acknowledge`, the sender has synced all before `from`, and that may count toward a
-    /// commit; the writer then waits for news before it answers.
+    /// Asks for records. With `acknowledge` it is protocol 2's [`Acknowledgement`], and gives credit for one answer.
     Fetch {
         from: Offset,
         acknowledge: bool,
@@ -42,6 +41,35 @@ pub enum Keeper {
         page: SnapshotPage<ByteBuf>,
     },
     WantLedgerPage(Bookmark),
+    Acknowledge(Acknowledgement),
+    Pushed(Pushed),
+}
+
+/// From a follower to the writer, which pushes records to it for as long as these keep coming.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Acknowledgement {
+    /// All before this counts toward a commit.
+    pub synced: Offset,
+    /// The end of the sender's log.
+    pub received: Offset,
+    /// A push of this round has been lost, so the writer must go back to `received`.
+    pub missed_in: Option<u32>,
+}
+
+/// The next records from the writer. Without any, it is a heartbeat or news of a commit.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Pushed {
+    /// Where the last push ended.
+    pub from: Offset,
+    /// Each is an encoded [`Record`], as it lies on the writer's disk.
+    pub records: Vec<Arc<ByteBuf>>,
+    /// How often the writer has gone back for this follower.
+    pub round: u32,
+    pub commit: Offset,
+    /// How far the writer itself has synced.
+    pub synced: Offset,
+    /// The writer has heard from a majority lately.
+    pub fresh: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -11,6 +11,7 @@ mod inquiry;
 mod keeper;
 mod route;
 mod snapshot;
+mod subscription;
 #[cfg(test)]
 mod tests;
 
@@ -20,10 +21,11 @@ pub use call::{Answer, Call, Denial, FeedInfo, Pin, Receipt, Report, Saved};
 pub use connector_report::{ConnectorReport, Rejections, Traffic};
 pub use handover::{Handover, MoveNote, Offer, Reason};
 pub use inquiry::{Finding, Inquiry, Topic};
-pub use keeper::{Ballot, Fetched, Keeper, Seal};
+pub use keeper::{Acknowledgement, Ballot, Fetched, Keeper, Pushed, Seal};
 pub use route::{Entry, EntryKind, Frame, Interest, Wanted};
 use serde::{Deserialize, Serialize};
 pub use snapshot::{Bookmark, SnapshotPage};
+pub use subscription::{Reading, SUBSCRIPTION_BYTES, Subscription};
 
 use crate::crdt::{AppEntry, Claim, Sync};
 use crate::log::{Record, Registry};

@@ -166,6 +166,15 @@ fn samples() -> Vec<Message> {
     samples.extend(keepers.map(|message| Message::Keeper { feed, segments: 2, message }));
     samples.extend([Call::LedgerPage(at), Call::SizesOf([7].into_iter().collect())].map(|call| Message::Call { feed, era: 1, id: 2, call }));
     samples.push(Message::Answer { id: 2, answer: Ok(Answer::LedgerPage { info, page }) });
+    let pushed = Pushed { from: 3, records: vec![Arc::new(vec![1].into())], round: 1, commit: 4, synced: 5, fresh: true };
+    let keepers = [Keeper::Acknowledge(Acknowledgement { synced: 3, received: 4, missed_in: Some(1) }), Keeper::Pushed(pushed)];
+    samples.extend(keepers.map(|message| Message::Keeper { feed, segments: 2, message }));
+    let beginnings = [Reading::Frames(None), Reading::Pages(StreamName::shared("S"))].map(|reading| Subscription::Begin { reading, from: 3, wait_ms: 9 });
+    let subscriptions = beginnings.into_iter().chain([Subscription::Credit(4), Subscription::End]).map(Call::Subscription);
+    let spooled = InputBatch { producer: Producer { name: "p".into(), sequence: 1 }, events: Events::default() };
+    let calls = [Call::NextReport { after: 1, semantics: 2, reports: Vec::new() }, Call::AppendSpooled(vec![spooled])];
+    samples.extend(calls.into_iter().chain(subscriptions).map(|call| Message::Call { feed, era: 1, id: 2, call }));
+    samples.push(Message::Answer { id: 2, answer: Ok(Answer::NextPage { from: 3, page: Page::default() }) });
     samples
 }
 

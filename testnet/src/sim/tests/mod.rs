@@ -2,6 +2,7 @@ mod distribution;
 mod gossip;
 mod limits;
 mod paging;
+mod pipeline;
 mod random;
 mod released;
 mod sharing;

@@ -3,7 +3,7 @@
 use dunlin_cluster::release::Release;
 
 use super::*;
-use crate::sim::operations::NEXT_RELEASE;
+use crate::sim::operations::{LAST_RELEASE, NEXT_RELEASE};
 
 fn protocols(world: &World) -> Vec<u8> {
     world.peers().map(|peer| peer.record().protocol()).collect()
@@ -11,17 +11,22 @@ fn protocols(world: &World) -> Vec<u8> {
 
 #[test]
 fn an_upgrade_rolls_without_a_partition_and_the_protocol_is_raised_only_at_its_end() {
-    let mut world = cluster(3);
+    rolls(LAST_RELEASE, Release::THIS);
+    rolls(Release::THIS, NEXT_RELEASE);
+}
+
+fn rolls(from: Release, to: Release) {
+    let mut world = cluster_of(3, |config| config.release = from);
     world.submit_text(0, "all", &world.clients.traffic.app_of_every_kind()).unwrap();
     (world.clients.rate, world.clients.is_sending) = (100.0, true);
     for host in 0..3 {
         world.steps(&["wait 2s", "await running", "await protected"]);
-        assert_eq!(protocols(&world), [3, 3, 3]);
-        world.upgrade(host, NEXT_RELEASE, false).unwrap();
+        assert_eq!(protocols(&world), [from.newest; 3]);
+        world.upgrade(host, to, false).unwrap();
         world.steps(&["wait 1s"]);
         assert!((0..3).all(|host| !world.warns(host, "refused") && !world.warns(host, "suspended")));
     }
-    world.until(|world| protocols(world) == [4, 4, 4]);
+    world.until(|world| protocols(world) == [to.newest; 3]);
     assert_eq!(world.finale().unwrap().spooled_batches, 0);
 }
 

@@ -1,9 +1,13 @@
 //! Calls to a feed, repeated until they are answered, wherever its writer has gone.
 
+mod read_ahead;
+
 use std::collections::{BTreeMap, VecDeque};
 
-use dunlin_cluster::wire::{Answer, Call, Denial, Message};
+use dunlin_cluster::release::PIPELINED;
+use dunlin_cluster::wire::{Answer, Call, Denial, Message, Reading};
 use dunlin_protocol::{FeedId, Offset, PeerId};
+use read_ahead::{Orphan, ReadAhead, Source};
 
 use super::Ticket;
 use super::feeds::Feeds;
@@ -40,6 +44,7 @@ pub(super) struct Calls {
     /// The calls that are to be sent now.
     due: VecDeque<u64>,
     contacts: BTreeMap<FeedId, Contact>,
+    read_ahead: ReadAhead,
 }
 
 /// How this peer stands with one feed's writer.
@@ -60,6 +65,8 @@ struct Open {
     purpose: Purpose,
     /// It reads old records, of which the writer may be spared.
     is_behind: bool,
+    /// The call with the reports that the writer must take first.
+    after: Option<u64>,
     attempts: u32,
     again_at_ms: u64,
     /// Every wait is longer by this, so that repeats of a large call cannot choke the link.
@@ -69,8 +76,8 @@ struct Open {
 impl Calls {
     pub fn new(generation: u64) -> Self {
         // An answer to an earlier process of this peer must match no call of this one.
-        let (open, ids, due, contacts) = Default::default();
-        Self { open, ids, next_id: generation << 40, due, contacts }
+        let (open, ids, due, contacts, read_ahead) = Default::default();
+        Self { open, ids, next_id: generation << 40, due, contacts, read_ahead }
     }
 
     pub fn is_cut_off(&self, feed: FeedId) -> bool {
@@ -101,18 +108,31 @@ impl Calls {
         let id = self.next_id;
         self.next_id += 1;
         self.ids.insert((feed, purpose), id);
-        self.open
-            .insert(id, Open { feed, call, purpose, is_behind, attempts: 0, again_at_ms: 0, transit_ms: 0 });
+        self.open.insert(
+            id,
+            Open { feed, call, purpose, is_behind, after: None, attempts: 0, again_at_ms: 0, transit_ms: 0 },
+        );
         self.due.push_back(id);
     }
 
+    /// Has the writer take the reports of one open call only after those of another.
+    pub fn order(&mut self, feed: FeedId, earlier: Purpose, later: Purpose) {
+        if let Some(open) = self.ids.get(&(feed, later)).and_then(|id| self.open.get_mut(id)) {
+            open.after = self.ids.get(&(feed, earlier)).copied();
+        }
+    }
+
     pub fn cancel(&mut self, feed: FeedId, purpose: Purpose) {
-        self.ids.remove(&(feed, purpose)).and_then(|id| self.open.remove(&id));
+        if let Some(id) = self.ids.remove(&(feed, purpose)) {
+            self.open.remove(&id);
+            self.read_ahead.give_up(id);
+        }
     }
 
     /// A recovery may have cut the log, so the runners' calls and the end that was heard of are void.
     pub fn begin_era(&mut self, feed: FeedId) {
         self.contacts.entry(feed).or_default().commit = 0;
+        self.read_ahead.end_all(feed);
         self.open.retain(|_, open| open.feed != feed || !matches!(open.purpose, Purpose::Runner(_)));
         self.ids.retain(|_, id| self.open.contains_key(id));
     }
@@ -126,24 +146,54 @@ impl Calls {
         mut send: impl FnMut(PeerId, Message) -> usize,
     ) {
         while let Some(id) = self.due.pop_front() {
-            let target = self.open.get(&id).and_then(|open| self.target(open, membership, feeds));
-            let Some((target, open)) = target.zip(self.open.get_mut(&id)) else { continue };
+            let Some(open) = self.open.get(&id) else { continue };
+            let Some(target) = self.target(open, membership, feeds) else { continue };
+            let (feed, era, reading) = (open.feed, feeds[open.feed].era(), open.call.reading());
             let wait_ms = match open.call {
-                Call::Pull { wait_ms, .. } | Call::Read { wait_ms, .. } => wait_ms.into(),
+                Call::Pull { wait_ms, .. } | Call::Read { wait_ms, .. } => wait_ms,
                 _ => 0,
             };
-            let (feed, call) = (open.feed, open.call.clone());
-            let bytes = send(target, Message::Call { feed, era: feeds[feed].era(), id, call });
+            let follows_writer = open.attempts == 0
+                && wait_ms > 0
+                && target != membership.own.id
+                && feeds.writer(feed) == Some(target)
+                && membership.own.protocol() >= PIPELINED;
+            self.read_ahead.give_up(id);
+            let is_subscribed = reading.filter(|_| follows_writer).is_some_and(|(reading, from, wait_ms)| {
+                self.next_id += 1;
+                let source = Source { feed, era, writer: target, reading, wait_ms };
+                self.read_ahead.take(id, source, from, self.next_id - 1, now_ms)
+            });
+            let call = match (open.call.clone(), open.after.filter(|after| self.open.contains_key(after))) {
+                (Call::Report { semantics, reports }, Some(after)) => {
+                    Call::NextReport { after, semantics, reports }
+                }
+                (call, _) => call,
+            };
+            let bytes = if is_subscribed { 0 } else { send(target, Message::Call { feed, era, id, call }) };
+            let Some(open) = self.open.get_mut(&id) else { continue };
             let silence_ms = (SILENCE_MS << open.attempts.min(8)).min(LONGEST_SILENCE_MS);
             open.transit_ms = dunlin_dispatcher::transit_ms(bytes);
             (open.again_at_ms, open.attempts) =
-                (now_ms + wait_ms + silence_ms + open.transit_ms, open.attempts.saturating_add(1));
+                (now_ms + u64::from(wait_ms) + silence_ms + open.transit_ms, open.attempts.saturating_add(1));
+        }
+        for (to, message) in self.read_ahead.take_messages(membership.own.id, now_ms) {
+            send(to, message);
         }
     }
 
-    /// The writer, except that what any keeper can answer goes to the other keepers by turns.
+    /// The writer, except that a keeper first reads its own log, and that what any keeper can answer goes to the other
+    /// keepers by turns.
     fn target(&self, open: &Open, membership: &Membership, feeds: &Feeds) -> Option<PeerId> {
         let (me, segment) = (membership.own.id, feeds.segment(open.feed)?);
+        let log = &feeds[open.feed];
+        // A page that does not wait is asked for to learn whether there is more, which only the writer can say.
+        let is_local = |(reading, from, wait_ms)| {
+            from >= log.readable().start && (wait_ms > 0 || matches!(reading, Reading::Frames(_)))
+        };
+        if open.attempts == 0 && log.is_in_step() && open.call.reading().is_some_and(is_local) {
+            return Some(me);
+        }
         let suits_any_keeper = matches!(
             open.call,
             Call::Pull { .. } | Call::Read { .. } | Call::States(_) | Call::StatePart(_) | Call::Records(_)
@@ -155,7 +205,7 @@ impl Calls {
         let mut others = segment.keepers.clone();
         others.retain(|&keeper| keeper != segment.writer && membership.alive(keeper).is_some());
         others.sort_by_key(|&keeper| (keeper != me, keeper.0 ^ me.0));
-        let is_writer_nearest = segment.writer == me && feeds[open.feed].is_fresh();
+        let is_writer_nearest = segment.writer == me && log.is_fresh();
         let other =
             (turn / 2).checked_rem(others.len()).filter(|_| !is_writer_nearest).map(|turn| others[turn]);
         Some(other.unwrap_or(segment.writer))
@@ -165,6 +215,7 @@ impl Calls {
     pub fn tick(&mut self, now_ms: u64, feeds: &Feeds) {
         let waited = self.open.iter().filter(|(_, open)| now_ms >= open.again_at_ms);
         self.due = waited.map(|(&id, _)| id).collect();
+        self.read_ahead.end_idle(now_ms);
         for (&feed, name) in &feeds.names {
             let contact = self.contacts.entry(feed).or_default();
             if contact.probed_at_ms.is_some_and(|at_ms| now_ms >= at_ms + CUT_OFF_MS) && !contact.is_cut_off {
@@ -184,11 +235,30 @@ impl Calls {
 
     /// There is a new writer, or the old one is back, so no call should sit out its wait.
     pub fn redirect(&mut self, feed: FeedId) {
+        self.read_ahead.end_all(feed);
         self.due.retain(|id| self.open.get(id).is_some_and(|open| open.feed != feed));
         for (&id, open) in self.open.iter_mut().filter(|(_, open)| open.feed == feed) {
             open.attempts = 0;
             self.due.push_back(id);
         }
+    }
+
+    /// Keeps the answers to subscriptions, which come back later as answers to calls. Returns any other, with its call's id.
+    pub fn sort(
+        &mut self,
+        id: u64,
+        answer: Result<Answer, Denial>,
+        now_ms: u64,
+    ) -> Option<(u64, Result<Answer, Denial>)> {
+        if !self.read_ahead.has(id) {
+            return Some((id, answer));
+        }
+        let Orphan { call, denial } = self.read_ahead.receive(id, answer, now_ms)?;
+        if denial.is_none() {
+            self.open.get_mut(&call)?.attempts = 0;
+            self.due.push_back(call);
+        }
+        Some((call, Err(denial?)))
     }
 
     /// Returns whom the answer is for, unless the call is unknown or will be repeated.
@@ -267,6 +337,33 @@ mod tests {
     fn a_call_is_repeated_ever_more_slowly_and_a_read_tries_other_keepers_too() {
         assert_eq!(targets(Call::Settle(None)), [1, 1, 1, 0]);
         assert!(matches!(targets(Call::Records(0)), [1, 2 | 3, 1, 0]));
+    }
+
+    #[test]
+    fn a_report_names_the_one_before_it_until_that_is_answered() {
+        let mut view = fixture::view(&[node(1)]);
+        let report = Call::Report { semantics: 2, reports: Vec::new() };
+        [1, 2].into_iter().for_each(|n| view.calls.open(MAIN, Purpose::Send(n), report.clone(), false));
+        view.calls.order(MAIN, Purpose::Send(1), Purpose::Send(2));
+        let attempts = |view: &mut ClusterView| {
+            let mut sent = Vec::new();
+            view.calls.attempt_due(0, &view.membership, &view.feeds, |_, message| {
+                sent.extend(if let Message::Call { id, call, .. } = message {
+                    Some((id, call))
+                } else {
+                    None
+                });
+                0
+            });
+            sent
+        };
+        let [(first, _), (second, Call::NextReport { after, .. })] = attempts(&mut view)[..] else {
+            panic!()
+        };
+        assert_eq!(after, first);
+        view.calls.on_answer(first, &Ok(Answer::Reported(Default::default())), 0, &view.feeds);
+        view.calls.redirect(MAIN);
+        assert_eq!(attempts(&mut view), [(second, report)]);
     }
 
     #[test]
