@@ -1,13 +1,12 @@
 //! A tenfold burst on a stream whose queries all sit on one node, while the others have room.
 
-use std::path::Path;
 use std::time::{Duration, Instant};
 
 use dunlin::balance::BalanceConfig;
 use dunlin::client::Operate;
 
 use super::{RETAIN_ALL, Sender};
-use crate::real::Cluster;
+use crate::real::Peers;
 use crate::report::Table;
 use crate::workload::{Kind, Workload};
 
@@ -51,7 +50,7 @@ struct Sample {
     moves: u32,
 }
 
-pub fn bursts(program: &Path, quick: bool) -> anyhow::Result<Vec<Table>> {
+pub fn bursts(peers: Peers<'_>, quick: bool) -> anyhow::Result<Vec<Table>> {
     let method = "Real processes, each engine capped at 0.1 of a core. One node runs 600 login queries, at 15% of the \
                   rate that it can take; the others are idle. After 5 s the rate becomes ten times that. The overload \
                   is over when the busiest node is under the threshold of 80%, and stays there; a dash is never. \
@@ -64,7 +63,7 @@ pub fn bursts(program: &Path, quick: bool) -> anyhow::Result<Vec<Table>> {
     let (shapes, burst_samples) = if quick { (&SHAPES[..1], 20) } else { (&SHAPES[..], 50) };
     let mut series = Vec::new();
     for &shape in shapes {
-        let (samples, moves) = run(program, shape, burst_samples)?;
+        let (samples, moves) = run(peers, shape, burst_samples)?;
         let threshold = f64::from(BalanceConfig::default().cpu_threshold);
         let last_overloaded = samples.iter().rposition(|sample| sample.busiest > threshold);
         let seconds = |at: usize| (at as f64 + 1.0 - CALM_SAMPLES as f64) * SAMPLE_INTERVAL.as_secs_f64();
@@ -98,10 +97,10 @@ pub fn bursts(program: &Path, quick: bool) -> anyhow::Result<Vec<Table>> {
 }
 
 /// Also returns how often each query moved.
-fn run(program: &Path, shape: Shape, burst_samples: usize) -> anyhow::Result<(Vec<Sample>, Vec<u32>)> {
+fn run(peers: Peers<'_>, shape: Shape, burst_samples: usize) -> anyhow::Result<(Vec<Sample>, Vec<u32>)> {
     let Shape { nodes, kind, peak, batches_per_sample, .. } = shape;
     let workload = Workload { kind, queries: QUERIES, seed: 1 };
-    let mut cluster = Cluster::start(program, 1, &FLAGS)?;
+    let mut cluster = peers.start(1, &FLAGS)?;
     let mut sender = Sender::new(&cluster, &workload)?;
     sender.client.submit(&kind.to_string(), &workload.app())?;
     let calm_rate = peak / f64::from(BURST) * sender.capacity(Duration::from_secs(4))?;

@@ -19,7 +19,7 @@ use dunlin::client::{Client, Operate, Producer};
 use dunlin_protocol::FeedId;
 
 use crate::checker::{Checker, Fate};
-use crate::real::Cluster;
+use crate::real::{Cluster, Peers};
 use crate::report::{Table, page};
 use crate::workload::{EventSource, Workload};
 
@@ -46,6 +46,8 @@ enum Experiment {
     Gossip,
     /// The balancing policies side by side, in a model
     Simulated,
+    /// A join and a burst among up to 1,000 nodes, in that model
+    Many,
 }
 
 #[derive(clap::Args)]
@@ -57,11 +59,16 @@ pub struct Args {
     /// Only the smallest sizes
     #[arg(long)]
     quick: bool,
+    /// The `dunlin` that the peers of bursts run [default: this release]
+    #[arg(long, value_name = "PATH")]
+    dunlin: Option<PathBuf>,
 }
 
 impl Args {
     pub fn run(self, program: &Path) -> anyhow::Result<()> {
         crate::bench::warn_of_debug_build();
+        let can_run_another = matches!(self.experiments[..], [Experiment::Bursts]);
+        anyhow::ensure!(self.dunlin.is_none() || can_run_another, "--dunlin is only for bursts");
         dunlin::signals::defer()?;
         let chosen =
             if self.experiments.is_empty() { Experiment::value_variants() } else { &self.experiments };
@@ -75,8 +82,11 @@ impl Args {
                 Experiment::Shards => scaling::shards(program, self.quick),
                 Experiment::Traffic => traffic::control(self.quick),
                 Experiment::Gossip => gossip::measure(self.quick),
-                Experiment::Bursts => burst::bursts(program, self.quick),
+                Experiment::Bursts => {
+                    burst::bursts(Peers { program, other: self.dunlin.as_deref() }, self.quick)
+                }
                 Experiment::Simulated => crate::flow::experiments(self.quick),
+                Experiment::Many => crate::flow::many_nodes(self.quick),
                 Experiment::Crowd => scaling::crowd(program, self.quick),
             };
             for table in outcome.with_context(|| format!("{experiment:?} failed"))? {

@@ -37,10 +37,13 @@ pub fn experiments(quick: bool) -> anyhow::Result<Vec<Table>> {
         upheavals::bursts(&costs, seeds),
         upheavals::bands(&costs, seeds),
         upheavals::joins(&costs, seeds),
-        upheavals::at_scale(
-            &costs,
-            if quick { &[(10, 10_000)] } else { &[(20, 100_000), (200, 1_000_000), (1_000, 200_000)] },
-        ),
         upheavals::initial_distribution(&costs, if quick { &[1_000] } else { &[1_000, 10_000, 100_000] }),
     ])
+}
+
+pub fn many_nodes(quick: bool) -> anyhow::Result<Vec<Table>> {
+    let costs = calibration::Costs::measure(if quick { 200 } else { 1_000 }, 1)?;
+    let sizes: &[_] =
+        if quick { &[(10, 10_000)] } else { &[(20, 100_000), (200, 1_000_000), (1_000, 200_000)] };
+    Ok(vec![upheavals::at_scale(&costs, sizes)])
 }

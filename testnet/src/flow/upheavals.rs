@@ -8,17 +8,20 @@ use super::model::{Model, STEP_MS};
 use super::{Table, over_seeds, policies};
 
 const HORIZON_MS: u64 = 60_000;
+/// Where gossip is slow, a cluster is watched for as long as news takes to spread this many times.
+const SPREADS: u64 = 20;
 const BURST: f64 = 10.0;
 
 fn config(policy: PolicyName) -> BalanceConfig {
     BalanceConfig { policy, ..BalanceConfig::default() }
 }
 
-/// Runs for a minute. Returns the seconds after which the condition held for good, and the units moved.
+/// Runs for at least a minute. Returns the seconds after which the condition held for good, and the units moved.
 fn watch(model: &mut Model, is_well: impl Fn(&Model) -> bool) -> [f64; 3] {
     model.moves.fill(0);
     let (began_ms, mut unwell_ms) = (model.now_ms, 0);
-    while model.now_ms < began_ms + HORIZON_MS {
+    let horizon_ms = HORIZON_MS.max(SPREADS * dunlin::net::Pace::among(model.loads().count()).spread_ms());
+    while model.now_ms < began_ms + horizon_ms {
         unwell_ms = if is_well(model) { unwell_ms } else { model.now_ms + STEP_MS - began_ms };
         model.step();
     }
@@ -105,9 +108,10 @@ pub(super) fn at_scale(costs: &Costs, sizes: &[(usize, usize)]) -> Table {
     const LOAD: f64 = 0.35;
     let method = "The default policy, on an app that repeats the calibrated rules. Half of the nodes run it at 70%, and \
                   the others join. Then the units of every tenth node become four times as costly. Seconds until every \
-                  load is within 20% of the mean, and then under 80% (60 is never).";
+                  load is within 20% of the mean, and then under 80%. Each phase lasts 60 s, or 20 times as long as news \
+                  takes to spread if that is more.";
     let columns =
-        ["after the join, s", "units moved", "after the burst, s", "units moved", "in the next minute"];
+        ["after the join, s", "units moved", "after the burst, s", "units moved", "moved afterwards"];
     let mut table = Table::new("Many nodes", method, &columns);
     for &(nodes, size) in sizes {
         let work: Vec<_> = costs.phases[0].work.iter().copied().cycle().take(size).collect();

@@ -101,7 +101,7 @@ fn costs(cluster: &Cluster, shape: Shape, threads: usize, first: usize) -> anyho
 pub(super) fn edits(peers: Peers<'_>, report: Report<'_>) -> anyhow::Result<()> {
     report("one peer's CPU time for a request about one app, while 50 events a second arrive".into())?;
     for (name, shape) in SHAPES {
-        let (cluster, mut installed, mut unused) = (peers.start(1)?, 0, INSTALLED[1]);
+        let (cluster, mut installed, mut unused) = (peers.start(1, &[])?, 0, INSTALLED[1]);
         cluster.client()?.submit("events", "define stream S (v int);")?;
         for wanted in INSTALLED {
             installed += in_parallel(&cluster, (IN_FLIGHT[1], wanted - installed), |client, number| {
@@ -131,7 +131,7 @@ pub(super) fn edits(peers: Peers<'_>, report: Report<'_>) -> anyhow::Result<()> 
 }
 
 pub(super) fn idle_sinks(peers: Peers<'_>, report: Report<'_>) -> anyhow::Result<()> {
-    let mut cluster = peers.start(1)?;
+    let mut cluster = peers.start(1, &[])?;
     let sink = |number| format!("@sink(type='log') define stream S{number} (v int);");
     cluster.client()?.submit("sinks", &(0..SINKS).map(sink).collect::<String>())?;
     cluster.wait_until("the sinks run", Cluster::is_running)?;

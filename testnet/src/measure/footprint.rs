@@ -8,7 +8,7 @@ use dunlin::supervise::PeerProcess;
 use sysinfo::{Pid, ProcessRefreshKind, ProcessesToUpdate, System};
 
 use super::Report;
-use crate::real::{Cluster, Session};
+use crate::real::{Cluster, Peers, Session};
 use crate::scenario::Scenario;
 
 const IDLE_QUERIES: usize = 1_000;
@@ -45,9 +45,9 @@ fn size_on_disk(path: &Path) -> u64 {
     }
 }
 
-pub fn idle(program: &Path, report: Report<'_>) -> anyhow::Result<()> {
+pub fn idle(peers: Peers<'_>, report: Report<'_>) -> anyhow::Result<()> {
     let scenario = Scenario { queries: IDLE_QUERIES, rate: 0, ..Default::default() };
-    let mut session = Session::open(Cluster::start(program, scenario.nodes, &[])?, &scenario, false)?;
+    let mut session = Session::open(peers.start(scenario.nodes, &[])?, &scenario, false)?;
     session.play(&["await running", "await balanced", "wait 3s"])?;
     // Even reading the log for the checker would be work.
     let cluster = session.into_cluster();

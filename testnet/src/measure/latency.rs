@@ -1,7 +1,6 @@
 //! The delay from an event to its result. It counts from when the event was due to be sent, so a stall that
 //! holds up the sender counts in full.
 
-use std::path::Path;
 use std::sync::Arc;
 use std::sync::mpsc::{Receiver, sync_channel};
 use std::time::{Duration, Instant};
@@ -13,7 +12,7 @@ use serde::Deserialize;
 
 use super::throughput::{ALERTS, cluster_with, cpu_time};
 use super::{Report, percentile};
-use crate::real::{Cluster, PATIENCE};
+use crate::real::{PATIENCE, Peers};
 
 const MAX_SAMPLES: usize = 1 << 20;
 
@@ -56,8 +55,8 @@ pub fn sleep_until(due: Instant) {
     std::thread::sleep(due.saturating_duration_since(Instant::now()));
 }
 
-pub fn under_load(program: &Path, report: Report<'_>) -> anyhow::Result<()> {
-    let (cluster, client) = cluster_with(program, &ALERTS)?;
+pub fn under_load(peers: Peers<'_>, report: Report<'_>) -> anyhow::Result<()> {
+    let (cluster, client) = cluster_with(peers, &ALERTS)?;
     let batches: Vec<_> =
         ALERTS.events().batches(LOAD_BATCHES * LOAD_BATCH_EVENTS, LOAD_BATCH_EVENTS).collect();
     let (arrivals, used, began) = (listen(client, "Alerts")?, cpu_time(&cluster)?, Instant::now());
@@ -96,8 +95,8 @@ fn wide_rows(schema: &Arc<Schema>, count: i64, rng: &mut fastrand::Rng) -> anyho
 }
 
 /// Each probe pushes one row out of a full window, and so has one result.
-pub fn of_a_move(program: &Path, report: Report<'_>) -> anyhow::Result<()> {
-    let cluster = Cluster::start(program, 3, &[])?;
+pub fn of_a_move(peers: Peers<'_>, report: Report<'_>) -> anyhow::Result<()> {
+    let cluster = peers.start(3, &[])?;
     let client = cluster.client()?;
     let text = format!(
         "define stream Wide (text string);

@@ -24,6 +24,8 @@ use dunlin::cli::units;
 
 pub use process::load;
 
+use crate::real::Peers;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
 enum Figure {
     /// From a kill -9 until all queries run again
@@ -69,7 +71,7 @@ pub struct Args {
     /// The length of the soak
     #[arg(long, value_name = "TIME", value_parser = units::duration, default_value = "20min")]
     duration: Duration,
-    /// The `dunlin` that the peers of distant, spool, edits, sinks, spread and million run [default: this release]
+    /// The `dunlin` that the peers run [default: this release]
     #[arg(long, value_name = "PATH")]
     dunlin: Option<PathBuf>,
     /// This process has a network namespace of its own
@@ -84,11 +86,11 @@ impl Args {
         }
         let can_run_another = |figure: &Figure| {
             use Figure::*;
-            matches!(figure, Distant | Spool | Edits | Sinks | Spread | Million)
+            !matches!(figure, Heal | Nats | Files | Queries | Growth | Soak)
         };
         ensure!(
             self.dunlin.is_none() || !self.figures.is_empty() && self.figures.iter().all(can_run_another),
-            "--dunlin is only for distant, spool, edits, sinks, spread and million"
+            "--dunlin needs named figures, and none of heal, nats, files, queries, growth and soak"
         );
         dunlin::signals::defer()?;
         let is_wanted = |figure: &&Figure| match self.figures.is_empty() {
@@ -103,12 +105,12 @@ impl Args {
             let name = format!("{figure:?}").to_lowercase();
             let report: Report<'_> = &|line| print(format!("{name:12}{line}\n"));
             match figure {
-                Figure::Failover => recovery::failover(program, report),
+                Figure::Failover => recovery::failover(peers, report),
                 Figure::Heal => recovery::heal(program, report),
-                Figure::Move => latency::of_a_move(program, report),
-                Figure::Idle => footprint::idle(program, report),
-                Figure::Throughput => throughput::measure(program, report),
-                Figure::Latency => latency::under_load(program, report),
+                Figure::Move => latency::of_a_move(peers, report),
+                Figure::Idle => footprint::idle(peers, report),
+                Figure::Throughput => throughput::measure(peers, report),
+                Figure::Latency => latency::under_load(peers, report),
                 Figure::Nats => nats::measure(report),
                 #[cfg(target_os = "linux")]
                 Figure::Distant | Figure::Spool => {
@@ -133,22 +135,6 @@ impl Args {
             .with_context(|| format!("cannot measure {name}"))?;
         }
         Ok(())
-    }
-}
-
-/// Starts peers of this release, or of another `dunlin`.
-#[derive(Clone, Copy)]
-struct Peers<'a> {
-    program: &'a Path,
-    other: Option<&'a Path>,
-}
-
-impl Peers<'_> {
-    fn start(self, nodes: usize) -> anyhow::Result<crate::real::Cluster> {
-        match self.other {
-            Some(other) => crate::real::Cluster::start_older(other, self.program, nodes),
-            None => crate::real::Cluster::start(self.program, nodes, &[]),
-        }
     }
 }
 

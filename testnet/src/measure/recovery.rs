@@ -4,20 +4,20 @@ use std::path::Path;
 use std::time::{Duration, Instant};
 
 use super::{Report, spread};
-use crate::real::{Cluster, PATIENCE, Session};
+use crate::real::{PATIENCE, Peers, Session};
 use crate::scenario::Scenario;
 
 const ROUNDS: usize = 5;
 const QUERIES: usize = 1_000;
 
-fn session(program: &Path, nodes: usize) -> anyhow::Result<Session> {
+fn session(peers: Peers<'_>, nodes: usize) -> anyhow::Result<Session> {
     let scenario = Scenario { nodes, queries: QUERIES, ..Default::default() };
-    Session::open(Cluster::start(program, nodes, &[])?, &scenario, false)
+    Session::open(peers.start(nodes, &[])?, &scenario, false)
 }
 
 /// Until every query has a living owner, and has read an event that was committed after that.
-pub fn failover(program: &Path, report: Report<'_>) -> anyhow::Result<()> {
-    let mut session = session(program, 3)?;
+pub fn failover(peers: Peers<'_>, report: Report<'_>) -> anyhow::Result<()> {
+    let mut session = session(peers, 3)?;
     for victim in ["writer", "keeper"] {
         let round = |_| {
             session.play(&["restart all", "await protected", "await balanced", "wait 3s"])?;
@@ -33,7 +33,7 @@ pub fn failover(program: &Path, report: Report<'_>) -> anyhow::Result<()> {
 }
 
 pub fn heal(program: &Path, report: Report<'_>) -> anyhow::Result<()> {
-    let mut session = session(program, 5)?;
+    let mut session = session(Peers { program, other: None }, 5)?;
     let round = |_| -> anyhow::Result<Duration> {
         session.play(&[
             "await protected",

@@ -43,7 +43,7 @@ fn cpu_and_memory(cluster: &Cluster) -> anyhow::Result<String> {
 
 pub(super) fn spread(peers: Peers<'_>, report: Report<'_>) -> anyhow::Result<()> {
     let (mut cluster, workload) =
-        (peers.start(NODES)?, Workload { kind: Kind::Thesis, queries: 100_000, seed: 1 });
+        (peers.start(NODES, &[])?, Workload { kind: Kind::Thesis, queries: 100_000, seed: 1 });
     let client = Client::plain([cluster.nodes[0].process.address], PATIENCE)?;
     let (text, began) = (workload.app(), Instant::now());
     client.submit("thesis", &text)?;
@@ -57,7 +57,7 @@ pub(super) fn spread(peers: Peers<'_>, report: Report<'_>) -> anyhow::Result<()>
 }
 
 pub(super) fn million(peers: Peers<'_>, report: Report<'_>) -> anyhow::Result<()> {
-    let (mut cluster, all) = (peers.start(NODES)?, Workload { queries: 1_000_000, ..ALERTS });
+    let (mut cluster, all) = (peers.start(NODES, &[])?, Workload { queries: 1_000_000, ..ALERTS });
     let client = Client::plain([cluster.nodes[0].process.address], PATIENCE)?;
     let name = |app: usize| format!("alerts-{app}");
     let text = |app| Workload { queries: all.queries / APPS, ..all }.variant(&name(app), app as u64);

@@ -1,6 +1,5 @@
 //! How many events three peers take, store, replicate and run queries on.
 
-use std::path::Path;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::{Duration, Instant};
 
@@ -11,7 +10,7 @@ use dunlin::format::write_events;
 
 use super::Report;
 use super::footprint::usage;
-use crate::real::Cluster;
+use crate::real::{Cluster, Peers};
 use crate::scenario::Who;
 use crate::workload::{Kind, Workload};
 
@@ -21,9 +20,9 @@ const DISTINCT_BATCHES: usize = 64;
 const SENDERS: usize = 4;
 const DURATION: Duration = Duration::from_secs(8);
 
-pub fn cluster_with(program: &Path, workload: &Workload) -> anyhow::Result<(Cluster, Client)> {
+pub fn cluster_with(peers: Peers<'_>, workload: &Workload) -> anyhow::Result<(Cluster, Client)> {
     // Three peers share this host, and more threads would only take turns.
-    let mut cluster = Cluster::start(program, 3, &["--threads=1"])?;
+    let mut cluster = peers.start(3, &["--threads=1"])?;
     let client = cluster.client()?;
     client.submit(&workload.kind.to_string(), &workload.app())?;
     cluster.wait_until("the queries are spread", |cluster| {
@@ -48,12 +47,12 @@ pub fn in_parallel(threads: usize, work: impl Fn(usize) -> anyhow::Result<()> + 
 }
 
 /// The clock stops when the queries have caught up and their results are committed.
-pub fn measure(program: &Path, report: Report<'_>) -> anyhow::Result<()> {
+pub fn measure(peers: Peers<'_>, report: Report<'_>) -> anyhow::Result<()> {
     let batches: Vec<_> = ALERTS.events().batches(DISTINCT_BATCHES * BATCH_EVENTS, BATCH_EVENTS).collect();
     let mut lines = vec![Vec::new(); batches.len()];
     lines.iter_mut().zip(&batches).for_each(|(lines, batch)| write_events(lines, batch, |_| true));
     for (form, is_text) in [("columns", false), ("JSON Lines", true)] {
-        let (cluster, client) = cluster_with(program, &ALERTS)?;
+        let (cluster, client) = cluster_with(peers, &ALERTS)?;
         let writer = &cluster.nodes[cluster.resolve(&[Who::Writer])?[0]].process;
         let (used, began, sent) = (cpu_time(&cluster)?, Instant::now(), AtomicUsize::new(0));
         in_parallel(SENDERS, |_| {

@@ -56,15 +56,25 @@ pub struct Cluster {
     folder: TempDir,
 }
 
+/// What a cluster's nodes run.
+#[derive(Clone, Copy)]
+pub struct Peers<'a> {
+    /// `dunlin-testnet`.
+    pub program: &'a Path,
+    /// The `dunlin` of another release. The links of its nodes cannot be cut until they are upgraded.
+    pub other: Option<&'a Path>,
+}
+
+impl Peers<'_> {
+    pub fn start(self, nodes: usize, flags: &[&str]) -> anyhow::Result<Cluster> {
+        Cluster::start_with(self.other.map(Path::to_owned), self.program, nodes, flags)
+    }
+}
+
 impl Cluster {
     /// Returns once all have joined, and three or more protect the feed. `program` is `dunlin-testnet`.
     pub fn start(program: &Path, nodes: usize, flags: &[&str]) -> anyhow::Result<Self> {
         Self::start_with(None, program, nodes, flags)
-    }
-
-    /// The nodes run the `dunlin` of an older release. Their links cannot be cut until they are upgraded.
-    pub fn start_older(older: &Path, program: &Path, nodes: usize) -> anyhow::Result<Self> {
-        Self::start_with(Some(older.into()), program, nodes, &[])
     }
 
     fn start_with(

@@ -19,7 +19,7 @@ use dunlin::client::{Client, Operate, escape};
 use dunlin::format::printable;
 use dunlin::signals::Interrupted;
 
-pub use cluster::{Cluster, PATIENCE, run_peer};
+pub use cluster::{Cluster, PATIENCE, Peers, run_peer};
 pub use session::Session;
 pub use upgrade::Upgrade;
 

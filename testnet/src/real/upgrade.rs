@@ -11,7 +11,7 @@ use anyhow::{Context, ensure};
 use dunlin::cli::units;
 use dunlin::client::Operate;
 
-use super::{Cluster, PATIENCE, Session, conduct};
+use super::{PATIENCE, Session, conduct};
 use crate::scenario::{MAX_NODES, Scenario};
 use crate::workload::Kind;
 
@@ -43,7 +43,7 @@ impl Upgrade {
         let release = version_of(&from).with_context(|| format!("cannot use {}", from.display()))?;
         let (nodes, queries) = (nodes.into(), queries as usize);
         let scenario = Scenario { nodes, workload, queries, rate, seed, steps: Vec::new() };
-        let start = || Cluster::start_older(&from, program, nodes);
+        let start = || super::Peers { program, other: Some(&from) }.start(nodes, &[]);
         conduct(start, &scenario, |session| {
             session.tell(&format!("all run {release} from {}", from.display()))?;
             session.play(&["await running"])?;
