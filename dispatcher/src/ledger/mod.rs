@@ -94,7 +94,7 @@ impl Ledger {
     }
 
     pub fn standing(&self, unit: UnitId) -> Option<&Standing> {
-        self.standings.by_unit.get(&unit)
+        self.standings.by_unit.of_unit(unit)
     }
 
     pub fn unit_count(&self) -> usize {
@@ -139,7 +139,7 @@ impl Ledger {
                 self.relays.note_pending(record, results);
                 for run in &results.runs {
                     // No summary depends on a mark.
-                    self.standings.by_unit.get_mut(&run.unit).into_iter().for_each(|it| it.mark = run.to);
+                    self.standings.by_unit.of_unit_mut(run.unit).into_iter().for_each(|it| it.mark = run.to);
                 }
             }
             Body::Control(control) => self.apply_control(record, control),

@@ -11,9 +11,13 @@ use std::io;
 
 use dunlin_protocol::Offset;
 
+use crate::Disk;
+
 pub const FORMAT_VERSION: u16 = 2;
 pub const FILE_HEADER_BYTES: usize = 8;
 pub const HEADER_BYTES: usize = 24;
+/// Copying a larger payload behind its header costs more than a second write.
+const COPIED_BYTES: usize = 16 << 10;
 const MAGIC: &[u8; 4] = b"DNLN";
 /// Tells the payload of a sync marker from padding, which is zeros.
 const NAMES_OFFSET: u8 = 1;
@@ -74,7 +78,15 @@ impl<'a> Block<'a> {
         Ok([&self.header(position)?, self.payload].concat())
     }
 
-    pub fn header(&self, position: u64) -> io::Result<Vec<u8>> {
+    pub fn write(&self, disk: &dyn Disk, name: &str, position: u64) -> io::Result<()> {
+        if self.payload.len() < COPIED_BYTES {
+            return disk.write(name, position, &self.encode(position)?);
+        }
+        disk.write(name, position, &self.header(position)?)?;
+        disk.write(name, position + HEADER_BYTES as u64, self.payload)
+    }
+
+    fn header(&self, position: u64) -> io::Result<Vec<u8>> {
         let length = u32::try_from(self.payload.len()).map_err(io::Error::other)?;
         let mut bytes = Vec::with_capacity(HEADER_BYTES);
         bytes.extend(length.to_le_bytes());

@@ -41,9 +41,10 @@ impl<T: Serialize + DeserializeOwned> Journal<T> {
     }
 
     pub fn append(&mut self, entry: &T) -> io::Result<()> {
-        let bytes = Block::entry(&super::encode(entry)?).encode(self.size_bytes)?;
-        self.disk.write(self.name, self.size_bytes, &bytes)?;
-        self.size_bytes += bytes.len() as u64;
+        let payload = super::encode(entry)?;
+        let block = Block::entry(&payload);
+        block.write(&*self.disk, self.name, self.size_bytes)?;
+        self.size_bytes += block.size_bytes() as u64;
         Ok(())
     }
 

@@ -9,7 +9,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use dunlin_cluster::log::Record;
-use dunlin_protocol::{Events, Offset};
+use dunlin_protocol::Offset;
 use serde_bytes::ByteBuf;
 
 use super::block::{self, Block};
@@ -133,8 +133,11 @@ impl Log {
 
     /// The record must start at [`Log::end`]. Returns its size on disk.
     pub fn append(&mut self, record: Arc<Record>) -> io::Result<usize> {
-        let buffer = Vec::with_capacity(record.events().map_or(0, Events::size_bytes));
-        let payload = postcard::to_extend(&record, buffer).map_err(io::Error::other)?;
+        let payload = match record.events() {
+            Some(events) => postcard::to_extend(&record, Vec::with_capacity(events.size_bytes()))
+                .map_err(io::Error::other)?,
+            None => super::encode(&record)?,
+        };
         self.append_encoded(record, Arc::new(payload.into()))
     }
 

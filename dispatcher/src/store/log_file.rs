@@ -12,8 +12,6 @@ use crate::{Disk, DiskJob, unless_full};
 const INDEX_STRIDE_BYTES: u64 = 64 << 10;
 /// A sync of less than this spends most of its time on the file's new length, which preallocation saves.
 const SMALL_SYNC_BYTES: u64 = 64 << 10;
-/// Copying a larger payload behind its header costs more than a second write.
-const COPIED_BYTES: usize = 16 << 10;
 const PREALLOCATED_BYTES: u64 = 1 << 20;
 /// So many small syncs come first, so that a log that is seldom written stays small.
 const SYNCS_BEFORE_PREALLOCATING: u32 = 256;
@@ -141,14 +139,7 @@ impl LogFile {
     }
 
     pub fn append(&mut self, disk: &dyn Disk, block: &Block<'_>) -> io::Result<()> {
-        let (name, at) = (&self.name, self.size_bytes);
-        let written = if block.payload.len() < COPIED_BYTES {
-            disk.write(name, at, &block.encode(at)?)
-        } else {
-            let header = disk.write(name, at, &block.header(at)?);
-            header.and_then(|()| disk.write(name, at + HEADER_BYTES as u64, block.payload))
-        };
-        if let Err(error) = written {
+        if let Err(error) = block.write(disk, &self.name, self.size_bytes) {
             disk.truncate(&self.name, self.size_bytes)?;
             return Err(error);
         }

@@ -20,8 +20,10 @@ pub use log::Log;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+/// Measures the value first, because a large buffer that grows touches twice the memory.
 fn encode(value: &impl Serialize) -> io::Result<Vec<u8>> {
-    postcard::to_stdvec(value).map_err(io::Error::other)
+    let buffer = postcard::experimental::serialized_size(value).map(Vec::with_capacity);
+    buffer.and_then(|buffer| postcard::to_extend(value, buffer)).map_err(io::Error::other)
 }
 
 fn decode<T: DeserializeOwned>(file: &str, payload: &[u8]) -> io::Result<T> {

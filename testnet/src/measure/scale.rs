@@ -31,7 +31,7 @@ fn await_running(cluster: &mut Cluster, client: &Client, workload: &Workload) ->
     })?;
     let mut events = workload.events();
     Producer::new(client.clone(), false)?.send(&events.take(1))?;
-    Ok(client.settle(&events.streams()[0].stream.name)?)
+    crate::real::settle_all(client)
 }
 
 fn cpu_and_memory(cluster: &Cluster) -> anyhow::Result<String> {

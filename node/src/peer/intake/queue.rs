@@ -6,6 +6,7 @@ use std::collections::BTreeMap;
 use std::io;
 use std::sync::Arc;
 
+use dunlin_cluster::crdt::Version;
 use dunlin_cluster::log::{Body, InputBatch, Producer, Record};
 use dunlin_cluster::release::PIPELINED;
 use dunlin_cluster::wire::{Answer, Call, Denial};
@@ -42,6 +43,8 @@ pub(super) struct SendQueue {
     draining: Option<(usize, usize)>,
     /// Such events are in the log, but no query reads them.
     pub outdated_events: usize,
+    /// The edits that were pending when the spool could first drain. None until then.
+    earlier_edits: Option<BTreeMap<Arc<str>, Version>>,
 }
 
 pub(super) struct Waiting {
@@ -68,6 +71,7 @@ impl SendQueue {
             waiting_bytes: 0,
             unsynced: Vec::new(),
             draining: None,
+            earlier_edits: None,
             outdated_events: 0,
         })
     }
@@ -119,7 +123,7 @@ impl SendQueue {
         }
         // Later events must find in the log an edit that this peer has accepted.
         let oldest_own_edit = catalog.oldest_own_edit(self.feed, view).unwrap_or(u64::MAX);
-        if self.draining.is_none() && catalog.pending_edits(self.feed, &view.feeds).next().is_none() {
+        if self.draining.is_none() && !self.spool.is_empty() && !self.awaits_edits(view, catalog) {
             self.drain_oldest(view, effects)?;
         }
         let (is_cut_off, mut is_way_free) = (view.calls.is_cut_off(self.feed), self.spool.is_empty());
@@ -155,6 +159,22 @@ impl SendQueue {
         Ok(refused)
     }
 
+    /// Whether the log has yet to apply an edit that the spool's events may need. Later edits do not hold the spool up.
+    fn awaits_edits(&mut self, view: &ClusterView, catalog: &Catalog) -> bool {
+        let mut pending = catalog.pending_edits(self.feed, &view.feeds);
+        if view.calls.is_cut_off(self.feed) {
+            self.earlier_edits = None;
+            return pending.next().is_some();
+        }
+        let versions =
+            || catalog.pending_edits(self.feed, &view.feeds).map(|(app, it)| (app.clone(), it.version));
+        let (earlier, registry) =
+            (self.earlier_edits.get_or_insert_with(|| versions().collect()), view.feeds.registry(self.feed));
+        pending.any(|(app, _)| {
+            earlier.get(app).is_some_and(|&version| registry.is_none_or(|it| it.is_pending(app, version)))
+        })
+    }
+
     fn drain_oldest(&mut self, view: &ClusterView, effects: &mut Effects) -> io::Result<()> {
         let is_pipelined = view.record().protocol() >= PIPELINED;
         let records = self.spool.oldest(if is_pipelined { usize::MAX } else { 1 })?;
@@ -185,6 +205,7 @@ impl SendQueue {
         let Some(waiting) = self.remove(ticket) else { return Ok(None) };
         let refusal = match self.spool_refusal(&waiting, view, catalog) {
             None if unless_full(self.spool.push(waiting.input, waiting.arrival))?.is_some() => {
+                self.earlier_edits = None;
                 self.unsynced.push((self.spool.waiting().end, ticket));
                 return Ok(None);
             }

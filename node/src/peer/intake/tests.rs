@@ -51,6 +51,35 @@ fn one_sync_answers_only_what_it_covered_and_one_call_drains_many_batches() {
 }
 
 #[test]
+fn a_spool_waits_for_the_edits_before_it_and_not_for_later_ones() {
+    let (mut view, mut effects) = (fixture::view(&[node(1)]), Effects::default());
+    let mut catalog = Catalog::open(&fixture::disk(), fastrand::Rng::with_seed(1)).unwrap();
+    let mut intake = Intake::new(fixture::disk(), fastrand::Rng::with_seed(1));
+    let entry =
+        dunlin_cluster::crdt::AppEntry::default().edited(view.me, None, Some(fixture::definition(1)), false);
+    fixture::cut_off(&mut view);
+    catalog.edit(vec![("app".into(), entry.clone())], &view, &mut effects).unwrap();
+    intake.take(1, fixture::sending(), &view, &catalog, &mut effects).unwrap();
+    intake
+        .begin_sync(MAIN)
+        .unwrap()
+        .unwrap()
+        .run()
+        .and_then(|()| intake.on_synced(MAIN, &mut effects))
+        .unwrap();
+    let is_drain = |effect| matches!(effect, Effect::Call { purpose: Purpose::Drain(_), .. });
+
+    view.calls = Calls::new(2);
+    intake.advance(MAIN, &view, &catalog, &mut effects).unwrap();
+    assert!(!effects.any(is_drain));
+    catalog.edit(vec![("later".into(), entry.clone())], &view, &mut effects).unwrap();
+    fixture::apply_edit(&mut view, entry.winner().unwrap());
+    catalog.review(&"app".into(), &view.feeds);
+    intake.advance(MAIN, &view, &catalog, &mut effects).unwrap();
+    assert!(catalog.is_pending("later") && effects.any(is_drain));
+}
+
+#[test]
 fn a_request_that_only_one_feed_has_taken_must_be_sent_again() {
     let (taken, full) = (Ok(Sent::Committed { offset: Some(3) }), Err(Refusal::of(Some(Denial::Full))));
     assert_eq!(together(taken.clone(), full.clone()).unwrap_err().kind, RefusalKind::Unavailable);

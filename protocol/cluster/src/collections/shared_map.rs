@@ -10,6 +10,7 @@ use std::marker::PhantomData;
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 
+use dunlin_protocol::UnitId;
 use serde::de::{MapAccess, Visitor};
 use serde::ser::SerializeMap;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
@@ -98,6 +99,25 @@ impl<K, V> SharedMap<K, V> {
         K: Borrow<Q>,
     {
         self.find(|held| held.borrow().cmp(key))
+    }
+}
+
+/// Every result looks its unit up. Ids mostly have no gaps, so an id tells its position, and the search is spared.
+impl<V: Clone> SharedMap<UnitId, V> {
+    fn place_of(&self, id: UnitId) -> Option<(usize, usize)> {
+        let chunk = self.chunks.partition_point(|chunk| chunk.least <= id).checked_sub(1)?;
+        let Chunk { least, entries } = &self.chunks[chunk];
+        let guess =
+            usize::try_from(id.0 - least.0).ok().filter(|&at| entries.get(at).is_some_and(|it| it.0 == id));
+        Some((chunk, guess.or_else(|| entries.binary_search_by_key(&id, |it| it.0).ok())?))
+    }
+
+    pub fn of_unit(&self, id: UnitId) -> Option<&V> {
+        self.place_of(id).map(|(chunk, at)| &self.chunks[chunk].entries[at].1)
+    }
+
+    pub fn of_unit_mut(&mut self, id: UnitId) -> Option<&mut V> {
+        self.place_of(id).map(|(chunk, at)| &mut self.entries_mut(chunk)[at].1)
     }
 }
 
@@ -297,5 +317,13 @@ mod tests {
         clone.insert(77, 1);
         assert_eq!(clone.iter_unshared(&map).count(), CHUNK_ENTRIES);
         assert_eq!(map.chunks.len(), 10_000 / CHUNK_ENTRIES);
+    }
+
+    #[test]
+    fn a_unit_is_found_whatever_gaps_the_ids_have() {
+        let mut map = SharedMap::default();
+        (3..100).for_each(|id| _ = map.insert(UnitId(id), id));
+        (0..100).step_by(11).for_each(|id| _ = map.remove(&UnitId(id)));
+        assert!((0..110).map(UnitId).all(|id| map.of_unit(id) == map.get(&id)));
     }
 }

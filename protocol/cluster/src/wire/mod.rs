@@ -32,6 +32,8 @@ use crate::log::{Record, Registry};
 use crate::release::Release;
 use dunlin_protocol::{ClusterId, FeedId, UnitId};
 
+const USUAL_FRAME_BYTES: usize = 64;
+
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Message {
     Catalog(Sync<Arc<str>, AppEntry>),
@@ -92,7 +94,15 @@ pub enum WireError {
 
 impl Message {
     pub fn encode(&self, cluster: ClusterId, protocol: u8) -> Result<Vec<u8>, WireError> {
-        Ok(postcard::to_stdvec(&(protocol, cluster, self))?)
+        let frame = (protocol, cluster, self);
+        // These can be huge, and measuring them costs less than growing their buffer.
+        let bytes = match self {
+            Self::Catalog(_) | Self::Registry { .. } | Self::Keeper { message: Keeper::Pushed(_), .. } => {
+                postcard::experimental::serialized_size(&frame)?
+            }
+            _ => USUAL_FRAME_BYTES,
+        };
+        Ok(postcard::to_extend(&frame, Vec::with_capacity(bytes))?)
     }
 
     pub fn decode(frame: &[u8], cluster: ClusterId, release: Release) -> Result<Self, WireError> {
