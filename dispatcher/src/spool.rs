@@ -3,6 +3,7 @@
 //! How far it has drained is stored only now and then. After a restart some batches are offered again, few
 //! enough that the writer still knows them by their producers' numbers.
 
+use std::collections::BTreeMap;
 use std::io;
 use std::sync::Arc;
 
@@ -15,8 +16,10 @@ use crate::{Disk, DiskJob, unless_full};
 const FILE_BYTES: u64 = 4 << 20;
 const DRAINED_FILE: &str = "drained";
 const BATCHES_PER_SAVE: usize = 256;
-/// With those of [`BATCHES_PER_SAVE`], no more than the gaps that the writer remembers in a producer's numbers.
-const BATCHES_PER_CALL: usize = 768;
+/// With [`BATCHES_PER_SAVE`], no more than the gaps that the writer remembers in a producer's numbers.
+const GAPS_PER_CALL: usize = 768;
+/// The writer appends them in one step.
+const BATCHES_PER_CALL: usize = 4_096;
 const DRAIN_BYTES: usize = 4 << 20;
 const READ_BYTES: usize = 1 << 20;
 
@@ -88,7 +91,7 @@ impl Spool {
         let max_bytes = if most > 1 { DRAIN_BYTES } else { 1 };
         while self.drained < self.log.synced_end() {
             let mut records = self.log.read(self.drained..self.log.synced_end(), max_bytes)?;
-            records.truncate(most.min(BATCHES_PER_CALL));
+            records.truncate(most.min(BATCHES_PER_CALL).min(count_within_gaps(&records)));
             if !records.is_empty() {
                 return Ok(records);
             }
@@ -111,12 +114,38 @@ impl Spool {
     }
 }
 
+/// How many of the first batches leave few enough gaps in their producers' numbers. A producer's first counts as one.
+fn count_within_gaps(records: &[Arc<Record>]) -> usize {
+    let (mut last_numbers, mut gaps) = (BTreeMap::new(), 0);
+    let fits = |record: &&Arc<Record>| {
+        if let Body::Input(InputBatch { producer, .. }) = &record.body {
+            let last = last_numbers.insert(producer.name.clone(), producer.sequence);
+            gaps += usize::from(last.is_none() || last != producer.sequence.checked_sub(1));
+        }
+        gaps <= GAPS_PER_CALL
+    };
+    records.iter().take_while(fits).count()
+}
+
 #[cfg(test)]
 mod tests {
     use dunlin_cluster::log::Producer;
 
     use super::*;
     use crate::MemoryDisk;
+
+    #[test]
+    fn one_call_takes_many_batches_unless_the_writer_could_forget_their_numbers() {
+        for (step, expected) in [(1, BATCHES_PER_CALL), (2, GAPS_PER_CALL)] {
+            let mut spool = Spool::open(Arc::new(MemoryDisk::default())).unwrap();
+            for sequence in (1..).step_by(step).take(5_000) {
+                let producer = Producer { name: "p".into(), sequence };
+                spool.push(InputBatch { producer, events: Default::default() }, 0).unwrap();
+            }
+            spool.log.sync().unwrap();
+            assert_eq!([usize::MAX, 1].map(|most| spool.oldest(most).unwrap().len()), [expected, 1]);
+        }
+    }
 
     #[test]
     fn a_restart_offers_few_drained_batches_again() {
@@ -134,7 +163,6 @@ mod tests {
                 .unwrap();
         }
         spool.log.sync().unwrap();
-        assert_eq!(spool.oldest(usize::MAX).unwrap().len(), BATCHES_PER_CALL);
         (1..=1_500).for_each(|end| spool.drain(end, 1).unwrap());
         assert_eq!(Spool::open(disk).unwrap().waiting(), 1_280..2_000);
     }

@@ -20,7 +20,7 @@ const CARD_OVERHEAD_BYTES: u64 = 110;
 const MOST_EXCHANGES_PER_TICK: u64 = 3;
 /// News reaches all of a thousand peers within so many intervals between exchanges.
 const SPREAD_INTERVALS: u64 = 8;
-const LEAST_SILENCE_MS: u64 = 700;
+const LEAST_SILENCE_MS: u64 = 600;
 
 /// A change in a load from this size on is news. A smaller one is mostly noise.
 const NOTABLE_LOAD: f32 = 0.05;

@@ -166,8 +166,11 @@ impl Cluster {
             self.nodes[from].cut_off.extend((0..count).filter(|&to| to != from && is_cut(from, to)));
             self.send_cuts(from)
         })?;
-        // Otherwise the next step could still slip through.
-        self.up().try_for_each(|node| node.process.await_obedience())
+        // Without waiting, the next step could still slip through.
+        // Another release's binary takes no orders, which matters only if it is to cut a link.
+        let mut obedient =
+            self.up().filter(|it| it.process.program == self.program || !it.cut_off.is_empty());
+        obedient.try_for_each(|node| node.process.await_obedience())
     }
 
     pub fn heal(&mut self) -> anyhow::Result<()> {
