@@ -67,7 +67,8 @@ pub(super) struct Reader {
     /// Where a reader that does not follow stops.
     end: Option<Offset>,
     cached: Option<Cached>,
-    fetched_at: Instant,
+    /// When the rows that are being sent first came. A page that is evicted and fetched again keeps its time.
+    fetched_at: Option<Instant>,
     expects_large_page: bool,
     /// Whether the last page had no rows.
     is_quiet: bool,
@@ -85,7 +86,7 @@ impl Reader {
             response_lock: None,
             end: None,
             cached: None,
-            fetched_at: Instant::now(),
+            fetched_at: None,
             expects_large_page: from != ReadFrom::End,
             is_quiet: false,
             reported: None,
@@ -139,7 +140,8 @@ impl Reader {
             if matches!((self.from, self.end), (ReadFrom::At(next), Some(end)) if next >= end) {
                 return Ok(None);
             }
-            match patiently(|| self.fetch(true)).await {
+            // All that a reader with an end will get is in the log already.
+            match patiently(|| self.fetch(self.end.is_none())).await {
                 Err(problem) if problem.is_transient() && self.may_wait_out_a_partition() => {}
                 page => {
                     let asked = self.from;
@@ -185,7 +187,8 @@ impl Reader {
         let first_row = page.slices.iter().find_map(|slice| slice.offsets.first().copied());
         let (from, unsent) = (first_row.unwrap_or(page.next), Unsent::of(page));
         self.from = ReadFrom::At(from);
-        (self.is_quiet, self.fetched_at) = (first_row.is_none(), Instant::now());
+        self.is_quiet = first_row.is_none();
+        self.fetched_at = first_row.map(|_| self.fetched_at.unwrap_or_else(Instant::now));
         self.expects_large_page = unsent.size_bytes() > LARGE_PAGE_BYTES;
         self.cached = first_row.map(|_| self.target.api.pages.put(unsent));
         from
@@ -206,8 +209,8 @@ impl Reader {
             } else {
                 unsent.rendered = Some(rendered);
             }
-            if !has_more {
-                self.target.api.peer.stages.note(Stage::Delivery, self.fetched_at);
+            if let Some(fetched_at) = self.fetched_at.take_if(|_| !has_more) {
+                self.target.api.peer.stages.note(Stage::Delivery, fetched_at);
             }
             self.cached = has_more.then(|| self.target.api.pages.put(unsent));
             if !piece.is_empty() {
