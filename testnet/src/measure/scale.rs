@@ -17,7 +17,8 @@ const NODES: usize = 4;
 const PATIENCE: Duration = Duration::from_secs(600);
 const APPS: usize = 100;
 
-/// Waits until all queries have owners, each node has between half and 1.4 times its share, and all have read an event.
+/// Waits until all queries have owners, each node has between half and 1.4 times its share, and those of one app
+/// have read an event.
 fn await_running(cluster: &mut Cluster, client: &Client, workload: &Workload) -> anyhow::Result<()> {
     let nodes = cluster.nodes.len();
     wait_until("the queries are spread", PATIENCE, || {
@@ -31,7 +32,8 @@ fn await_running(cluster: &mut Cluster, client: &Client, workload: &Workload) ->
     })?;
     let mut events = workload.events();
     Producer::new(client.clone(), false)?.send(&events.take(1))?;
-    crate::real::settle_all(client)
+    // Each app that is waited for makes all units report.
+    crate::real::settle_apps(client, 1)
 }
 
 fn cpu_and_memory(cluster: &Cluster) -> anyhow::Result<String> {

@@ -124,9 +124,14 @@ fn prompt(session: &mut Session) -> anyhow::Result<()> {
 /// Returns once all queries have read what the feeds hold now. A peer waits only for those that lead to the stream that it
 /// is asked about, so this asks about every cluster-wide stream, and about one of each app.
 pub fn settle_all(client: &Client) -> anyhow::Result<()> {
+    settle_apps(client, usize::MAX)
+}
+
+/// The same for at most so many apps.
+pub fn settle_apps(client: &Client, most: usize) -> anyhow::Result<()> {
     let mut apps = BTreeSet::new();
     for StreamInfo { name, app, .. } in client.get::<Vec<StreamInfo>>("/v1/streams")? {
-        if app.is_none() || apps.insert(app.clone()) {
+        if app.is_none() || (apps.len() < most && apps.insert(app.clone())) {
             let (name, app) = (escape(&name), escape(&app.unwrap_or_default()));
             client.get_bytes(&format!("/v1/streams/{name}/events?app={app}&from=end&follow=false"))?;
         }
