@@ -176,7 +176,10 @@ impl Feeds {
         copy.snapshots.tick(self.now.ms, page_bytes);
         copy.ask_for_page(feed, self.now.ms, effects);
         if log.registry().revision() == copy.state.revision() && log.era() == copy.era {
-            // The two are equal, and from now on share their memory.
+            // The two are equal unless a faulty peer has sent other records, and from now on share their memory.
+            if !copy.state.has_same_units(log.registry()) {
+                self.changes.extend([Change::Replaced(feed), Change::Revised]);
+            }
             copy.state = log.registry().clone();
         }
         let (segments, revision) = (log.segments().len() as u64, copy.state.revision());

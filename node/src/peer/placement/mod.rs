@@ -153,7 +153,7 @@ impl Placement {
             }
             let (claim, assignment) = (self.claim_of(id), view.feeds.assignment(id));
             let owner = claim.map(|claim| claim.owner).filter(|&owner| owner != NOBODY);
-            self.router.set(id, owner.zip(assignment.as_ref().map(|it| &it.spec)));
+            self.router.set(id, owner.zip(view.feeds.active_spec(id)));
             self.declines.review(id, assignment.as_ref());
             let is_declined = self.declines.has(id);
             let runnable = assignment.filter(|_| view.is_node() && !is_declined);

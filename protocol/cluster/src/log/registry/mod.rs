@@ -195,6 +195,13 @@ impl Registry {
         self.units.iter().filter(|(_, unit)| !unit.is_given_up).map(|(&id, unit)| (id, unit))
     }
 
+    /// Whether the same units are to run. It skips what the two share.
+    pub fn has_same_units(&self, other: &Self) -> bool {
+        let state = |unit: &Unit| (unit.paused, unit.is_given_up, unit.first_offset);
+        let is_same = |(&id, unit): (&UnitId, &Unit)| other.unit(id).map(state) == Some(state(unit));
+        self.units.len() == other.units.len() && self.units.iter_unshared(&other.units).all(is_same)
+    }
+
     /// Whether the unit has started and will never run again.
     pub fn has_ended(&self, id: UnitId) -> bool {
         id.0 < self.next_unit && self.live_unit(id).is_none()
