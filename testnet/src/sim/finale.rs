@@ -85,7 +85,14 @@ impl World {
     /// Forgets the peers whose disks were wiped, as their operator would.
     fn forget_the_wiped(&mut self, host: usize) -> anyhow::Result<()> {
         for id in self.wiped.clone() {
-            _ = self.await_reply(host, Request::Forget { peer: format!("{id:?}") })?;
+            // That is refused while gossip still has the peer alive.
+            let until_ms = self.now_ms + LIMIT_MS;
+            while let Err(refusal) = self.await_reply(host, Request::Forget { peer: format!("{id:?}") })?
+                && refusal.kind != RefusalKind::NotFound
+            {
+                ensure!(self.now_ms < until_ms, "a wiped peer cannot be forgotten: {refusal}");
+                self.wait(500)?;
+            }
         }
         Ok(())
     }
