@@ -87,7 +87,7 @@ pub(super) fn start_of_a_unit(ledger: &Ledger) -> Body {
         units: vec![Arc::new(unit)],
     };
     let version = Version { counter: 1, peer: PeerId(1) };
-    let edit = Edit { version, definition: Some(Arc::new(definition)), from_start: false };
+    let edit = Edit { version, definition: Some(Arc::new(definition)), options: Default::default() };
     Body::Control(Arc::new(ledger.registry().reconcile(&"a".into(), &edit, FeedId::MAIN).unwrap()))
 }
 

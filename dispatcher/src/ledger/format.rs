@@ -15,7 +15,7 @@ impl Serialize for Ledger {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         #[derive(Serialize)]
         struct Fields<'a>(#[serde(with = "Ledger")] &'a Ledger);
-        stored::serialize(Fields(self), serializer)
+        stored::serialize(Fields(self), None::<()>, serializer)
     }
 }
 
@@ -23,8 +23,8 @@ impl<'de> Deserialize<'de> for Ledger {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         #[derive(Deserialize)]
         struct Fields(#[serde(with = "Ledger")] Ledger);
-        let mut ledger = match Stored::<Ledger1, Fields>::deserialize(deserializer)? {
-            Stored::Current(Fields(ledger)) => ledger,
+        let mut ledger = match Stored::<Ledger1, Fields, ()>::deserialize(deserializer)? {
+            Stored::Current(Fields(ledger), ()) => ledger,
             Stored::Format1(end, Ledger1 { stamp, registry, standings, producers, relays }) => {
                 let standings =
                     Standings::of(standings.into_iter().map(|(unit, old)| (unit, old.into())).collect());

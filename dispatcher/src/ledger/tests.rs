@@ -27,7 +27,7 @@ impl Ledger {
             units,
         };
         let version = Version { counter: 1, peer: PeerId(1) };
-        let edit = Edit { version, definition: Some(Arc::new(definition)), from_start: false };
+        let edit = Edit { version, definition: Some(Arc::new(definition)), options: Default::default() };
         ledger.control(ledger.registry.reconcile(&"app".into(), &edit, FeedId::MAIN).unwrap());
         ledger
     }

@@ -13,7 +13,7 @@ use dunlin_protocol::Offset;
 
 use crate::Disk;
 
-pub const FORMAT_VERSION: u16 = 2;
+pub const FORMAT_VERSION: u16 = 3;
 pub const FILE_HEADER_BYTES: usize = 8;
 pub const HEADER_BYTES: usize = 24;
 /// Copying a larger payload behind its header costs more than a second write.

@@ -90,7 +90,7 @@ pub fn apply_edit(view: &mut ClusterView, edit: &Edit) {
 /// Starts the app of [`definition`], which peer 1 has received.
 pub fn start_units(view: &mut ClusterView, count: usize) -> Vec<UnitId> {
     let version = Version { counter: 1, peer: PeerId(1) };
-    apply_edit(view, &Edit { version, definition: Some(definition(count)), from_start: false });
+    apply_edit(view, &Edit { version, definition: Some(definition(count)), options: Default::default() });
     view.feeds.live_units().collect()
 }
 

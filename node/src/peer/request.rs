@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use dunlin_cluster::collections::specs;
 use dunlin_cluster::crdt::AppEntry;
+use dunlin_cluster::crdt::EditOptions;
 use dunlin_cluster::log::Record;
 use dunlin_cluster::wire::{Answer, Bookmark, Call, ConnectorReport, Denial, FeedInfo, Rejections, Topic};
 use dunlin_protocol::{AppDefinition, Batch, Events, Offset, Page, ReadFrom, StreamName, Timestamp, UnitId};
@@ -25,7 +26,7 @@ pub enum Request {
         app: Arc<str>,
         definition: Option<Arc<AppDefinition>>,
         /// The queries that it starts read all that the log retains.
-        from_start: bool,
+        options: EditOptions,
         hints: Hints,
     },
     /// One page of all apps. The first is at 0.
@@ -120,11 +121,21 @@ impl Request {
         definition.units = definition.units.into_iter().map(specs::intern).collect();
         let definition = Arc::new(definition);
         let hints = Hints::of(app, &definition);
-        Self::Edit { app: app.name().into(), definition: Some(definition), from_start, hints }
+        Self::Edit {
+            app: app.name().into(),
+            definition: Some(definition),
+            options: EditOptions::only_from_start(from_start),
+            hints,
+        }
     }
 
     pub fn remove(app: &str) -> Self {
-        Self::Edit { app: app.into(), definition: None, from_start: false, hints: Hints::default() }
+        Self::Edit {
+            app: app.into(),
+            definition: None,
+            options: EditOptions::default(),
+            hints: Hints::default(),
+        }
     }
 }
 

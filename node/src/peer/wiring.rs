@@ -408,11 +408,10 @@ impl Peer {
                     effects,
                 );
             }
-            Request::Edit { app, mut definition, from_start, hints } => {
+            Request::Edit { app, mut definition, options, hints } => {
                 definition.iter_mut().for_each(|it| hints.keep_whole(it, &app, view.feeds.main()));
                 placement.expect(hints, view.now.ms);
-                let edit =
-                    requests::NewEdit { app, definition, from_start, reaches_writer: !infos.is_empty() };
+                let edit = requests::NewEdit { app, definition, options, reaches_writer: !infos.is_empty() };
                 self.edits.push((ticket, edit));
                 return Ok(());
             }

@@ -17,6 +17,9 @@ pub struct Release {
 /// From this version of the protocol on, records, frames, pages, reports and spools no longer go one call at a time.
 pub const PIPELINED: u8 = 3;
 
+/// From this version on, edits have options and keep state, streams evolve, and there are shared tables.
+pub const EDITING: u8 = 3;
+
 impl Release {
     pub const FIRST: Self = Self { oldest: 1, newest: 1, semantics: 1 };
     pub const THIS: Self = Self { oldest: 2, newest: 3, semantics: 2 };

@@ -156,7 +156,7 @@ impl Writer {
     /// Appends the record that brings the log in line with an app's edit, unless it is.
     pub fn reconcile(&mut self, cx: &mut Context, app: &Arc<str>, edit: &Edit) -> io::Result<()> {
         let Some(mut control) = self.tip.registry().reconcile(app, edit, cx.feed) else { return Ok(()) };
-        if let (Control::Change(change), true) = (&mut control, edit.from_start) {
+        if let (Control::Change(change), true) = (&mut control, edit.options.from_start) {
             let start = cx.replica.start();
             let oldest = cx.replica.log.read(start..start + 1, 1)?.pop();
             if oldest.is_none() && start < cx.replica.log.end() {

@@ -229,7 +229,8 @@ mod tests {
     fn an_edit_is_pending_and_its_streams_are_known_until_the_log_has_it() {
         let (mut view, disk) = (fixture::view(&[node(1)]), fixture::disk());
         let open = || Catalog::open(&disk, fastrand::Rng::with_seed(1)).unwrap();
-        let entry = AppEntry::default().edited(view.me, None, Some(fixture::definition(1)), false);
+        let entry =
+            AppEntry::default().edited(view.me, None, Some(fixture::definition(1)), Default::default());
         open().edit(vec![("app".into(), entry)], &view, &mut Effects::default()).unwrap();
 
         let mut restarted = open();
@@ -250,7 +251,7 @@ mod tests {
         let mut catalog = Catalog::open(&fixture::disk(), fastrand::Rng::with_seed(1)).unwrap();
         let edit = |catalog: &mut Catalog, app: &str| {
             let entry = catalog.table().entry(&app.into()).unwrap_or_default();
-            let entry = entry.edited(view.me, None, Some(fixture::definition(1)), false);
+            let entry = entry.edited(view.me, None, Some(fixture::definition(1)), Default::default());
             catalog.edit(vec![(app.into(), entry.clone())], &view, &mut Effects::default()).unwrap();
             entry.winner().unwrap().clone()
         };

@@ -55,8 +55,12 @@ fn a_spool_waits_for_the_edits_before_it_and_not_for_later_ones() {
     let (mut view, mut effects) = (fixture::view(&[node(1)]), Effects::default());
     let mut catalog = Catalog::open(&fixture::disk(), fastrand::Rng::with_seed(1)).unwrap();
     let mut intake = Intake::new(fixture::disk(), fastrand::Rng::with_seed(1));
-    let entry =
-        dunlin_cluster::crdt::AppEntry::default().edited(view.me, None, Some(fixture::definition(1)), false);
+    let entry = dunlin_cluster::crdt::AppEntry::default().edited(
+        view.me,
+        None,
+        Some(fixture::definition(1)),
+        Default::default(),
+    );
     fixture::cut_off(&mut view);
     catalog.edit(vec![("app".into(), entry.clone())], &view, &mut effects).unwrap();
     intake.take(1, fixture::sending(), &view, &catalog, &mut effects).unwrap();

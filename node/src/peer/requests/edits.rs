@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::io;
 use std::sync::Arc;
 
-use dunlin_cluster::crdt::{AppEntry, Version};
+use dunlin_cluster::crdt::{AppEntry, EditOptions, Version};
 use dunlin_dispatcher::unless_full;
 use dunlin_protocol::{AppDefinition, FeedId, UnitId, UnitSpec};
 
@@ -33,7 +33,7 @@ fn cannot_run(reason: impl Into<String>) -> Refusal {
 pub(in crate::peer) struct NewEdit {
     pub app: Arc<str>,
     pub definition: Option<Arc<AppDefinition>>,
-    pub from_start: bool,
+    pub options: EditOptions,
     /// The reply waits for the logs only if this peer does.
     pub reaches_writer: bool,
 }
@@ -73,7 +73,7 @@ pub(in crate::peer) fn store_edits(
 
 /// The app's entry after the edit, and the edit's version.
 fn prepare(
-    NewEdit { app, definition, from_start, .. }: &NewEdit,
+    NewEdit { app, definition, options, .. }: &NewEdit,
     catalog: &Catalog,
     view: &ClusterView,
 ) -> Result<(AppEntry, Version), Refusal> {
@@ -92,7 +92,8 @@ fn prepare(
         None => {}
         Some(definition) => view.feeds.main().vet(app, definition).map_err(cannot_run)?,
     }
-    let entry = entry.edited(view.me, applied.map(|state| state.version), definition.clone(), *from_start);
+    let entry =
+        entry.edited(view.me, applied.map(|state| state.version), definition.clone(), options.clone());
     let version = entry.winner().ok_or_else(not_found)?.version;
     Ok((entry, version))
 }

@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Key, Merge, Table};
+use super::{EditOptions, Key, Merge, Table};
 use dunlin_protocol::{AppDefinition, PeerId, hash};
 
 pub type Catalog = Table<Arc<str>, AppEntry>;
@@ -26,8 +26,7 @@ pub struct Edit {
     /// None removes the app, and stays as its tombstone.
     #[serde(deserialize_with = "crate::collections::specs::definition")]
     pub definition: Option<Arc<AppDefinition>>,
-    /// The queries that it starts read all that the log retains, and not only what comes after.
-    pub from_start: bool,
+    pub options: EditOptions,
 }
 
 impl Edit {
@@ -64,7 +63,7 @@ impl AppEntry {
         peer: PeerId,
         applied: Option<Version>,
         definition: Option<Arc<AppDefinition>>,
-        from_start: bool,
+        options: EditOptions,
     ) -> Self {
         let mut seen = self.seen.clone();
         if let Some(applied) = applied {
@@ -72,7 +71,7 @@ impl AppEntry {
         }
         let counter = seen.values().max().map_or(1, |highest| highest.saturating_add(1));
         seen.insert(peer, counter);
-        Self { edits: vec![Edit { version: Version { counter, peer }, definition, from_start }], seen }
+        Self { edits: vec![Edit { version: Version { counter, peer }, definition, options }], seen }
     }
 
     fn holds(&self, version: Version) -> bool {

@@ -4,11 +4,13 @@
 //! associative and idempotent, so deltas may be lost, repeated or reordered.
 
 mod catalog;
+mod options;
 mod placement;
 mod table;
 #[cfg(test)]
 mod tests;
 
 pub use catalog::{AppEntry, Catalog, Edit, Version};
+pub use options::EditOptions;
 pub use placement::{Claim, Placement};
 pub use table::{Key, Merge, Sync, Table};

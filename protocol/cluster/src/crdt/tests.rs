@@ -90,7 +90,8 @@ fn the_catalog_obeys_the_laws() {
     check_laws(|catalog: &mut Catalog, peer, rng| {
         let app: Arc<str> = rng.char('a'..='c').to_string().into();
         let definition = text(&rng.u32(..).to_string()).filter(|_| rng.u8(..4) > 0);
-        let entry = catalog.entry(&app).unwrap_or_default().edited(peer, None, definition, false);
+        let entry =
+            catalog.entry(&app).unwrap_or_default().edited(peer, None, definition, Default::default());
         assert!(catalog.merge(&app, &entry));
         assert_eq!(catalog.entry(&app).as_deref(), Some(&entry));
     });
@@ -98,20 +99,20 @@ fn the_catalog_obeys_the_laws() {
 
 #[test]
 fn the_loser_of_concurrent_edits_stays_visible_until_the_next_edit() {
-    let base = AppEntry::default().edited(PeerId(1), None, text("base"), false);
-    let mut entry = base.edited(PeerId(1), None, text("left"), false);
-    entry.merge(&base.edited(PeerId(2), None, text("right"), false));
+    let base = AppEntry::default().edited(PeerId(1), None, text("base"), Default::default());
+    let mut entry = base.edited(PeerId(1), None, text("left"), Default::default());
+    entry.merge(&base.edited(PeerId(2), None, text("right"), Default::default()));
     assert_eq!(entry.winner().unwrap().definition, text("right"));
     assert_eq!(entry.losers().iter().map(|edit| edit.definition.clone()).collect::<Vec<_>>(), [text("left")]);
 
-    entry.merge(&entry.edited(PeerId(3), None, None, false));
+    entry.merge(&entry.edited(PeerId(3), None, None, Default::default()));
     assert_eq!((entry.winner().unwrap().definition.clone(), entry.losers().len()), (None, 0));
 }
 
 #[test]
 fn an_edit_outranks_what_the_log_has_applied() {
     let applied = Version { counter: 7, peer: PeerId(9) };
-    let entry = AppEntry::default().edited(PeerId(1), Some(applied), text("new"), false);
+    let entry = AppEntry::default().edited(PeerId(1), Some(applied), text("new"), Default::default());
     assert!(entry.winner().unwrap().version > applied);
 }
 

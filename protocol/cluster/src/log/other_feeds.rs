@@ -48,7 +48,7 @@ impl OtherFeeds {
                 units: whole.units.iter().filter(|unit| unit.feed != FeedId::MAIN).cloned().collect(),
             })
         };
-        let edit = || Edit { definition: edit.definition.as_ref().map(foreign_part), ..*edit };
+        let edit = || Edit { definition: edit.definition.as_ref().map(foreign_part), ..edit.clone() };
         (!feeds.is_empty()).then(|| Self { revision, feeds, edit: edit() })
     }
 

@@ -71,7 +71,7 @@ fn samples() -> Vec<Message> {
     let checkpoint = Arc::new(Checkpoint { through: 6, changed: changed.into(), idle: vec![(4, units.clone())] });
     let part = Arc::new(serde_bytes::ByteBuf::from([1, 2]));
     let feed = FeedId::of("f");
-    let other_feeds = OtherFeeds { revision: 2, feeds: [(feed, "f".into())].into(), edit: Edit { version, definition: None, from_start: false } };
+    let other_feeds = OtherFeeds { revision: 2, feeds: [(feed, "f".into())].into(), edit: Edit { version, definition: None, options: Default::default() } };
     let opening = Opening { name: "f".into(), cluster: CLUSTER, first: Segment::new(0, PEER, vec![PEER]) };
     let relayed = Arc::new(Relayed { from: feed, place: (7, 3), results: Results::default() });
     let change = AppChange {
@@ -145,7 +145,7 @@ fn samples() -> Vec<Message> {
     ];
     let placements = [Sync::Groups(vec![1]), Sync::Leaves(vec![(1, 2)]), Sync::Holdings(vec![(1, vec![2])]), Sync::Delta(vec![(UNIT, claim)])];
 
-    let mut samples = vec![Message::Catalog(Sync::Delta(vec![("a".into(), AppEntry::default().edited(PEER, None, Some(Arc::new(definition)), true))]))];
+    let mut samples = vec![Message::Catalog(Sync::Delta(vec![("a".into(), AppEntry::default().edited(PEER, None, Some(Arc::new(definition)), crate::crdt::EditOptions::only_from_start(true)))]))];
     samples.extend(placements.map(Message::Placement));
     samples.extend(syncs.map(|sync| Message::Registry { feed, era: 1, sync }));
     samples.extend(keepers.map(|message| Message::Keeper { feed, segments: 2, message }));

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use dunlin_protocol::{FeedId, Offset, PeerId, Schema, StreamName, UnitId, UnitSpec};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
-use super::{AppState, Index, Opening, Registry, Start, Unit};
+use super::{Additions, AppState, Index, Opening, Registry, Start, Unit};
 use crate::collections::{SharedMap, specs};
 use crate::pages::{Paged, Window};
 use crate::stored::{self, Stored};
@@ -20,7 +20,7 @@ impl Serialize for Registry {
             unpacked.add_streams(&tombstone.streams(&app));
             unpacked.apps.insert(app, tombstone.state);
         }
-        stored::serialize(Fields(&unpacked), serializer)
+        stored::serialize(Fields(&unpacked), Some(&self.additions).filter(|it| !it.is_empty()), serializer)
     }
 }
 
@@ -28,8 +28,8 @@ impl<'de> Deserialize<'de> for Registry {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         #[derive(Deserialize)]
         struct Fields(#[serde(with = "Registry")] Registry);
-        let mut registry = match Stored::<Registry1, Fields>::deserialize(deserializer)? {
-            Stored::Current(Fields(registry)) => registry,
+        let mut registry = match Stored::<Registry1, Fields, Additions>::deserialize(deserializer)? {
+            Stored::Current(Fields(registry), additions) => Self { additions, ..registry },
             Stored::Format1(revision, old) => Self {
                 revision,
                 next_unit: old.next_unit,
@@ -63,6 +63,7 @@ impl Paged for Registry {
             starts: window.take(&self.starts),
             streams: window.take(&self.streams),
             removed: self.removed.page(window),
+            additions: self.additions.page(window),
             index: Index::default(),
             ..self.clone()
         }
@@ -74,6 +75,7 @@ impl Paged for Registry {
         self.starts.extend(page.starts.iter());
         self.streams.extend(page.streams.iter());
         self.removed.absorb(&page.removed);
+        self.additions.absorb(page.additions);
         self.index.named_feeds.extend(page.index.named_feeds);
     }
 }

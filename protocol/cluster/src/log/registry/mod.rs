@@ -2,6 +2,7 @@
 //!
 //! A clone shares its memory with the original, and a record costs what it changes.
 
+mod additions;
 mod apply;
 mod format;
 mod index;
@@ -14,6 +15,7 @@ use std::borrow::Cow;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
+use additions::Additions;
 use index::Index;
 pub use removed::RemovedApps;
 use serde::{Deserialize, Serialize};
@@ -40,6 +42,8 @@ pub struct Registry {
     terms: Option<Terms>,
     /// The cluster's version of the protocol, or 0 before the first record of it.
     protocol: u8,
+    #[serde(skip)]
+    additions: Additions,
     #[serde(skip)]
     removed: RemovedApps,
     #[serde(skip)]

@@ -28,7 +28,7 @@ fn edit(counter: u64, ty: Type, units: Vec<Arc<UnitSpec>>) -> Edit {
     Edit {
         version: Version { counter, peer: PeerId(1) },
         definition: Some(Arc::new(definition)),
-        from_start: false,
+        options: Default::default(),
     }
 }
 
