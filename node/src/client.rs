@@ -1,7 +1,6 @@
 //! The client library, and the operator's routes that only the command line and the testnet use.
 
 pub use dunlin_client::*;
-use dunlin_protocol::Offset;
 use serde::de::DeserializeOwned;
 use ureq::http::Method;
 
@@ -56,8 +55,8 @@ pub trait Operate {
     }
 
     /// The committed records, up to the feed's present end.
-    fn export(&self, feed: &str, from: Option<Offset>) -> anyhow::Result<Download> {
-        let from = from.map(|offset| offset.to_string()).unwrap_or_default();
+    fn export(&self, feed: &str, from: Option<impl ToString>) -> anyhow::Result<Download> {
+        let from = from.map(|from| escape(&from.to_string())).unwrap_or_default();
         self.download(&format!("/v1/feeds/{}/export?from={from}", escape(feed)))
     }
 

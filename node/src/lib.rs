@@ -7,7 +7,7 @@
 //! A module uses only those of the layers before its own. A test holds the code to this list.
 //!
 //! 1. `format`, `net`, `sharing`, `signals`: events as text, links and gossip, which units have work in common, and signals.
-//! 2. `balance`, `local`, `runner`: the balancing policies, an app in one process, and the units of one node.
+//! 2. `balance`, `diff`, `local`, `runner`: the balancing policies, two texts of an app compared, an app in one process, and the units of one node.
 //! 3. `load`, `peer`, `replay`: the host's load, every distributed decision, and a log run again without a cluster.
 //! 4. `archive`: the file of an export or a backup.
 //! 5. `client`, `shell`: an operator's requests, and the threads and files around a peer.
@@ -27,6 +27,8 @@ pub mod cli;
 pub mod client;
 #[doc(hidden)]
 pub mod connect;
+#[doc(hidden)]
+pub mod diff;
 #[doc(hidden)]
 pub mod format;
 #[doc(hidden)]

@@ -68,6 +68,11 @@ impl Batch {
         Self { schema, ts: Arc::new(ts), columns: columns.into_iter().map(Arc::new).collect() }
     }
 
+    /// The columns must fit.
+    pub(crate) fn with_columns(&self, schema: Arc<Schema>, columns: Vec<Arc<Column>>) -> Self {
+        Self { schema, ts: self.ts.clone(), columns }
+    }
+
     /// The stream that the rows belong to.
     pub fn schema(&self) -> &Arc<Schema> {
         &self.schema

@@ -5,6 +5,7 @@
 mod app;
 mod batch;
 mod builder;
+mod by_name;
 mod chunks;
 mod column;
 mod feed;

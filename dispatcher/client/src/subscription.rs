@@ -26,6 +26,10 @@ pub struct Reading {
     pub stream: String,
     /// Where to start.
     pub from: ReadFrom,
+    /// In place of `from`: start with what arrived at this time, in ISO 8601, or this long ago, such as `2h`.
+    pub from_time: Option<String>,
+    /// Only the rows for which this SiddhiQL condition holds, such as `user == 'ann'`.
+    pub condition: Option<String>,
     /// Whether to wait for more rows for ever. Otherwise it ends once the queries have caught up with the feed's
     /// present end.
     pub follow: bool,
@@ -39,7 +43,16 @@ impl Reading {
     /// All that the stream holds once the queries have caught up.
     pub fn whole(app: Option<&str>, stream: &str) -> Self {
         let (app, stream) = (app.map(String::from), stream.into());
-        Self { app, stream, from: ReadFrom::Start, follow: false, tentative: false, feed: None }
+        Self {
+            app,
+            stream,
+            from: ReadFrom::Start,
+            from_time: None,
+            condition: None,
+            follow: false,
+            tentative: false,
+            feed: None,
+        }
     }
 
     /// What comes from now on.
@@ -117,7 +130,7 @@ impl Subscription {
             let mut lines = std::mem::replace(&mut self.partial, rest.to_vec());
             lines.extend_from_slice(whole);
             if let Some(next) = lines.rsplit(|&byte| byte == b'\n').find_map(offset_after) {
-                self.reading.from = ReadFrom::At(next);
+                self.resume_at(next);
             }
             remove_progress(&mut lines);
             if !lines.is_empty() {
@@ -126,22 +139,28 @@ impl Subscription {
         }
     }
 
+    fn resume_at(&mut self, offset: Offset) {
+        (self.reading.from, self.reading.from_time) = (ReadFrom::At(offset), None);
+    }
+
     fn connect(&mut self) -> Result<BodyReader<'static>, ClientError> {
-        let Reading { app, stream, from, follow, tentative, feed } = &self.reading;
+        let Reading { app, stream, from, from_time, condition, follow, tentative, feed } = &self.reading;
         let from = match from {
+            _ if let Some(time) = from_time => escape(time),
             ReadFrom::Start => "start".into(),
             ReadFrom::End => "end".into(),
             ReadFrom::At(offset) => offset.to_string(),
         };
         let (stream, app) = (escape(stream), escape(app.as_deref().unwrap_or_default()));
         let feed = feed.as_deref().map_or_else(String::new, |feed| format!("&feed={}", escape(feed)));
+        let condition = condition.as_deref().map_or_else(String::new, |it| format!("&where={}", escape(it)));
         let path = format!(
-            "/v1/streams/{stream}/events?app={app}&from={from}&follow={follow}&tentative={tentative}{feed}"
+            "/v1/streams/{stream}/events?app={app}&from={from}&follow={follow}&tentative={tentative}{feed}{condition}"
         );
         let call = Call { headers: &[(PROGRESS_HEADER, "true")], ..Call::slow(Method::GET, &path) };
         let response = self.client.open(&call)?;
         let first = response.headers().get(FROM_HEADER).and_then(|value| value.to_str().ok()?.parse().ok());
-        self.reading.from = first.map_or(self.reading.from, ReadFrom::At);
+        first.into_iter().for_each(|first| self.resume_at(first));
         self.partial.clear();
         Ok(response.into_body().into_reader())
     }

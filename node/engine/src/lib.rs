@@ -37,10 +37,11 @@
 //! 8. `runtime`: all whole units, and the tasks that do their work.
 //! 9. `part`: the parts of units that are cut.
 //! 10. `engine`: the public face.
-//! 11. `explain`, `request`: questions about a running engine.
+//! 11. `condition`, `explain`, `request`: questions about rows, and about a running engine.
 #![warn(missing_docs)]
 
 mod clock;
+mod condition;
 mod config;
 mod engine;
 mod eval;
@@ -66,6 +67,8 @@ mod timeline;
 mod watch;
 mod writer;
 
+#[doc(hidden)]
+pub use condition::rows_where;
 pub use config::{Config, Failure, Limits};
 pub use engine::Engine;
 #[doc(hidden)]

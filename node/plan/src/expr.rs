@@ -204,6 +204,10 @@ impl Expr {
         })
     }
 
+    pub fn is_random(&self) -> bool {
+        self.any(&mut |expr| matches!(expr, Expr::Call(Function::Uuid | Function::Random, _)))
+    }
+
     /// Whether it is the same for every event.
     pub fn is_constant(&self) -> bool {
         matches!(self, Expr::Constant(_) | Expr::Parameter(..))

@@ -171,6 +171,11 @@ pub struct Playback {
 }
 
 impl Clock {
+    /// The streams whose events move it.
+    pub fn streams(&self) -> &[Arc<Schema>] {
+        if let Clock::Playback(playback) = self { &playback.streams } else { &[] }
+    }
+
     /// `Some` if events are checked against the clock before any query sees them.
     pub fn lateness(&self) -> Option<i64> {
         let Clock::Playback(playback) = self else { return None };

@@ -15,6 +15,7 @@
 
 mod app;
 mod check;
+mod condition;
 #[doc(hidden)]
 pub mod connector;
 mod cost;
@@ -30,6 +31,8 @@ mod units;
 mod wiring;
 
 pub use app::{App, Options, compile};
+#[doc(hidden)]
+pub use condition::Condition;
 pub use diagnostics::{Diagnostic, Diagnostics};
 pub use prelude::Prelude;
 pub use unit_plan::UnitPlan;

@@ -171,7 +171,12 @@ pub(super) async fn delete(State(api): Shared, Named(name): Named<String>, param
     respond(name, Some(ask!(api, request, Edited)?), Vec::new())
 }
 
-fn compile(name: String, bytes: &[u8], known: KnownStreams, permits: &Permits) -> Result<App, Problem> {
+pub(super) fn compile(
+    name: String,
+    bytes: &[u8],
+    known: KnownStreams,
+    permits: &Permits,
+) -> Result<App, Problem> {
     let text = decode_text(bytes).map_err(|cause| Problem::invalid(cause, "save the app as UTF-8"))?;
     if text.trim().is_empty() {
         return Err(Problem::invalid("the body is empty", "send the app's text, or DELETE to remove it"));
@@ -205,7 +210,7 @@ fn admit(connector: &Connector, permits: &Permits) -> Result<(), Problem> {
     permits.admit(connector).map_err(|error| Problem::new(StatusCode::FORBIDDEN, cause(error), remedy))
 }
 
-fn findings(diagnostics: &Diagnostics) -> Vec<Finding> {
+pub(super) fn findings(diagnostics: &Diagnostics) -> Vec<Finding> {
     let finding = |found: &dunlin_query::Diagnostic| Finding {
         line: found.line,
         column: found.column,

@@ -6,49 +6,36 @@ use std::sync::Arc;
 
 use axum::body::Body;
 use axum::extract::State;
-use axum::http::{StatusCode, header};
+use axum::http::header;
 use axum::response::IntoResponse;
-use dunlin_cluster::log::Record;
-use dunlin_protocol::{FeedId, Offset};
+use dunlin_protocol::{FeedId, Offset, ReadFrom};
 use futures::StreamExt;
 
 use super::params::{Named, Params};
 use super::problem::Problem;
+use super::seek::{self, Position, Stretch};
 use super::unsent::{Cached, Cursor, Rendered, Unsent};
-use super::{Answer, Api, Shared, ask, patiently};
+use super::{Answer, Api, Shared, ask};
 use crate::archive::{ArchiveEntry, MEDIA_TYPE, OPENING};
-use crate::format::quote;
-use crate::peer::request::{Backup, RefusalKind, Request};
+use crate::peer::request::{Backup, Request};
 
 /// Download a feed's records
 #[utoipa::path(
     get, path = "/v1/feeds/{feed}/export", operation_id = "exportFeed",
     params(
         ("feed" = String, Path, description = "The feed's name"),
-        ("from" = Option<u64>, Query, description = "The first offset"),
+        ("from" = Option<String>, Query, description = "An offset, a time in ISO 8601, or a duration back from now"),
     ),
     responses(
         (status = 200, description = "A file as the command of that name writes it", content_type = "application/vnd.dunlin.archive"),
     ),
 )]
 pub(super) async fn export(State(api): Shared, Named(name): Named<String>, mut params: Params) -> Answer {
-    let from: Option<Offset> = params.take("from")?;
+    let from = params.take("from")?.unwrap_or(Position::InLog(ReadFrom::Start));
     params.finish()?;
-    let feeds = ask!(api, Request::Cluster, Cluster)?.feeds;
-    let feed = feeds.iter().find(|feed| feed.name == name);
-    if feed.is_none() && !feeds.is_empty() {
-        let cause = format!("there is no feed {}", quote(&name));
-        return Err(Problem::new(StatusCode::NOT_FOUND, cause, "see `dunlin status`"));
-    }
-    let Some((start, end)) = feed.and_then(|feed| feed.start.zip(feed.end)) else {
-        return Err(RefusalKind::Unavailable.because("the feed's writer is silent", "try again").into());
-    };
-    if from.is_some_and(|from| from < start) {
-        let cause = format!("the log no longer goes back before offset {start}");
-        return Err(RefusalKind::Gone.because(cause, "export from there").into());
-    }
-    let offsets = from.unwrap_or(start)..end;
-    Ok(respond(api, VecDeque::from([Section::new(name.into(), None, offsets)])))
+    let feed = name.into();
+    let offsets = Stretch::from(&api, &feed, &from).await?.whole()?;
+    Ok(respond(api, VecDeque::from([Section::new(feed, None, offsets)])))
 }
 
 /// Download the apps, their state and the log
@@ -118,8 +105,7 @@ impl Section {
     }
 
     async fn read(&self, api: &Api) -> Result<Rendered, Problem> {
-        let fetch = || api.pages.throttle(next_records(api, &self.feed, self.offsets.start));
-        let mut records = patiently(fetch).await?;
+        let mut records = seek::records(api, &self.feed, self.offsets.start).await?;
         records.retain(|record| record.offset < self.offsets.end);
         let end = records.last().map_or(self.offsets.end, |last| last.end());
         Ok(Rendered { bytes: encode(records.into_iter().map(ArchiveEntry::Record))?, end, rows: 0 })
@@ -145,11 +131,4 @@ fn respond(api: Arc<Api>, sections: VecDeque<Section>) -> axum::response::Respon
     });
     let pieces = futures::stream::iter([Ok(OPENING.to_vec())]).chain(entries);
     ([(header::CONTENT_TYPE, MEDIA_TYPE)], Body::from_stream(pieces)).into_response()
-}
-
-/// `from` is known to be committed, so an empty answer means that the keeper who gave it is behind.
-async fn next_records(api: &Api, feed: &Arc<str>, from: Offset) -> Result<Vec<Arc<Record>>, Problem> {
-    let request = Request::On(feed.clone(), Box::new(Request::Records(from)));
-    let records = Some(ask!(api, request, Records)?).filter(|records| !records.is_empty());
-    records.ok_or_else(|| RefusalKind::Unavailable.because("the log ends early", "try again").into())
 }

@@ -11,7 +11,7 @@ use super::problem::Problem;
 pub(super) struct Caller(Weak<()>);
 
 impl Caller {
-    fn has_gone(&self) -> bool {
+    pub fn has_gone(&self) -> bool {
         self.0.strong_count() == 0
     }
 

@@ -8,7 +8,8 @@ use axum::extract::State;
 use axum::http::{StatusCode, header};
 use axum::response::IntoResponse;
 use dunlin_cluster::wire::Topic;
-use dunlin_query::Options;
+use dunlin_protocol::AppDefinition;
+use dunlin_query::{App, Diagnostics, Options};
 use serde::{Deserialize, Serialize};
 
 use super::openapi::Event;
@@ -96,12 +97,9 @@ pub(super) async fn look_up(State(api): Shared, Named(app): Named<String>, mut p
     params.finish()?;
     let text = text.ok_or_else(|| Problem::invalid("there is no query", "add ?query=from TABLE select …"))?;
     let (definition, request) = (apps::find(&api, &app).await?.definition, text.clone());
-    let name = Some(app.clone());
+    let name = app.clone();
     let query = off_thread(move |_| {
-        let streams =
-            definition.streams.iter().filter(|schema| schema.stream.app.is_none()).map(Arc::clone).collect();
-        let compiled =
-            dunlin_query::compile(&definition.text, &Options { name, streams, ..Default::default() })?;
+        let compiled = compile_again(&name, &definition)?;
         let unit = &compiled.units()[unit_that_answers(&compiled, &request)?];
         anyhow::Ok(unit.keeper_of(&request).unwrap_or_default().to_owned())
     });
@@ -119,4 +117,11 @@ pub(super) async fn look_up(State(api): Shared, Named(app): Named<String>, mut p
     });
     let body = Body::from_stream(futures::stream::iter(pieces));
     Ok(([(header::CONTENT_TYPE, "application/x-ndjson")], body).into_response())
+}
+
+/// An app that the cluster holds, under the definitions that it borrowed when it was submitted.
+pub(super) fn compile_again(name: &str, definition: &AppDefinition) -> Result<App, Diagnostics> {
+    let options =
+        Options { name: Some(name.into()), streams: definition.streams.clone(), ..Default::default() };
+    dunlin_query::compile(&definition.text, &options)
 }

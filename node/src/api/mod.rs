@@ -12,6 +12,7 @@ mod blocking;
 mod body;
 mod cluster;
 mod console;
+mod diff;
 mod guard;
 mod ingest;
 mod inquiries;
@@ -19,6 +20,7 @@ mod metrics;
 mod openapi;
 mod params;
 mod problem;
+mod seek;
 mod server;
 mod streams;
 mod tail;
@@ -36,8 +38,10 @@ use axum::{Router, middleware};
 use serde::Serialize;
 
 pub use body::MAX_APP_BYTES;
+pub use diff::DiffReport;
 pub use guard::{Access, Token};
 pub use inquiries::QueryReport;
+pub use seek::Position;
 pub use server::{Tls, serve};
 pub use tail::Start;
 
@@ -73,6 +77,7 @@ struct Api {
     streams: tokio::sync::watch::Sender<Option<(u64, Arc<Streams>)>>,
     bodies: body::Budget,
     pages: Arc<unsent::PageCache>,
+    diffs: diff::Turns,
     counters: metrics::Counters,
 }
 
@@ -93,6 +98,7 @@ fn routes() -> Vec<Route> {
         route(Method::DELETE, "/v1/apps/{app}", apps::delete),
         route(Method::POST, "/v1/apps/{app}/pause", apps::pause),
         route(Method::POST, "/v1/apps/{app}/resume", apps::resume),
+        route(Method::POST, "/v1/apps/{app}/diff", diff::post),
         route(Method::GET, "/v1/apps/{app}/rows", inquiries::look_up),
         route(Method::GET, "/v1/apps/{app}/queries/{query}", inquiries::explain),
         route(Method::POST, "/v1/events", ingest::post),
@@ -125,6 +131,7 @@ pub fn router(peer: PeerHandle, access: Access, permits: Arc<Permits>, stats: Ar
         streams: Default::default(),
         bodies: Default::default(),
         pages: unsent::PageCache::start(),
+        diffs: Default::default(),
         counters: Default::default(),
     });
     routes()

@@ -13,7 +13,7 @@ use super::{Answer, apps, archives, cluster, console, ingest, inquiries, json, m
     info(title = "Dunlin", description = "Any peer takes any request."),
     paths(
         apps::list, apps::get, apps::put, apps::delete, apps::pause, apps::resume,
-        inquiries::look_up, inquiries::explain,
+        super::diff::post, inquiries::look_up, inquiries::explain,
         ingest::post, ingest::post_to_stream, streams::list, tail::get,
         cluster::get, cluster::queries, cluster::move_query, cluster::drain, cluster::forget, cluster::recover,
         archives::export, archives::backup,

@@ -21,7 +21,7 @@ pub(super) struct AppText {
     /// What messages call it.
     origin: String,
     fallback_name: String,
-    text: String,
+    pub text: String,
 }
 
 impl AppText {

@@ -4,11 +4,11 @@ use std::io::{BufReader, IsTerminal, Read, Write};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, ensure};
-use dunlin_protocol::Offset;
 
 use super::inputs::{self, label};
 use super::remote::Remote;
 use super::terminal::{counted, say};
+use crate::api::Position;
 use crate::archive::{ArchiveEntry, ArchiveReader, OPENING};
 use crate::client::Operate;
 
@@ -19,9 +19,9 @@ pub(super) struct Export {
     file: PathBuf,
     #[arg(long, default_value = "main")]
     feed: String,
-    /// [default: the oldest that is retained]
-    #[arg(long, value_name = "OFFSET")]
-    from: Option<Offset>,
+    /// A TIME is ISO 8601, or a duration back from now such as 2h [default: the oldest that is retained]
+    #[arg(long, value_name = "OFFSET|TIME")]
+    from: Option<Position>,
     #[command(flatten)]
     remote: Remote,
 }

@@ -6,6 +6,7 @@
 mod apps;
 mod archives;
 mod demo;
+mod diff;
 mod expect;
 mod infer;
 mod inputs;
@@ -60,6 +61,8 @@ enum Command {
     Dispatcher(node::Args),
     /// Create or update an app
     Submit(apps::Submit),
+    /// Show the results that an edit would add and remove, over the retained log
+    Diff(diff::Args),
     /// Remove an app
     Remove(apps::Remove),
     /// List the apps, or print the text of one
@@ -147,6 +150,7 @@ fn execute(command: Command) -> anyhow::Result<()> {
         Command::Node(args) => node::run(args, Role::Node, Cuts::default()),
         Command::Dispatcher(args) => node::run(args, Role::Dispatcher, Cuts::default()),
         Command::Submit(args) => args.run(),
+        Command::Diff(args) => args.run(),
         Command::Remove(args) => args.run(),
         Command::Apps(args) => args.run(),
         Command::Send(args) => args.run(),

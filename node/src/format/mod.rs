@@ -36,7 +36,7 @@ pub use present::{OutputFormat, Presenter, csv_of};
 pub use reader::Reader;
 pub use source::{Encoding, is_packed};
 pub use streams::{Rename, Streams, near_miss};
-pub use time::TimeFormat;
+pub use time::{TimeFormat, moment, time_text};
 pub use writer::{PIECE_BYTES, Place, RowWriter, slices_from, write_events, write_in_pieces};
 
 /// The most that a request or a message with events may hold, both as sent and once unpacked.

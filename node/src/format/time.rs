@@ -4,6 +4,7 @@ use std::ops::RangeInclusive;
 use std::str::FromStr;
 
 use dunlin_protocol::Timestamp;
+use jiff::SpanRelativeTo;
 use jiff::civil::{Date, Time};
 use jiff::fmt::strtime;
 use jiff::fmt::temporal::Pieces;
@@ -63,6 +64,19 @@ pub(super) fn parse(text: &str, format: Option<&TimeFormat>) -> Result<Timestamp
         }
         Err(fault) => Err(format!("the time {} {fault}", quote(text))),
     }
+}
+
+/// A time in ISO 8601, or a duration such as `2h` or `1d 12h`, which counts back from `now`.
+pub fn moment(text: &str, now: Timestamp) -> Option<Timestamp> {
+    iso_8601(text).or_else(|| {
+        let back = text.parse::<jiff::Span>().ok()?.to_duration(SpanRelativeTo::days_are_24_hours()).ok()?;
+        now.checked_sub(back.as_millis().abs().try_into().ok()?)
+    })
+}
+
+/// In ISO 8601, and in UTC.
+pub fn time_text(ts: Timestamp) -> String {
+    jiff::Timestamp::from_millisecond(ts).map_or_else(|_| ts.to_string(), |time| time.to_string())
 }
 
 fn millis(text: &str) -> Option<Timestamp> {

@@ -63,6 +63,11 @@ impl<'a> Slot<'a> {
     }
 }
 
+/// A condition that sees one row of `stream`, and nothing else.
+pub(crate) fn lone_condition(expr: &ast::Expr<'_>, stream: &Arc<Relation>) -> Result<Expr> {
+    Scope::of(vec![Slot::new(stream, None, 0)]).condition(expr)
+}
+
 /// What an expression can see.
 #[derive(Default)]
 pub(super) struct Scope<'a> {

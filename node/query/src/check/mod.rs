@@ -33,6 +33,7 @@ use hashbrown::{HashMap, HashSet};
 use xxhash_rust::xxh3::xxh3_128;
 
 pub(crate) use self::distribution::Dist;
+pub(crate) use self::expression::lone_condition;
 pub(crate) use self::join::request;
 pub(crate) use self::partition::PartitionDraft;
 use crate::connector::Connector;

@@ -1,7 +1,8 @@
 //! Streams the events of one stream to a client, as JSON Lines or as server-sent events.
 //!
-//! This file reads the request and opens the readers. [`reader`] pages through the log.
+//! This file reads the request and opens the readers. [`reader`] pages through the log, and [`condition`] picks rows.
 
+mod condition;
 mod reader;
 
 use std::str::FromStr;
@@ -17,6 +18,7 @@ use futures::StreamExt;
 use super::openapi::Event;
 use super::params::{Named, Params, header, names_type};
 use super::problem::Problem;
+use super::seek::{Position, Stretch};
 use super::shapes::{FROM_HEADER, PROGRESS_HEADER};
 use super::{Answer, Shared, streams};
 use reader::{Framing, Origin, Reader, Target};
@@ -45,7 +47,8 @@ impl FromStr for Start {
     params(
         ("stream" = String, Path, description = "The stream's name"),
         ("app" = Option<String>, Query, description = "The app that implies the stream"),
-        ("from" = Option<String>, Query, description = "start, end or an offset; by default end if following, else start"),
+        ("from" = Option<String>, Query, description = "start, end, an offset, a time in ISO 8601, or a duration back from now; by default end if following, else start"),
+        ("where" = Option<String>, Query, description = "Only the rows for which this SiddhiQL condition holds"),
         ("follow" = Option<bool>, Query, description = "Go on for ever; the default only for server-sent events"),
         ("tentative" = Option<bool>, Query, description = "Also the results that a cut-off peer works out"),
         ("feed" = Option<String>, Query, description = "Which feed to read, of a stream that is spread over several"),
@@ -67,11 +70,11 @@ pub(super) async fn get(
     let app: Option<String> = params.take("app")?;
     let follow = params.flag("follow")?.unwrap_or(as_events);
     let wants_tentative = params.flag("tentative")?.unwrap_or(false);
-    let asked = params.take("from")?.map(|Start(from)| from);
+    let asked = params.take("from")?;
+    let condition: Option<String> = params.take("where")?;
     let feed: Option<String> = params.take("feed")?;
     params.finish()?;
     let resumed = header(&headers, "last-event-id")?.map(|last: Offset| ReadFrom::At(last.saturating_add(1)));
-    let from = resumed.or(asked).unwrap_or(if follow { ReadFrom::End } else { ReadFrom::Start });
 
     let framing = match header(&headers, PROGRESS_HEADER)? {
         _ if as_events => Framing::Events,
@@ -81,7 +84,15 @@ pub(super) async fn get(
 
     let schema = streams::find(&api, app.as_deref(), &name).await?;
     let feed = feed_of(&schema, feed.as_deref())?;
-    let target = Target { api, stream: schema.stream.clone(), feed, framing, response: Arc::default() };
+    let condition = condition::compile(condition, &schema).await?;
+    let from = match resumed.map(Position::InLog).or(asked) {
+        Some(Position::InLog(from)) => from,
+        Some(time) => ReadFrom::At(Stretch::from(&api, &feed, &time).await?.whole()?.start),
+        None if follow => ReadFrom::End,
+        None => ReadFrom::Start,
+    };
+    let target =
+        Target { api, stream: schema.stream.clone(), feed, condition, framing, response: Arc::default() };
     let mut tentative = None;
     if wants_tentative {
         // Tentative results have offsets of their own, so an offset in the log says nothing about them.

@@ -12,6 +12,7 @@ use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
 use dunlin_protocol::{Offset, Page, ReadFrom, StreamName};
+use dunlin_query::Condition;
 use futures::Stream;
 use tokio::sync::{Mutex, OwnedMutexGuard};
 
@@ -25,6 +26,7 @@ use crate::shell::Stage;
 
 /// Proxies close connections that stay silent.
 const KEEP_ALIVE: Duration = Duration::from_secs(15);
+const PROGRESS_INTERVAL: Duration = Duration::from_secs(1);
 /// After a page of this size, the next is likely to be large too.
 const LARGE_PAGE_BYTES: usize = 256 << 10;
 
@@ -51,6 +53,7 @@ pub(super) struct Target {
     pub api: Arc<Api>,
     pub stream: StreamName,
     pub feed: Arc<str>,
+    pub condition: Option<Arc<Condition>>,
     pub framing: Framing,
     /// The readers of the log and of tentative results write to one response. A long row takes several pieces, so
     /// its reader holds this until the last of them.
@@ -175,7 +178,7 @@ impl Reader {
             Origin::Tentative => Request::Tentative { stream, from, wait },
             _ => self.on_feed(Request::Read { stream, from, wait }),
         };
-        ask!(self.target.api, request, Page)
+        super::condition::apply(self.target.condition.as_ref(), ask!(self.target.api, request, Page)?).await
     }
 
     fn on_feed(&self, request: Request) -> Request {
@@ -250,7 +253,10 @@ impl Reader {
     fn progress(&mut self, silence: Duration) -> Option<Vec<u8>> {
         let ReadFrom::At(next) = self.from else { return None };
         let next = if self.origin == Origin::Tentative { 0 } else { next };
-        let is_due = self.reported != Some(next) || silence > KEEP_ALIVE;
+        // A busy stream gives many pages a second in which a condition finds nothing.
+        let is_early =
+            self.target.condition.is_some() && self.reported.is_some() && silence < PROGRESS_INTERVAL;
+        let is_due = (self.reported != Some(next) && !is_early) || silence > KEEP_ALIVE;
         if !self.is_quiet || !is_due || self.is_mid_row() {
             return None;
         }
