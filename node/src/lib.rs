@@ -9,7 +9,7 @@
 //! 1. `format`, `net`, `sharing`, `signals`: events as text, links and gossip, which units have work in common, and signals.
 //! 2. `balance`, `diff`, `local`, `runner`: the balancing policies, two texts of an app compared, an app in one process, and the units of one node.
 //! 3. `load`, `peer`, `replay`: the host's load, every distributed decision, and a log run again without a cluster.
-//! 4. `archive`: the file of an export or a backup.
+//! 4. `archive`, `editing`: the file of an export or a backup, and a user's edit as a request to the peer.
 //! 5. `client`, `shell`: an operator's requests, and the threads and files around a peer.
 //! 6. `connect`, `supervise`: sources and sinks, and peers as child processes.
 //! 7. `api`: HTTP.
@@ -29,6 +29,8 @@ pub mod client;
 pub mod connect;
 #[doc(hidden)]
 pub mod diff;
+#[doc(hidden)]
+pub mod editing;
 #[doc(hidden)]
 pub mod format;
 #[doc(hidden)]

@@ -19,4 +19,5 @@ mod released;
 mod run;
 mod selection;
 mod support;
+mod versions;
 mod webhooks;

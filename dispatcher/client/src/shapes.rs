@@ -156,4 +156,7 @@ pub struct EditAnswer {
     /// The names of the first thousand queries that have stopped, and whose state was dropped.
     #[serde(default)]
     pub stopped_queries: Vec<String>,
+    /// The number of the version that the edit has made, once it is applied.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub version: Option<u64>,
 }

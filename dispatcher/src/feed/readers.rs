@@ -154,6 +154,7 @@ impl Readers {
             | Call::Settle(_)
             | Call::Forget(_)
             | Call::Pause { .. }
+            | Call::Propose { .. }
             | Call::Open(_)
             | Call::Relay(_) => return Err(Denial::Malformed.into()),
         };

@@ -103,14 +103,17 @@ impl Feed {
     pub fn call(&mut self, peer: PeerId, id: u64, call: Call, view: View<'_>) -> io::Result<()> {
         let caller = Caller { peer, id };
         let outcome = match call {
-            // A repeat would only add its checkpoints a second time.
-            Call::Report { .. } | Call::NextReport { .. } if self.held.has(caller) => Ok(()),
+            // A repeat would only add its checkpoints a second time, or get a second answer.
+            Call::Report { .. } | Call::NextReport { .. } | Call::Propose { .. } if self.held.has(caller) => {
+                Ok(())
+            }
             Call::Append { .. }
             | Call::AppendSpooled(_)
             | Call::Report { .. }
             | Call::NextReport { .. }
             | Call::Forget(_)
             | Call::Pause { .. }
+            | Call::Propose { .. }
             | Call::Open(_)
             | Call::Relay(_) => self.write(caller, call, view),
             Call::Settle(units) => match self.role.writer_mut() {

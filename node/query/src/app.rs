@@ -64,8 +64,14 @@ pub struct App {
 
 /// Checks the text of an app and cuts it into units, in time that grows linearly with the text.
 pub fn compile(text: &str, options: &Options) -> Result<App, Diagnostics> {
+    compile_part(text, options, &[])
+}
+
+/// `names` are those of the queries that have none in the text.
+pub(crate) fn compile_part(text: &str, options: &Options, names: &[Arc<str>]) -> Result<App, Diagnostics> {
     let name = options.name.as_deref();
     let mut checker = Checker::new(name.unwrap_or(&options.fallback_name), name.is_some(), &options.streams);
+    checker.given_names = names;
     checker.check(text)?;
     let Checker { symbols, queries, definitions, borrowed, mut warnings, unspooled, connectors, .. } =
         checker;

@@ -106,7 +106,7 @@ impl fmt::Display for Diagnostic {
 
 /// The errors that made a text be refused, or the warnings about one that was taken, in the text's order.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Diagnostics(Vec<Diagnostic>);
+pub struct Diagnostics(pub(crate) Vec<Diagnostic>);
 
 impl Diagnostics {
     pub(crate) fn locate(text: &str, mut problems: Vec<Problem>, is_warning: bool) -> Self {

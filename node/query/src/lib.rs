@@ -21,6 +21,8 @@ pub mod connector;
 mod cost;
 mod diagnostics;
 mod distribute;
+#[doc(hidden)]
+pub mod outline;
 mod prelude;
 mod request;
 mod spec;

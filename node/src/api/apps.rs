@@ -1,43 +1,47 @@
 //! Creates, shows and removes apps.
 
-use std::sync::Arc;
-
 use axum::body::Body;
 use axum::extract::State;
 use axum::http::{HeaderMap, StatusCode};
 use axum::response::IntoResponse;
-use dunlin_protocol::ReadFrom;
 use dunlin_query::connector::Connector;
 use dunlin_query::{App, Diagnostics, Options};
 use serde::Serialize;
 
+use super::edits::{self, EditTerms, check_name, entity_tag};
+use super::openapi::{ConditionHeaders, EditParams, PageParams};
+use super::paging::Paging;
 use super::params::{Named, Params, names_type};
 use super::problem::Problem;
-use super::shapes::{EditAnswer, EditReceipt, EditState, Finding};
-use super::{Answer, Api, MAX_APP_BYTES, Shared, Start, ask, json, off_thread};
+use super::shapes::{EditAnswer, Finding};
+use super::{Answer, Api, MAX_APP_BYTES, Shared, ask, json, off_thread, versions};
 use crate::connect::{Permits, read_options};
-use crate::format::{decode_text, near_miss, printable, quote};
-use crate::peer::request::{Edited, Request};
+use crate::editing;
+use crate::format::{decode_text, near_miss, quote};
+use crate::peer::request::Request;
+use crate::peer::source::Basis;
 use crate::peer::status::AppStatus;
 use crate::peer::streams::KnownStreams;
-
-const MAX_NAME_BYTES: usize = 200;
-const MAX_LISTED_QUERIES: usize = 1_000;
 
 #[derive(Serialize, utoipa::ToSchema)]
 struct AppWithText<'a> {
     #[serde(flatten)]
     status: &'a AppStatus,
-    /// As it was submitted.
+    /// As it was submitted, with the edits of single queries since.
     text: &'a str,
 }
 
 /// List the apps
 #[utoipa::path(
     get, path = "/v1/apps", operation_id = "listApps",
-    responses((status = 200, description = "The apps", body = [AppStatus])),
+    params(
+        ("search" = Option<String>, Query, description = "Only those whose name or state holds this text"),
+        PageParams,
+    ),
+    responses((status = 200, description = "The apps; the header Dunlin-Total counts all that match", body = [AppStatus])),
 )]
-pub(super) async fn list(State(api): Shared) -> Answer {
+pub(super) async fn list(State(api): Shared, mut params: Params) -> Answer {
+    let paging = Paging::read(&mut params)?;
     let (mut apps, mut next) = (Vec::new(), Some(0));
     while let Some(from) = next {
         let page = ask!(api, Request::Apps { from }, Apps)?;
@@ -46,7 +50,7 @@ pub(super) async fn list(State(api): Shared) -> Answer {
     }
     off_thread(move |_| {
         apps.sort_by(|a, b| a.name.cmp(&b.name));
-        json(StatusCode::OK, &apps)
+        paging.answer(apps, |app| format!("{} {}", app.name, app.state))
     })
     .await?
 }
@@ -54,18 +58,38 @@ pub(super) async fn list(State(api): Shared) -> Answer {
 /// Show an app with its text
 #[utoipa::path(
     get, path = "/v1/apps/{app}", operation_id = "getApp",
-    params(("app" = String, Path, description = "The app's name")),
+    params(
+        ("app" = String, Path, description = "The app's name"),
+        ("version" = Option<u64>, Query, description = "This version, and not the present one"),
+    ),
     responses(
-        (status = 200, description = "The app", content((AppWithText = "application/json"), (String = "text/plain"))),
+        (status = 200, description = "The app; the header ETag names its version", content((AppWithText = "application/json"), (String = "text/plain"))),
     ),
 )]
-pub(super) async fn get(State(api): Shared, Named(name): Named<String>, headers: HeaderMap) -> Answer {
-    let status = &find(&api, &name).await?;
-    let text = &status.definition.text;
-    if names_type(&headers, "accept", "text/plain") && !names_type(&headers, "accept", "application/json") {
-        return Ok(text.clone().into_response());
-    }
-    json(StatusCode::OK, &AppWithText { status, text })
+pub(super) async fn get(
+    State(api): Shared,
+    Named(name): Named<String>,
+    mut params: Params,
+    headers: HeaderMap,
+) -> Answer {
+    let asked: Option<u64> = params.take("version")?;
+    let mut status = find(&api, &name).await?;
+    let is_plain =
+        names_type(&headers, "accept", "text/plain") && !names_type(&headers, "accept", "application/json");
+    off_thread(move |_| {
+        let text = match asked {
+            Some(number) => versions::go_back(&mut status, number)?,
+            None => status.source.text()?,
+        };
+        let tag = entity_tag(asked.unwrap_or(status.source.number));
+        Ok(match is_plain {
+            true => (tag, text).into_response(),
+            false => {
+                (tag, json(StatusCode::OK, &AppWithText { status: &status, text: &text })?).into_response()
+            }
+        })
+    })
+    .await?
 }
 
 pub(super) async fn find(api: &Api, name: &str) -> Result<AppStatus, Problem> {
@@ -115,8 +139,7 @@ async fn set_paused(api: &Api, app: String, mut params: Params, paused: bool) ->
     put, path = "/v1/apps/{app}", operation_id = "putApp",
     params(
         ("app" = String, Path, description = "The app's name"),
-        ("from" = Option<String>, Query, description = "With `start`, new queries first read all that the log retains"),
-        ("dry-run" = Option<bool>, Query, description = "Only compile it"),
+        EditParams, ConditionHeaders,
     ),
     request_body(description = "SiddhiQL", content = String, content_type = "text/plain"),
     responses(
@@ -127,48 +150,41 @@ async fn set_paused(api: &Api, app: String, mut params: Params, paused: bool) ->
 pub(super) async fn put(
     State(api): Shared,
     Named(name): Named<String>,
-    mut params: Params,
+    params: Params,
+    headers: HeaderMap,
     body: Body,
 ) -> Answer {
-    let body = Arc::new(api.bodies.read(body, MAX_APP_BYTES).await?);
-    let is_dry_run = params.flag("dry-run")?.unwrap_or(false);
-    let from_start = match params.take("from")? {
-        Some(Start(ReadFrom::At(_))) => {
-            return Err(Problem::invalid("an app cannot start at an offset", "write start or end"));
-        }
-        from => matches!(from, Some(Start(ReadFrom::Start))),
+    let body = api.bodies.read(body, MAX_APP_BYTES).await?;
+    let terms = EditTerms::read(params, &headers)?;
+    check_name(&name, "an app")?;
+    let permits = api.permits.clone();
+    let prepare = move |basis: Basis, EditTerms { conditions, options, .. }| {
+        let app = compile(basis.source.app.to_string(), &body.bytes, basis.streams.clone(), &permits)?;
+        Ok((editing::whole(Request::submit(&app, options), &basis, &conditions)?, findings(app.warnings())))
     };
-    params.finish()?;
-    let is_name =
-        !name.contains('/') && printable(&name) == name && !name.trim_matches(['.', ' ']).is_empty();
-    if !is_name || name.len() > MAX_NAME_BYTES {
-        let remedy = format!("use up to {MAX_NAME_BYTES} bytes, without `/` or control characters");
-        return Err(Problem::invalid(format!("{} cannot be an app's name", quote(&name)), remedy));
-    }
-    let streams = ask!(api, Request::Streams { fresh: true }, Streams)?;
-    let (own_name, text, permits) = (name.clone(), body.clone(), api.permits.clone());
-    let prepare = move || {
-        let app = compile(own_name, &text.bytes, streams, &permits)?;
-        Ok::<_, Problem>((Request::submit(&app, from_start), findings(app.warnings())))
-    };
-    let (request, warnings) = off_thread(move |_| prepare()).await??;
-    let edited = if is_dry_run { None } else { Some(ask!(api, request, Edited)?) };
-    respond(name, edited, warnings)
+    edits::carry_out(&api, &name, terms, None, prepare).await
 }
 
 /// Remove an app
 #[utoipa::path(
     delete, path = "/v1/apps/{app}", operation_id = "deleteApp",
-    params(("app" = String, Path, description = "The app's name")),
+    params(("app" = String, Path, description = "The app's name"), ConditionHeaders),
     responses(
         (status = 200, description = "Later events see the change", body = EditAnswer),
         (status = 202, description = "Pending on this peer, which is cut off", body = EditAnswer),
     ),
 )]
-pub(super) async fn delete(State(api): Shared, Named(name): Named<String>, params: Params) -> Answer {
+pub(super) async fn delete(
+    State(api): Shared,
+    Named(name): Named<String>,
+    params: Params,
+    headers: HeaderMap,
+) -> Answer {
     params.finish()?;
-    let request = Request::remove(&name);
-    respond(name, Some(ask!(api, request, Edited)?), Vec::new())
+    let prepare = |basis: Basis, terms: EditTerms| {
+        Ok((editing::whole(Request::remove(&basis.source.app), &basis, &terms.conditions)?, Vec::new()))
+    };
+    edits::carry_out(&api, &name, EditTerms::read(Params::default(), &headers)?, None, prepare).await
 }
 
 pub(super) fn compile(
@@ -194,12 +210,15 @@ pub(super) fn compile(
             app.connectors().try_for_each(|connector| admit(connector, permits))?;
             Ok(app)
         }
-        Err(errors) => {
-            let first = errors.iter().next().map(ToString::to_string).unwrap_or_default();
-            Err(Problem::invalid(first, "correct the app and send it again")
-                .with_diagnostics(findings(&errors)))
-        }
+        Err(errors) => Err(invalid_text(&errors, "app")),
     }
+}
+
+/// `kind` is "app" or "query".
+pub(super) fn invalid_text(errors: &Diagnostics, kind: &str) -> Problem {
+    let first = errors.iter().next().map(ToString::to_string).unwrap_or_default();
+    Problem::invalid(first, format!("correct the {kind} and send it again"))
+        .with_diagnostics(findings(errors))
 }
 
 /// Checks a connector against this peer's permits. All peers should have the same, whichever will serve it.
@@ -219,22 +238,4 @@ pub(super) fn findings(diagnostics: &Diagnostics) -> Vec<Finding> {
         help: found.help.clone(),
     };
     diagnostics.iter().map(finding).collect()
-}
-
-/// `edited` is `None` for a dry run.
-fn respond(app: String, edited: Option<Edited>, warnings: Vec<Finding>) -> Answer {
-    let (status, state, (started, kept, stopped)) = match edited {
-        Some(Edited::Applied { started, kept, stopped }) => {
-            (StatusCode::OK, EditState::Applied, (started, kept, stopped))
-        }
-        Some(Edited::Pending) => (StatusCode::ACCEPTED, EditState::Pending, Default::default()),
-        None => (StatusCode::OK, EditState::Checked, Default::default()),
-    };
-    let listed =
-        |names: &[Arc<str>]| names.iter().take(MAX_LISTED_QUERIES).map(ToString::to_string).collect();
-    let (started_queries, kept_queries) = (listed(&started), listed(&kept));
-    let (started, kept) = (started.len(), kept.len());
-    let (stopped_queries, stopped) = (listed(&stopped), stopped.len());
-    let receipt = EditReceipt { app, state, started, kept, stopped, started_queries, kept_queries, warnings };
-    json(status, &EditAnswer { receipt, stopped_queries })
 }

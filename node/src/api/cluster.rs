@@ -4,6 +4,8 @@ use axum::extract::State;
 use axum::http::StatusCode;
 use axum::response::IntoResponse;
 
+use super::openapi::PageParams;
+use super::paging::Paging;
 use super::params::{Named, Params};
 use super::problem::Problem;
 use super::{Answer, Api, Shared, ask, json, off_thread};
@@ -25,8 +27,7 @@ pub(super) async fn get(State(api): Shared) -> Answer {
     params(
         ("app" = Option<String>, Query, description = "Only this app's"),
         ("search" = Option<String>, Query, description = "Only those whose app, name, owner or state holds this text"),
-        ("skip" = Option<usize>, Query, description = "Leave out this many"),
-        ("limit" = Option<usize>, Query, description = "Return at most this many"),
+        PageParams,
     ),
     responses(
         (status = 200, description = "The queries; the header Dunlin-Total counts all that match", body = [QueryStatus]),
@@ -34,19 +35,14 @@ pub(super) async fn get(State(api): Shared) -> Answer {
 )]
 pub(super) async fn queries(State(api): Shared, mut params: Params) -> Answer {
     let app: Option<String> = params.take("app")?;
-    let search = params.take("search")?.map(|text: String| text.to_lowercase());
-    let (skip, limit) = (params.take("skip")?.unwrap_or(0), params.take("limit")?.unwrap_or(usize::MAX));
+    let paging = Paging::read(&mut params)?;
     params.finish()?;
     let mut queries = all_queries(&api, app).await?;
     off_thread(move |_| {
-        queries.retain(|query| {
-            let owner = query.owner.as_deref().unwrap_or_default();
-            let line = || format!("{}/{} {owner} {}", query.app, query.name, query.state).to_lowercase();
-            search.as_ref().is_none_or(|search| line().contains(search))
-        });
         queries.sort_by(|a, b| a.app.cmp(&b.app));
-        let page: Vec<_> = queries.iter().skip(skip).take(limit).collect();
-        Ok(([("dunlin-total", queries.len())], json(StatusCode::OK, &page)?).into_response())
+        paging.answer(queries, |QueryStatus { app, name, owner, state, .. }| {
+            format!("{app}/{name} {} {state}", owner.as_deref().unwrap_or_default())
+        })
     })
     .await?
 }

@@ -77,7 +77,7 @@ pub(super) async fn post(
     let mut report = DiffReport { app: name.clone(), is_new: present.is_none(), ..DiffReport::default() };
     let (streams, permits) = (ask!(api, Request::Streams { fresh: true }, Streams)?, api.permits.clone());
     let feeds = off_thread(move |_| {
-        let present = present.map(|app| inquiries::compile_again(&name, &app.definition)).transpose();
+        let present = present.map(|app| inquiries::compile_again(&app.source)).transpose();
         let present = present.map_err(Problem::internal)?;
         Ok::<_, Problem>(plans_by_feed(
             present.as_ref(),

@@ -8,8 +8,7 @@ use axum::extract::State;
 use axum::http::{StatusCode, header};
 use axum::response::IntoResponse;
 use dunlin_cluster::wire::Topic;
-use dunlin_protocol::AppDefinition;
-use dunlin_query::{App, Diagnostics, Options};
+use dunlin_query::{App, Options};
 use serde::{Deserialize, Serialize};
 
 use super::openapi::Event;
@@ -20,6 +19,7 @@ use super::{Answer, Shared, apps, ask, json, off_thread};
 use crate::format::{Place, RowWriter, near_miss, quote};
 use crate::local::unit_that_answers;
 use crate::peer::request::Request;
+use crate::peer::source::AppSource;
 use crate::peer::status::{ConnectorStatus, QueryStatus};
 
 #[derive(Serialize, Deserialize, utoipa::ToSchema)]
@@ -96,10 +96,9 @@ pub(super) async fn look_up(State(api): Shared, Named(app): Named<String>, mut p
     let text: Option<String> = params.take("query")?;
     params.finish()?;
     let text = text.ok_or_else(|| Problem::invalid("there is no query", "add ?query=from TABLE select …"))?;
-    let (definition, request) = (apps::find(&api, &app).await?.definition, text.clone());
-    let name = app.clone();
+    let (source, request) = (apps::find(&api, &app).await?.source, text.clone());
     let query = off_thread(move |_| {
-        let compiled = compile_again(&name, &definition)?;
+        let compiled = compile_again(&source)?;
         let unit = &compiled.units()[unit_that_answers(&compiled, &request)?];
         anyhow::Ok(unit.keeper_of(&request).unwrap_or_default().to_owned())
     });
@@ -120,8 +119,8 @@ pub(super) async fn look_up(State(api): Shared, Named(app): Named<String>, mut p
 }
 
 /// An app that the cluster holds, under the definitions that it borrowed when it was submitted.
-pub(super) fn compile_again(name: &str, definition: &AppDefinition) -> Result<App, Diagnostics> {
+pub(super) fn compile_again(source: &AppSource) -> anyhow::Result<App> {
     let options =
-        Options { name: Some(name.into()), streams: definition.streams.clone(), ..Default::default() };
-    dunlin_query::compile(&definition.text, &options)
+        Options { name: Some(source.app.to_string()), streams: source.streams.clone(), ..Default::default() };
+    Ok(dunlin_query::compile(&source.text()?, &options)?)
 }

@@ -13,18 +13,22 @@ mod body;
 mod cluster;
 mod console;
 mod diff;
+mod edits;
 mod guard;
 mod ingest;
 mod inquiries;
 mod metrics;
 mod openapi;
+mod paging;
 mod params;
 mod problem;
+mod query_edits;
 mod seek;
 mod server;
 mod streams;
 mod tail;
 mod unsent;
+mod versions;
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -44,6 +48,7 @@ pub use inquiries::QueryReport;
 pub use seek::Position;
 pub use server::{Tls, serve};
 pub use tail::Start;
+pub use versions::VersionInfo;
 
 use crate::connect::{ConnectorStats, Permits};
 pub use crate::format::MAX_EVENTS_BYTES;
@@ -76,6 +81,7 @@ struct Api {
     /// The streams that take events, cached under the digest that the peer had just before it was asked for them.
     streams: tokio::sync::watch::Sender<Option<(u64, Arc<Streams>)>>,
     bodies: body::Budget,
+    editors: Arc<query_edits::Editors>,
     pages: Arc<unsent::PageCache>,
     diffs: diff::Turns,
     counters: metrics::Counters,
@@ -96,6 +102,9 @@ fn routes() -> Vec<Route> {
         route(Method::GET, "/v1/apps/{app}", apps::get),
         route(Method::PUT, "/v1/apps/{app}", apps::put),
         route(Method::DELETE, "/v1/apps/{app}", apps::delete),
+        route(Method::GET, "/v1/apps/{app}/versions", versions::list),
+        route(Method::PUT, "/v1/apps/{app}/queries/{query}", query_edits::put),
+        route(Method::DELETE, "/v1/apps/{app}/queries/{query}", query_edits::delete),
         route(Method::POST, "/v1/apps/{app}/pause", apps::pause),
         route(Method::POST, "/v1/apps/{app}/resume", apps::resume),
         route(Method::POST, "/v1/apps/{app}/diff", diff::post),
@@ -130,6 +139,7 @@ pub fn router(peer: PeerHandle, access: Access, permits: Arc<Permits>, stats: Ar
         stats,
         streams: Default::default(),
         bodies: Default::default(),
+        editors: query_edits::Editors::start(),
         pages: unsent::PageCache::start(),
         diffs: Default::default(),
         counters: Default::default(),

@@ -6,13 +6,17 @@ use utoipa::openapi::{Content, Ref, RefOr, ResponseBuilder};
 use utoipa::{IntoParams, OpenApi, ToSchema};
 
 use super::shapes::ProblemDetails;
-use super::{Answer, apps, archives, cluster, console, ingest, inquiries, json, metrics, streams, tail};
+use super::{
+    Answer, apps, archives, cluster, console, ingest, inquiries, json, metrics, query_edits, streams, tail,
+    versions,
+};
 
 #[derive(OpenApi)]
 #[openapi(
     info(title = "Dunlin", description = "Any peer takes any request."),
     paths(
         apps::list, apps::get, apps::put, apps::delete, apps::pause, apps::resume,
+        versions::list, query_edits::put, query_edits::delete,
         super::diff::post, inquiries::look_up, inquiries::explain,
         ingest::post, ingest::post_to_stream, streams::list, tail::get,
         cluster::get, cluster::queries, cluster::move_query, cluster::drain, cluster::forget, cluster::recover,
@@ -124,4 +128,39 @@ pub(super) struct ProducerHeaders {
     /// From 1, one a request.
     #[param(rename = "Dunlin-Sequence")]
     sequence: Option<u64>,
+}
+
+/// What all edits accept.
+#[derive(IntoParams)]
+#[into_params(parameter_in = Query, rename_all = "kebab-case")]
+#[expect(dead_code, reason = "it only describes the parameters, which are read one by one")]
+pub(super) struct EditParams {
+    /// With `start`, new queries first read all that the log retains.
+    from: Option<String>,
+    /// Only compile it.
+    dry_run: Option<bool>,
+}
+
+/// An edit whose condition does not hold gets 412.
+#[derive(IntoParams)]
+#[into_params(parameter_in = Header)]
+#[expect(dead_code, reason = "it only describes the headers")]
+pub(super) struct ConditionHeaders {
+    /// Only if the app still has this ETag; with `*`, only if the app or query exists.
+    #[param(rename = "If-Match")]
+    matches: Option<String>,
+    /// With `*`, only if the app or query does not exist.
+    #[param(rename = "If-None-Match")]
+    matches_none: Option<String>,
+}
+
+/// What all lists accept besides `search`.
+#[derive(IntoParams)]
+#[into_params(parameter_in = Query)]
+#[expect(dead_code, reason = "it only describes the parameters, which are read one by one")]
+pub(super) struct PageParams {
+    /// Leave out this many.
+    skip: Option<usize>,
+    /// Return at most this many.
+    limit: Option<usize>,
 }

@@ -1,4 +1,6 @@
 //! What a request says in its URL and headers. A parameter that nothing reads is refused, since it is likely a typo.
+//!
+//! The routes that took no parameters in an earlier release go on ignoring those that they do not know.
 
 use std::fmt::Display;
 use std::str::FromStr;
@@ -11,6 +13,7 @@ use serde::de::DeserializeOwned;
 use super::problem::Problem;
 use crate::format::quote;
 
+#[derive(Default)]
 pub(super) struct Params {
     given: Vec<(String, String)>,
     known: Vec<&'static str>,

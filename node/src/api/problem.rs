@@ -60,6 +60,7 @@ impl From<Refusal> for Problem {
             RefusalKind::Invalid => StatusCode::BAD_REQUEST,
             RefusalKind::NotFound => StatusCode::NOT_FOUND,
             RefusalKind::Conflict => StatusCode::CONFLICT,
+            RefusalKind::Precondition => StatusCode::PRECONDITION_FAILED,
             RefusalKind::Gone => StatusCode::GONE,
             RefusalKind::Full => StatusCode::INSUFFICIENT_STORAGE,
             RefusalKind::Unavailable => StatusCode::SERVICE_UNAVAILABLE,

@@ -6,18 +6,27 @@ use axum::extract::State;
 use axum::http::StatusCode;
 use dunlin_protocol::{Attribute, Schema, StreamName};
 
+use super::openapi::PageParams;
+use super::paging::Paging;
+use super::params::Params;
 use super::problem::Problem;
 use super::shapes::{AttributeInfo, StreamInfo};
-use super::{Answer, Api, Shared, ask, json, off_thread};
+use super::{Answer, Api, Shared, ask, off_thread};
 use crate::format::{near_miss, quote};
 use crate::peer::request::Request;
 
 /// List the streams
 #[utoipa::path(
     get, path = "/v1/streams", operation_id = "listStreams",
-    responses((status = 200, description = "The streams", body = [StreamInfo])),
+    params(
+        ("app" = Option<String>, Query, description = "Only this app's own"),
+        ("search" = Option<String>, Query, description = "Only those whose STREAM or APP/STREAM holds this text"),
+        PageParams,
+    ),
+    responses((status = 200, description = "The streams; the header Dunlin-Total counts all that match", body = [StreamInfo])),
 )]
-pub(super) async fn list(State(api): Shared) -> Answer {
+pub(super) async fn list(State(api): Shared, mut params: Params) -> Answer {
+    let (app, paging): (Option<String>, _) = (params.take("app")?, Paging::read(&mut params)?);
     let attribute = |a: &Attribute| AttributeInfo { name: a.name.to_string(), ty: a.ty.to_string() };
     let info = move |schema: &Arc<Schema>| StreamInfo {
         name: schema.stream.name.to_string(),
@@ -25,7 +34,14 @@ pub(super) async fn list(State(api): Shared) -> Answer {
         attributes: schema.attributes.iter().map(attribute).collect(),
     };
     let streams = ask!(api, Request::Streams { fresh: true }, Streams)?;
-    off_thread(move |_| json(StatusCode::OK, &streams.all().iter().map(info).collect::<Vec<_>>())).await?
+    off_thread(move |_| {
+        let mut all = streams.all();
+        all.retain(|schema| app.is_none() || schema.stream.app.as_deref() == app.as_deref());
+        let line =
+            |it: &StreamInfo| it.app.as_ref().map_or(it.name.clone(), |app| format!("{app}/{}", it.name));
+        paging.answer(all.iter().map(info), line)
+    })
+    .await?
 }
 
 /// The app's own stream comes first, then the cluster's.

@@ -1,21 +1,19 @@
-//! Reads and compiles an app's text; and `submit`, `remove` and `apps`.
+//! Reads and compiles an app's text; and `submit` and `remove`.
 
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, ensure};
 use dunlin_query::{App, Options};
-use serde::Deserialize;
 use sha2::{Digest, Sha256};
 
 use super::Reported;
+use super::editing::{Condition, EditFlags, Target, report};
 use super::remote::Remote;
-use super::terminal::{counted, print, print_text, say, table};
+use super::terminal::say;
 use crate::api::MAX_APP_BYTES;
-use crate::client::{EditAnswer, EditState, Operate, escape};
+use crate::client::{ClientError, Finding};
 use crate::format::{decode_text, printable};
-
-const NAMED_QUERIES: usize = 10;
 
 pub(super) struct AppText {
     /// What messages call it.
@@ -48,6 +46,12 @@ impl AppText {
         Self { origin: "the query".into(), fallback_name: format!("query-{hash}"), text }
     }
 
+    /// Prints what a peer has found in the text.
+    fn show(&self, level: &str, Finding { line, column, message, help, .. }: &Finding) {
+        let help = help.as_ref().map(|help| format!(" ({help})")).unwrap_or_default();
+        say(printable(&format!("{level}: {}, line {line}, column {column}: {message}{help}", self.origin)));
+    }
+
     /// Prints the errors and warnings.
     pub fn compile(&self, options: Options) -> anyhow::Result<App> {
         let options = Options { fallback_name: self.fallback_name.clone(), ..options };
@@ -63,118 +67,78 @@ impl AppText {
 #[derive(clap::Args)]
 pub(super) struct Submit {
     /// The app's SiddhiQL text, or - for standard input
-    #[arg(value_name = "APP.siddhi", required_unless_present = "query")]
+    #[arg(value_name = "APP.siddhi", required_unless_present_any = ["text", "query"])]
     file: Option<PathBuf>,
     /// The text itself, which may use the cluster's streams without defining them
-    #[arg(short, long, value_name = "TEXT", conflicts_with = "file")]
-    query: Option<String>,
+    #[arg(short = 'q', value_name = "TEXT", conflicts_with = "file")]
+    text: Option<String>,
     /// The app's name [default: its @app:name, or else the file's stem]
     #[arg(long, value_name = "APP")]
     name: Option<String>,
-    /// With `start`, new queries first read all that the log retains
-    #[arg(long, value_parser = ["start", "end"], default_value = "end")]
-    from: String,
+    /// The text is only this query of the app that --name names. Without -q or a file, it is the same as -q
+    #[arg(long, value_name = "NAME")]
+    query: Option<String>,
+    #[command(flatten)]
+    flags: EditFlags,
+    #[command(flatten)]
+    condition: Condition,
+    /// Refuse if the app exists, or with --query if the query does
+    #[arg(long)]
+    if_new: bool,
     #[command(flatten)]
     remote: Remote,
 }
 
 impl Submit {
     pub fn run(self) -> anyhow::Result<()> {
-        let source = match &self.file {
-            Some(path) => AppText::read(path)?,
-            None => AppText::typed(self.query.unwrap_or_default()),
+        let (source, query) = match (&self.file, self.text) {
+            (Some(path), _) => (AppText::read(path)?, self.query),
+            (None, Some(text)) => (AppText::typed(text), self.query),
+            (None, None) => (AppText::typed(self.query.unwrap_or_default()), None),
         };
         let client = self.remote.client()?;
-        // The peer compiles it again. Here the errors can be shown in the user's own file.
-        let options = Options { name: self.name, streams: client.streams()?, ..Default::default() };
-        let name = source.compile(options)?.name().to_owned();
-        report(&client.edit(&name, Some(&source.text), self.from == "start")?, "is running");
+        let app = match (&query, self.name) {
+            (Some(_), name) => name.context("--query needs the app's name; give it with --name")?,
+            // The peer compiles it again. Here the errors can be shown in the user's own file.
+            (None, name) => source
+                .compile(Options { name, streams: client.streams()?, ..Default::default() })?
+                .name()
+                .into(),
+        };
+        let target = Target { app: &app, query: query.as_deref() };
+        let headers = Vec::from_iter(
+            self.condition.header().into_iter().chain(self.if_new.then(|| ("if-none-match", "*".into()))),
+        );
+        let answer = match target.edit(&client, Some(&source.text), &self.flags.parameters(), &headers) {
+            Err(ClientError::Refused(problem)) if !problem.diagnostics.is_empty() => {
+                problem.diagnostics.iter().for_each(|finding| source.show("error", finding));
+                return Err(Reported.into());
+            }
+            answer => answer?,
+        };
+        answer.receipt.warnings.iter().filter(|_| query.is_some()).for_each(|it| source.show("warning", it));
+        report(target, &answer, "is running");
         Ok(())
     }
 }
 
 #[derive(clap::Args)]
 pub(super) struct Remove {
-    app: String,
+    #[arg(value_name = "APP[/QUERY]")]
+    name: String,
+    #[command(flatten)]
+    condition: Condition,
     #[command(flatten)]
     remote: Remote,
 }
 
 impl Remove {
     pub fn run(self) -> anyhow::Result<()> {
-        report(&self.remote.client()?.edit(&self.app, None, false)?, "is removed");
+        let (app, query) =
+            self.name.split_once('/').map_or((&*self.name, None), |(app, query)| (app, Some(query)));
+        ensure!(query != Some(""), "no query is named after the `/`");
+        let (target, headers) = (Target { app, query }, Vec::from_iter(self.condition.header()));
+        report(target, &target.edit(&self.remote.client()?, None, "", &headers)?, "is removed");
         Ok(())
-    }
-}
-
-fn report(EditAnswer { receipt, stopped_queries }: &EditAnswer, outcome: &str) {
-    let app = printable(&receipt.app);
-    if receipt.state == EditState::Pending {
-        return say(format_args!(
-            "{app} is pending: this peer is cut off, and passes the change on when it is back"
-        ));
-    }
-    let figures = [(receipt.started, "started"), (receipt.kept, "kept"), (receipt.stopped, "stopped")];
-    let figures = figures.into_iter().filter(|&(count, _)| count > 0);
-    let figures: String =
-        figures.map(|(count, fate)| format!("; {} {fate}", counted(count, "query"))).collect();
-    say(format_args!("{app} {outcome}{figures}"));
-    let list = |names: &[String], count: usize| {
-        let rest = if count > NAMED_QUERIES {
-            format!(" and {} more", count - NAMED_QUERIES)
-        } else {
-            String::new()
-        };
-        printable(&names[..names.len().min(NAMED_QUERIES)].join(", ")).into_owned() + &rest
-    };
-    if receipt.started > 0 && receipt.kept > 0 {
-        say(format_args!("started afresh: {}", list(&receipt.started_queries, receipt.started)));
-        say(format_args!("kept their state: {}", list(&receipt.kept_queries, receipt.kept)));
-    }
-    if !stopped_queries.is_empty() {
-        say(format_args!("dropped the state of: {}", list(stopped_queries, receipt.stopped)));
-    }
-}
-
-#[derive(clap::Args)]
-pub(super) struct List {
-    /// Print this app's text
-    app: Option<String>,
-    /// Print the peer's answer as it is
-    #[arg(long)]
-    json: bool,
-    #[command(flatten)]
-    remote: Remote,
-}
-
-#[derive(Deserialize)]
-struct Listed {
-    name: String,
-    queries: usize,
-    state: String,
-    reason: Option<String>,
-    conflicts: Vec<String>,
-    #[serde(default)]
-    text: String,
-}
-
-impl List {
-    pub fn run(self) -> anyhow::Result<()> {
-        let client = self.remote.client()?;
-        let path = self.app.as_ref().map_or("/v1/apps".into(), |app| format!("/v1/apps/{}", escape(app)));
-        if self.json {
-            return print(client.get_bytes(&path)?);
-        }
-        if self.app.is_some() {
-            return print_text(&client.get::<Listed>(&path)?.text);
-        }
-        let row = |app: Listed| {
-            let lost = || {
-                format!("{} lost to this text; see --json", counted(app.conflicts.len(), "concurrent edit"))
-            };
-            let note = app.reason.clone().or_else(|| (!app.conflicts.is_empty()).then(lost));
-            [app.name, app.state, app.queries.to_string(), note.unwrap_or_default()]
-        };
-        print(table(["APP", "STATE", ">QUERIES", ""], client.get::<Vec<Listed>>(&path)?.into_iter().map(row)))
     }
 }

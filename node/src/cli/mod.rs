@@ -7,11 +7,14 @@ mod apps;
 mod archives;
 mod demo;
 mod diff;
+mod editing;
 mod expect;
+mod history;
 mod infer;
 mod inputs;
 mod inquire;
 mod limits;
+mod lists;
 mod merge;
 pub mod node;
 mod operate;
@@ -59,14 +62,20 @@ enum Command {
     Node(node::Args),
     /// Start a peer that takes requests and keeps the log, but runs no queries
     Dispatcher(node::Args),
-    /// Create or update an app
+    /// Create or update an app, or one of its queries
     Submit(apps::Submit),
     /// Show the results that an edit would add and remove, over the retained log
     Diff(diff::Args),
-    /// Remove an app
+    /// Remove an app, or one of its queries
     Remove(apps::Remove),
+    /// List the versions of an app, or print the text of one
+    History(history::History),
+    /// Go back to an earlier version of an app
+    Rollback(history::Rollback),
     /// List the apps, or print the text of one
-    Apps(apps::List),
+    Apps(lists::Apps),
+    /// List the streams
+    Streams(lists::Streams),
     /// Send events from files
     Send(send::Args),
     /// Print a stream
@@ -152,7 +161,10 @@ fn execute(command: Command) -> anyhow::Result<()> {
         Command::Submit(args) => args.run(),
         Command::Diff(args) => args.run(),
         Command::Remove(args) => args.run(),
+        Command::History(args) => args.run(),
+        Command::Rollback(args) => args.run(),
         Command::Apps(args) => args.run(),
+        Command::Streams(args) => args.run(),
         Command::Send(args) => args.run(),
         Command::Tail(args) => args.run(),
         Command::Status(args) => args.run(),

@@ -1,8 +1,9 @@
 //! `dunlin status` and `dunlin queries`
 
+use super::lists::Page;
 use super::remote::Remote;
 use super::terminal::{grouped, print, table};
-use crate::client::{Operate, escape};
+use crate::client::Operate;
 use crate::format::printable;
 use crate::peer::status::{ClusterStatus, FeedStatus, MoveStatus, PeerStatus, QueryStatus};
 
@@ -96,6 +97,8 @@ fn moves(moves: &[MoveStatus]) -> String {
 pub(super) struct Queries {
     /// Only those whose app, name, owner or state holds this text
     search: Option<String>,
+    #[command(flatten)]
+    page: Page,
     /// Print the peer's answer as it is
     #[arg(long)]
     json: bool,
@@ -106,7 +109,7 @@ pub(super) struct Queries {
 impl Queries {
     pub fn run(self) -> anyhow::Result<()> {
         let client = self.remote.client()?;
-        let path = format!("/v1/queries?search={}", escape(&self.search.unwrap_or_default()));
+        let path = self.page.path("/v1/queries", self.search.as_deref());
         if self.json {
             return print(client.get_bytes(&path)?);
         }

@@ -33,6 +33,7 @@ mod output;
 mod placement;
 pub mod request;
 mod requests;
+pub mod source;
 pub mod status;
 pub mod streams;
 pub mod submission;

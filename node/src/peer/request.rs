@@ -3,13 +3,13 @@
 use std::sync::Arc;
 
 use dunlin_cluster::collections::specs;
-use dunlin_cluster::crdt::AppEntry;
-use dunlin_cluster::crdt::EditOptions;
-use dunlin_cluster::log::Record;
+use dunlin_cluster::crdt::{AppEntry, EditOptions};
+use dunlin_cluster::log::{Record, Text};
 use dunlin_cluster::wire::{Answer, Bookmark, Call, ConnectorReport, Denial, FeedInfo, Rejections, Topic};
 use dunlin_protocol::{AppDefinition, Batch, Events, Offset, Page, ReadFrom, StreamName, Timestamp, UnitId};
 use serde::{Deserialize, Serialize};
 
+use super::source::Basis;
 use super::status::{AppStatus, ClusterStatus, QueryStatus};
 use super::streams::KnownStreams;
 use super::submission::Hints;
@@ -21,11 +21,12 @@ pub enum Request {
     Streams {
         fresh: bool,
     },
+    /// What an edit of this app is worked out from. The peer first catches up with the writer, if it can.
+    Basis(Arc<str>),
     /// Creates or updates an app, or removes it if there is no definition.
     Edit {
         app: Arc<str>,
         definition: Option<Arc<AppDefinition>>,
-        /// The queries that it starts read all that the log retains.
         options: EditOptions,
         hints: Hints,
     },
@@ -116,17 +117,13 @@ pub enum Request {
 }
 
 impl Request {
-    pub fn submit(app: &dunlin_query::App, from_start: bool) -> Self {
+    pub fn submit(app: &dunlin_query::App, options: EditOptions) -> Self {
         let mut definition = app.definition();
         definition.units = definition.units.into_iter().map(specs::intern).collect();
+        let options = EditOptions { text: Some(Text::pack(&definition.text)), ..options };
         let definition = Arc::new(definition);
         let hints = Hints::of(app, &definition);
-        Self::Edit {
-            app: app.name().into(),
-            definition: Some(definition),
-            options: EditOptions::only_from_start(from_start),
-            hints,
-        }
+        Self::Edit { app: app.name().into(), definition: Some(definition), options, hints }
     }
 
     pub fn remove(app: &str) -> Self {
@@ -142,6 +139,7 @@ impl Request {
 #[derive(Debug)]
 pub enum Reply {
     Streams(KnownStreams),
+    Basis(Box<Basis>),
     Edited(Edited),
     Apps(Listing<AppStatus>),
     /// The app, or else some names that may have been meant.
@@ -209,9 +207,11 @@ pub struct Backup {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Edited {
     /// Later events are seen. These queries start afresh, these have kept their state, and these have stopped and lost theirs.
-    Applied { started: Vec<Arc<str>>, kept: Vec<Arc<str>>, stopped: Vec<Arc<str>> },
+    Applied { version: u64, started: Vec<Arc<str>>, kept: Vec<Arc<str>>, stopped: Vec<Arc<str>> },
     /// Stored in this peer's catalog, to take effect once it reaches the feed's writer.
     Pending,
+    /// A proposal no longer holds, and has to be worked out again.
+    Overtaken,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -237,6 +237,8 @@ pub enum RefusalKind {
     NotFound,
     /// It clashes with what the cluster holds.
     Conflict,
+    /// The app is not as the request's condition has it.
+    Precondition,
     /// The log no longer goes back that far.
     Gone,
     /// There is no room on disk.

@@ -3,9 +3,11 @@
 use std::sync::Arc;
 
 use dunlin_cluster::wire::Traffic;
-use dunlin_protocol::{AppDefinition, Offset, Timestamp};
+use dunlin_protocol::{Offset, Timestamp};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
+
+use super::source::AppSource;
 
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 #[schema(as = Cluster)]
@@ -112,12 +114,13 @@ pub struct AppStatus {
     pub version: u64,
     pub queries: usize,
     /// `running`, `degraded` (a query has failed or is suspended), `pending` (not yet in the log) or `refused`.
+    /// An earlier version is `replaced`.
     pub state: String,
     /// Why it was refused, or is degraded.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub reason: Option<String>,
-    /// The texts of concurrent edits that lost. The next edit clears them.
+    /// The texts of concurrent edits that lost. The next whole text clears them.
     pub conflicts: Vec<String>,
     #[serde(skip)]
-    pub definition: Arc<AppDefinition>,
+    pub source: Box<AppSource>,
 }

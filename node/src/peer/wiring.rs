@@ -245,6 +245,9 @@ impl Peer {
             }
             Change::Units(units) => placement.review(units, view, effects),
             Change::App { app, receiver, units } => {
+                if receiver == view.me {
+                    catalog.drop_if_superseded(&app, view, effects)?;
+                }
                 catalog.review(&app, &view.feeds);
                 if receiver == view.me && !units.is_empty() {
                     placement.place_new(units, view, effects);
@@ -298,8 +301,8 @@ impl Peer {
             }
             Message::Registry { .. } | Message::Keeper { .. } => {}
             Message::Call { feed, era, id, call } if view.feeds.is_in_era(feed, era) => {
-                // A unit resumes under the terms that the log has, so those must not wait for the next tick.
-                if matches!(call, Call::Pause { .. }) {
+                // A unit starts and resumes under the terms that the log has, so those must not wait for the next tick.
+                if matches!(call, Call::Pause { .. } | Call::Propose { .. }) {
                     self.reconcile()?;
                 }
                 let (log, view) = self.viewed(feed);
@@ -409,11 +412,15 @@ impl Peer {
                 );
             }
             Request::Edit { app, mut definition, options, hints } => {
-                definition.iter_mut().for_each(|it| hints.keep_whole(it, &app, view.feeds.main()));
+                let whole = definition.iter_mut().filter(|_| options.scope().is_none());
+                whole.for_each(|it| hints.keep_whole(it, &app, view.feeds.main()));
                 placement.expect(hints, view.now.ms);
                 let edit = requests::NewEdit { app, definition, options, reaches_writer: !infos.is_empty() };
-                self.edits.push((ticket, edit));
-                return Ok(());
+                if edit.options.proposal.is_none() {
+                    self.edits.push((ticket, edit));
+                    return Ok(());
+                }
+                Ok(self.requests.propose(ticket, edit, view, effects))
             }
             Request::Recover { confirm } => requests::recover(confirm, view)?,
             Request::Post(report) => {

@@ -144,6 +144,14 @@ impl Traffic {
         }
     }
 
+    /// A query for this position in a random app. Many read what another query there may have derived.
+    pub fn query(position: usize, rng: &mut Rng) -> String {
+        let statements =
+            QUERIES[rng.usize(..QUERIES.len())].split(";\n").filter(|it| !it.contains("@dist(exec"));
+        let statement = rng.choice(Vec::from_iter(statements)).unwrap_or(QUERIES[0]);
+        query(statement, rng.u8(1..=9), position).replacen(&format!("@info(name='q{position}') "), "", 1)
+    }
+
     pub fn events(&mut self, count: usize, rng: &mut Rng) -> Events {
         let (streams, ts) = match self {
             Self::Workload { events, .. } => return events.take(count),

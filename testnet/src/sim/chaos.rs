@@ -17,10 +17,11 @@ use super::apps::{HOG, Traffic};
 use super::clients::Errand;
 use super::host::{self, name};
 use super::operations::{LAST_RELEASE, MAIN_APP, NEXT_RELEASE, submission_of};
+use super::proposals::Wish;
 use super::world::{IDLE_LOAD, World};
 
 const MAX_HOSTS: usize = 6;
-const APPS: [&str; 4] = [MAIN_APP, "a", "b", "c"];
+pub(super) const APPS: [&str; 4] = [MAIN_APP, "a", "b", "c"];
 
 #[derive(Clone, Copy, PartialEq)]
 enum Fault {
@@ -46,6 +47,8 @@ enum Fault {
     Join,
     Submit,
     Remove,
+    Propose,
+    EditQueries,
     Pause,
     Move,
     Drain,
@@ -54,13 +57,14 @@ enum Fault {
 }
 
 #[rustfmt::skip]
-const WEIGHTS: [(Fault, usize); 27] = {
+const WEIGHTS: [(Fault, usize); 29] = {
     use Fault::*;
     [
         (Kill, 4), (KillAll, 1), (PowerCutInWrite, 3), (Restart, 8), (Stop, 1), (Freeze, 3), (HangEngine, 1),
         (Partition, 3), (CutOneWay, 2), (CutOneLink, 2), (BreakLinks, 2), (Storm, 3), (Heal, 5), (MendAll, 3),
         (ClockJump, 1), (FillDisk, 2), (Wipe, 1), (Damage, 2), (Overload, 2), (Join, 1),
         (Submit, 5), (Remove, 1), (Pause, 2), (Move, 3), (Drain, 1), (Hog, 1), (Upgrade, 3),
+        (Propose, 2), (EditQueries, 4),
     ]
 };
 
@@ -244,6 +248,25 @@ fn strike(world: &mut World, fault: Fault) -> anyhow::Result<Option<String>> {
             let request = world.submission(app, from_start)?;
             world.ask(host, request, Errand::Edit(app.into()));
             format!("submit {app} via {who}{}", if from_start { ", from the start" } else { "" })
+        }
+        Fault::Propose => {
+            for host in [host, other] {
+                let text = world.clients.traffic.app(app, world.clients.editions, &mut world.rng);
+                let text = Some(text).filter(|_| world.rng.u8(..6) > 0);
+                world.clients.editions += 1;
+                world.propose(host, Wish { app: app.into(), query: None, text });
+            }
+            format!("edit {app} on a condition via {who} and {}", name(other))
+        }
+        Fault::EditQueries => {
+            let app = if world.rng.bool() { MAIN_APP } else { app };
+            for host in [host, other, any, host] {
+                let query = Some(format!("q{}", world.rng.u8(..20)));
+                let text =
+                    (world.rng.u8(..4) > 0).then(|| Traffic::query(world.rng.usize(..6), &mut world.rng));
+                world.propose(host, Wish { app: app.into(), query, text });
+            }
+            format!("edit queries of {app} via {who} and others")
         }
         Fault::Pause => {
             let (paused, query) = (world.rng.bool(), world.rng.bool().then(|| "q1".to_owned()));

@@ -11,6 +11,7 @@ use dunlin_dispatcher::Feed;
 use dunlin_protocol::{Events, FeedId};
 
 use super::apps::Traffic;
+use super::proposals::{Proposals, Wish};
 use super::sources::Link;
 use super::world::World;
 use crate::checker::Fate;
@@ -31,6 +32,7 @@ pub(super) struct Clients {
     /// With the host that was asked.
     errands: BTreeMap<Ticket, (usize, Errand)>,
     last_ticket: Ticket,
+    pub proposals: Proposals,
     /// None is a connection that broke.
     pub replies: BTreeMap<Ticket, Option<Result<Reply, Refusal>>>,
     spooled: Vec<Spooled>,
@@ -61,9 +63,16 @@ struct Spooled {
 }
 
 pub(super) enum Errand {
-    Send { sender: usize, sequence: u64, events: Events },
+    Send {
+        sender: usize,
+        sequence: u64,
+        events: Events,
+    },
     Audit(FeedId),
     Edit(String),
+    Basis(Wish),
+    /// With the number of the version that it was worked out from.
+    Proposal(Wish, u64),
     Duties,
     Source(Arc<Link>),
     Kept,
@@ -85,6 +94,7 @@ impl Clients {
             senders: Vec::new(),
             errands: BTreeMap::new(),
             last_ticket: 0,
+            proposals: Proposals::default(),
             replies: BTreeMap::new(),
             spooled: Vec::new(),
             successions: Vec::new(),
@@ -95,7 +105,9 @@ impl Clients {
     }
 
     pub fn are_done_sending(&self) -> bool {
-        let is_send = |(_, errand): &(usize, Errand)| matches!(errand, Errand::Send { .. } | Errand::Edit(_));
+        let is_send = |(_, errand): &(usize, Errand)| {
+            matches!(errand, Errand::Send { .. } | Errand::Edit(_) | Errand::Basis(_) | Errand::Proposal(..))
+        };
         self.senders.iter().all(|sender| sender.batch.is_none()) && !self.errands.values().any(is_send)
     }
 }
@@ -211,6 +223,11 @@ impl World {
                 }
             }
             (Errand::Edit(app), Some(Ok(_))) => self.clients.accepted_apps.push((app, host)),
+            (Errand::Basis(wish), Some(Ok(Reply::Basis(basis)))) => self.on_basis(host, wish, &basis),
+            (Errand::Proposal(wish, based_on), Some(Ok(reply))) => {
+                self.on_decision(host, wish, based_on, reply)?
+            }
+            (Errand::Basis(_) | Errand::Proposal(..), _) => {}
             (Errand::Duties, Some(Ok(Reply::Duties(duties)))) => self.on_duties(host, &duties),
             (Errand::Source(link), reply) => link.deliver(reply),
             (Errand::Kept, reply) => _ = self.clients.replies.insert(ticket, reply),

@@ -155,7 +155,12 @@ impl World {
             let is_in_order = ends.iter().filter_map(offsets).all(|(first, second)| first < second);
             ensure!(is_in_order, "{second:?} overtook {first:?}, which was in its peer's spool");
         }
+        let host = self.active_hosts().first().copied().context("no peer is up")?;
+        super::chaos::APPS.into_iter().try_for_each(|app| self.check_text(host, app, true))?;
         let registry = self.best_informed(FeedId::MAIN).context("no peer is up")?.tables().2[0];
+        for (app, version) in &self.clients.proposals.made {
+            ensure!(registry.version_number(app) >= *version, "version {version} of app '{app}' is lost");
+        }
         for (app, _) in &self.clients.accepted_apps {
             ensure!(
                 registry.last_state(app).is_some(),

@@ -13,6 +13,7 @@ mod host;
 mod lanes;
 mod network;
 mod operations;
+mod proposals;
 mod scale;
 mod script;
 mod sources;

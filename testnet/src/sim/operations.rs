@@ -6,6 +6,7 @@ use std::sync::Arc;
 use anyhow::{Context, anyhow};
 use dunlin::peer::request::Request;
 use dunlin::peer::{Input, Peer};
+use dunlin_cluster::crdt::EditOptions;
 use dunlin_cluster::log::{Registry, Segment};
 use dunlin_cluster::release::Release;
 use dunlin_protocol::FeedId;
@@ -23,7 +24,10 @@ const STOP_PATIENCE_MS: u64 = 10_000;
 
 pub(super) fn submission_of(app: &str, text: &str, from_start: bool) -> anyhow::Result<Request> {
     let compiled = dunlin_query::compile(text, &Options { name: Some(app.into()), ..Options::default() });
-    Ok(Request::submit(&compiled.map_err(|problems| anyhow!(problems.render(app, text)))?, from_start))
+    Ok(Request::submit(
+        &compiled.map_err(|problems| anyhow!(problems.render(app, text)))?,
+        EditOptions::only_from_start(from_start),
+    ))
 }
 
 impl World {

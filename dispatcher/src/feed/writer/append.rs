@@ -3,8 +3,9 @@
 use std::io;
 use std::sync::Arc;
 
-use dunlin_cluster::crdt::Edit;
+use dunlin_cluster::crdt::{Decision, Edit};
 use dunlin_cluster::log::{Body, Control, InputBatch, Opening, Producer};
+use dunlin_cluster::release::EDITING;
 use dunlin_cluster::wire::{Answer, Call, Denial, Receipt, Report};
 use dunlin_protocol::{FeedId, MAX_FEEDS, Offset};
 
@@ -57,6 +58,7 @@ impl Writer {
                 self.reports.insert(caller);
                 return Ok(Answer::Reported(receipt));
             }
+            Call::Propose { app, edit } => return self.decide(cx, &app, &edit).map(Answer::Decided),
             Call::Relay(records) => self.append_relayed(cx, records, space)?,
             Call::Open(opening) => self.append_opening(cx, opening)?,
             // These two do no harm if they are in the log twice.
@@ -155,7 +157,28 @@ impl Writer {
 
     /// Appends the record that brings the log in line with an app's edit, unless it is.
     pub fn reconcile(&mut self, cx: &mut Context, app: &Arc<str>, edit: &Edit) -> io::Result<()> {
-        let Some(mut control) = self.tip.registry().reconcile(app, edit, cx.feed) else { return Ok(()) };
+        let Some(control) = self.tip.registry().reconcile(app, edit, cx.feed) else { return Ok(()) };
+        self.append_change(cx, control, edit)
+    }
+
+    /// Nothing is logged of a proposal that does not hold.
+    fn decide(&mut self, cx: &mut Context, app: &Arc<str>, edit: &Edit) -> Result<Decision, CallError> {
+        let proposal = edit.options.proposal.as_deref().filter(|_| cx.feed == FeedId::MAIN);
+        let (proposal, registry) = (proposal.ok_or(Denial::Malformed)?, self.tip.registry());
+        if registry.protocol() < EDITING || registry.terms().is_none() {
+            return Err(Denial::Retry.into());
+        }
+        if let Some(decision) = registry.judge(app, edit.version, proposal) {
+            return Ok(decision);
+        }
+        match registry.reconcile(app, edit, cx.feed).ok_or(Denial::Malformed)? {
+            Control::Refused { reason, .. } => return Ok(Decision::Refused(reason)),
+            control => self.append_change(cx, control, edit)?,
+        }
+        Ok(self.tip.registry().judge(app, edit.version, proposal).ok_or(Denial::Retry)?)
+    }
+
+    fn append_change(&mut self, cx: &mut Context, mut control: Control, edit: &Edit) -> io::Result<()> {
         if let (Control::Change(change), true) = (&mut control, edit.options.from_start) {
             let start = cx.replica.start();
             let oldest = cx.replica.log.read(start..start + 1, 1)?.pop();

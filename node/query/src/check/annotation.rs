@@ -30,7 +30,7 @@ const ELSEWHERE: [&str; 4] = ["info", "name", "description", "playback"];
 const MAX_NAME_BYTES: usize = 255;
 
 impl Annotation<'_> {
-    pub(super) fn is(&self, name: &str) -> bool {
+    pub(crate) fn is(&self, name: &str) -> bool {
         self.name.text.eq_ignore_ascii_case(name)
     }
 

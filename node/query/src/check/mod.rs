@@ -121,6 +121,8 @@ pub(crate) struct Checker<'a> {
     /// The partition that is being checked, and its inner streams.
     partition: Option<(Arc<PartitionDraft>, Symbols)>,
     query_names: HashSet<Arc<str>>,
+    /// The names of the first queries that have none in the text, if that is only a part of an app.
+    pub given_names: &'a [Arc<str>],
     /// The stream of each operator that runs apart, by its digest, and the streams of those that are shared.
     operators: HashMap<u128, Arc<Relation>>,
     shared_inputs: Vec<(Arc<Relation>, Span)>,
@@ -147,6 +149,7 @@ impl<'a> Checker<'a> {
             connectors: Vec::new(),
             partition: None,
             query_names: HashSet::new(),
+            given_names: &[],
             operators: HashMap::new(),
             shared_inputs: Vec::new(),
             undefined: Some(HashSet::new()),
@@ -211,7 +214,9 @@ impl<'a> Checker<'a> {
     /// Counts only unnamed queries, so that adding a named one renames none.
     fn name_the_unnamed(&mut self) {
         let (mut numbers, mut name) = (1u64.., String::new());
-        for checked in self.queries.iter_mut().filter(|checked| checked.unnamed_at.is_some()) {
+        let mut unnamed = self.queries.iter_mut().filter(|checked| checked.unnamed_at.is_some());
+        self.given_names.iter().zip(&mut unnamed).for_each(|(name, it)| it.label.name = name.clone());
+        for checked in unnamed {
             for number in numbers.by_ref() {
                 name.clear();
                 write!(name, "query{number}").expect("a string takes any text");

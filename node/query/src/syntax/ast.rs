@@ -73,6 +73,8 @@ pub(crate) struct Partition<'a> {
     pub annotations: Vec<Annotation<'a>>,
     pub keys: Vec<PartitionKey<'a>>,
     pub queries: Vec<Query<'a>>,
+    /// For each query: its text with its annotations.
+    pub spans: Vec<Span>,
 }
 
 pub(crate) struct PartitionKey<'a> {

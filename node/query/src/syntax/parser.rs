@@ -75,6 +75,10 @@ impl<'a> Parser<'a> {
         Ok(Statement { kind, span: start.to(self.last), digest: xxh3_128(&self.canonical) })
     }
 
+    pub fn is_at_end(&self) -> bool {
+        self.token.kind == Kind::End
+    }
+
     fn recover(&mut self) {
         self.nesting = 0;
         while self.token.kind != Kind::End && (self.in_partition || !self.token.is(";")) {

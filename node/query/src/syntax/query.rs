@@ -116,13 +116,15 @@ impl<'a> Parser<'a> {
         let keys = self.list(",", Self::partition_key)?;
         self.expect(")")?;
         self.expect("begin")?;
-        let mut queries = Vec::new();
+        let (mut queries, mut spans) = (Vec::new(), Vec::new());
         loop {
+            let start = self.token.span;
             queries.push(self.annotations().and_then(|annotations| self.query(annotations))?);
+            spans.push(start.to(self.last));
             let is_separated = self.skip_semicolon();
             if self.eat("end") {
                 self.in_partition = false;
-                return Ok(Partition { annotations, keys, queries });
+                return Ok(Partition { annotations, keys, queries, spans });
             }
             if !is_separated {
                 return Err(self.expected("`;` or `end`"));

@@ -1,7 +1,8 @@
 //! The apps that should run, and the logs that have yet to follow.
 //!
 //! The catalog is intent for the log of `main`, and that log is intent for the further feeds. Each writer brings its
-//! own log in line.
+//! own log in line. A [proposal](dunlin_cluster::crdt::Proposal) goes straight to the log, which then has a later
+//! text of the app than the catalog.
 
 mod pending;
 
@@ -9,7 +10,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::sync::Arc;
 
-use dunlin_cluster::crdt::{self, AppEntry, Edit, Sync, Version};
+use dunlin_cluster::crdt::{self, AppEntry, Edit, Key, Sync, Version};
 use dunlin_cluster::wire::Message;
 use dunlin_dispatcher::Disk;
 use dunlin_protocol::{AppDefinition, FeedId, PeerId};
@@ -34,7 +35,9 @@ pub(super) struct Catalog {
     own: BTreeMap<Arc<str>, [(u64, Version); 2]>,
     /// The apps that have a losing edit, and those that have a stream with `@spool('false')`.
     disputed: BTreeSet<Arc<str>>,
-    unspooled: BTreeSet<Arc<str>>,
+    unspooled: BTreeMap<Arc<str>, Vec<Arc<str>>>,
+    /// The apps that only the log has, each under the leaf of the table that it would be in.
+    only_in_log: BTreeSet<(usize, Arc<str>)>,
 }
 
 /// Puts a backup's catalog into a data directory.
@@ -45,7 +48,7 @@ pub fn store_catalog(disk: &Arc<dyn Disk>, entries: Vec<(Arc<str>, AppEntry)>) -
 impl Catalog {
     /// Nothing is known to be pending until [`Catalog::review_all`].
     pub fn open(disk: &Arc<dyn Disk>, rng: fastrand::Rng) -> io::Result<Self> {
-        let (pending, own, disputed, unspooled) = Default::default();
+        let (pending, own, disputed, unspooled, only_in_log) = Default::default();
         Ok(Self {
             stored: StoredTable::open(disk, FILE, rng)?,
             pending,
@@ -53,6 +56,7 @@ impl Catalog {
             own,
             disputed,
             unspooled,
+            only_in_log,
         })
     }
 
@@ -73,6 +77,30 @@ impl Catalog {
             self.own.entry(app.clone()).or_insert([latest; 2])[1] = latest;
             self.review(app, &view.feeds);
         }
+        effects.push(Effect::Broadcast(Message::Catalog(Sync::Delta(delta))));
+        Ok(())
+    }
+
+    /// Drops an app's edits once a proposal has replaced or removed its whole text. They may have lost, but their user
+    /// has gone on from there.
+    pub fn drop_if_superseded(
+        &mut self,
+        app: &Arc<str>,
+        view: &ClusterView,
+        effects: &mut Effects,
+    ) -> io::Result<()> {
+        let main = view.feeds.main();
+        let is_replaced =
+            main.history().latest(app).is_some_and(|(_, it)| it.is_proposed && it.query.is_none());
+        let is_settled = |entry: &&AppEntry| {
+            (is_replaced || main.history().was_removed_by_proposal(app))
+                && entry.winner().is_some_and(|edit| !main.is_pending(app, edit.version))
+                && main.app(app).is_none_or(|state| state.refusal.is_none())
+        };
+        let Some(entry) = self.table().get(app).filter(is_settled).map(AppEntry::superseded) else {
+            return Ok(());
+        };
+        let delta = self.stored.merge(vec![(app.clone(), entry)], view)?;
         effects.push(Effect::Broadcast(Message::Catalog(Sync::Delta(delta))));
         Ok(())
     }
@@ -104,7 +132,8 @@ impl Catalog {
     /// A registry has been replaced, so any log may be behind on any app.
     pub fn review_all(&mut self, feeds: &Feeds) {
         let apps = self.table().entries().map(|(app, _)| app).chain(feeds.main().apps_on_further_feeds());
-        let apps: BTreeSet<_> = apps.collect();
+        let known = self.only_in_log.iter().map(|(_, app)| app).chain(feeds.main().history().apps());
+        let apps: BTreeSet<_> = apps.chain(known.cloned()).collect();
         self.pending.retain(|&feed, _| feed == FeedId::MAIN);
         apps.iter().for_each(|app| self.review(app, feeds));
     }
@@ -113,13 +142,23 @@ impl Catalog {
     pub fn review(&mut self, app: &Arc<str>, feeds: &Feeds) {
         let is_behind = |feed, version| feeds.registry(feed).is_none_or(|it| it.is_pending(app, version));
         let entry = self.stored.table.entry(app).unwrap_or_default();
-        let definition = entry.winner().and_then(|edit| edit.definition.as_ref());
-        let is_unspooled = definition.is_some_and(|it| !it.unspooled.is_empty());
-        for (apps, belongs) in
-            [(&mut self.disputed, !entry.losers().is_empty()), (&mut self.unspooled, is_unspooled)]
-        {
-            _ = if belongs { apps.insert(app.clone()) } else { apps.remove(app) };
-        }
+        let logged = feeds.main().history().latest(app).map(|(_, version)| version);
+        let is_superseded = logged.is_some() || feeds.main().history().was_removed_by_proposal(app);
+        let submitted = entry.winner().filter(|edit| !is_superseded || is_behind(FeedId::MAIN, edit.version));
+        let unspooled = match submitted {
+            Some(edit) => edit.definition.as_ref().map(|it| it.unspooled.clone()),
+            None => logged.map(|version| version.unspooled.to_vec()),
+        };
+        self.unspooled.remove(app);
+        self.unspooled.extend(unspooled.filter(|it| !it.is_empty()).map(|streams| (app.clone(), streams)));
+        _ = if entry.losers().is_empty() {
+            self.disputed.remove(app)
+        } else {
+            self.disputed.insert(app.clone())
+        };
+        let place = (app.stable_hash() as usize % self.stored.table.leaves().len(), app.clone());
+        let is_only_in_log = logged.is_some() && self.stored.table.get(app).is_none();
+        _ = if is_only_in_log { self.only_in_log.insert(place) } else { self.only_in_log.remove(&place) };
 
         let main = self.pending.entry(FeedId::MAIN).or_default();
         let (place, edit) = (main.place_of(app).unwrap_or(self.arrivals), entry.winner());
@@ -151,6 +190,17 @@ impl Catalog {
     /// Whether any log has yet to follow the app's last edit.
     pub fn is_pending(&self, app: &str) -> bool {
         self.pending.values().any(|edits| edits.place_of(app).is_some())
+    }
+
+    pub fn is_pending_on_main(&self, app: &str) -> bool {
+        self.pending.get(&FeedId::MAIN).is_some_and(|edits| edits.place_of(app).is_some())
+    }
+
+    /// The names of the apps in one of the table's leaves, with those that only the log has.
+    pub fn apps_in_leaf(&self, leaf: usize) -> impl Iterator<Item = &Arc<str>> {
+        let listed = self.table().leaves().get(leaf).into_iter().flat_map(BTreeMap::keys);
+        let others = self.only_in_log.iter().next().map(|_| self.only_in_log.range((leaf, Arc::default())..));
+        listed.chain(others.into_iter().flatten().take_while(move |(of, _)| *of == leaf).map(|(_, app)| app))
     }
 
     /// The edits that this peer has taken until now have lower numbers.
@@ -215,8 +265,7 @@ impl Catalog {
 
     /// The streams whose events a cut-off peer refuses.
     pub fn unspooled_streams(&self) -> impl Iterator<Item = &Arc<str>> {
-        let entries = self.unspooled.iter().filter_map(|app| self.table().get(app));
-        entries.filter_map(|entry| entry.winner()?.definition.as_ref()).flat_map(|it| &it.unspooled)
+        self.unspooled.values().flatten()
     }
 }
 

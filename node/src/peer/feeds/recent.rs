@@ -28,7 +28,9 @@ fn size_bytes(record: &Record) -> usize {
     match &**control {
         Control::Change(change) => {
             let starts: usize = change.starts.iter().map(|spec| 64 + spec.body.len()).sum();
-            starts + change.prelude.len() + 8 * change.stops.len()
+            let texts = change.additions.version.iter().flat_map(|new| &new.texts);
+            let texts: usize = texts.map(|(_, text)| text.size_bytes()).sum();
+            starts + texts + change.prelude.len() + 8 * change.stops.len()
         }
         Control::Finished(units) | Control::Pause { units, .. } => 8 * units.len(),
         _ => 0,

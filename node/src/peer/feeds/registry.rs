@@ -5,6 +5,7 @@
 use std::io;
 use std::sync::Arc;
 
+use dunlin_cluster::crdt::Version;
 use dunlin_cluster::log::{AppChange, Body, Control, Record, Registry};
 use dunlin_cluster::pages::{Download, Snapshots};
 use dunlin_cluster::wire::{Message, RegistrySync, SnapshotPage};
@@ -65,10 +66,12 @@ impl RegistryCopy {
             let Body::Control(control) = &record.body else { break };
             let units = self.state.apply(&record);
             changes.push(Change::Units(units.clone()));
-            if let Control::Change(AppChange { app, version, .. }) | Control::Refused { app, version, .. } =
-                &**control
-            {
-                changes.push(Change::App { app: app.clone(), receiver: version.peer, units });
+            match &**control {
+                Control::Change(AppChange { app, receiver, .. })
+                | Control::Refused { app, version: Version { peer: receiver, .. }, .. } => {
+                    changes.push(Change::App { app: app.clone(), receiver: *receiver, units });
+                }
+                _ => {}
             }
             let needed = self.snapshots.oldest_version().map_or(0, |oldest| self.state.revision() - oldest);
             self.recent.push(record, needed, page_bytes, now_ms);

@@ -1,10 +1,13 @@
 //! Submitting and removing apps.
 
-use std::collections::BTreeSet;
+use std::borrow::Cow;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::sync::Arc;
 
 use dunlin_cluster::crdt::{AppEntry, EditOptions, Version};
+use dunlin_cluster::log::AppState;
+use dunlin_cluster::release::EDITING;
 use dunlin_dispatcher::unless_full;
 use dunlin_protocol::{AppDefinition, FeedId, UnitId, UnitSpec};
 
@@ -16,17 +19,19 @@ use crate::peer::request::{Edited, Refusal, RefusalKind, Reply};
 use crate::peer::view::ClusterView;
 
 /// An app of many thousand queries takes a while to reach the writer and the keepers.
-const PATIENCE_MS: u64 = 30_000;
+pub(super) const PATIENCE_MS: u64 = 30_000;
 
-/// An edit that is in the catalog, and on its way to the logs.
+/// An edit that is on its way to the logs.
 pub(in crate::peer) struct PendingEdit {
     app: Arc<str>,
     version: Version,
     /// The app's units until now. The reply names those that the edit stops, since their state goes with them.
     earlier: Vec<(UnitId, Arc<UnitSpec>)>,
+    /// Set if the edit has a scope: the units that take the place of `earlier`, and those of `earlier` that have failed.
+    scoped: Option<(Vec<Arc<UnitSpec>>, BTreeSet<UnitId>)>,
 }
 
-fn cannot_run(reason: impl Into<String>) -> Refusal {
+pub(super) fn cannot_run(reason: impl Into<String>) -> Refusal {
     RefusalKind::Conflict.because(reason, "change this app, or update or remove the other one first")
 }
 
@@ -56,10 +61,9 @@ pub(in crate::peer) fn store_edits(
         (edits.iter().take_while(fits).count(), Vec::new(), Outcomes::new());
     for (ticket, edit) in edits.drain(..count) {
         let outcome = prepare(&edit, catalog, view).map(|(entry, version)| {
-            let (app, patience_ms) = (edit.app, if edit.reaches_writer { PATIENCE_MS } else { 0 });
-            let earlier = view.feeds.units_of(&app).map(|(id, unit)| (id, unit.spec.clone())).collect();
-            entries.push((app.clone(), entry));
-            Outcome::Waits(Awaited::Edit(PendingEdit { app, version, earlier }), patience_ms)
+            let patience_ms = if edit.reaches_writer { PATIENCE_MS } else { 0 };
+            entries.push((edit.app.clone(), entry));
+            Outcome::Waits(Awaited::Edit(PendingEdit::new(&edit, version, view)), patience_ms)
         });
         outcomes.push((ticket, outcome));
     }
@@ -79,10 +83,14 @@ fn prepare(
 ) -> Result<(AppEntry, Version), Refusal> {
     let (entry, applied) =
         (catalog.table().entry(app).unwrap_or_default(), view.feeds.main().last_state(app));
-    let exists = entry.winner().is_some_and(|edit| edit.definition.is_some())
-        || applied.as_ref().is_some_and(|state| {
-            !state.streams.is_empty() && entry.winner().is_none_or(|edit| edit.version < state.version)
-        });
+    let (main, history) = (view.feeds.main(), view.feeds.main().history());
+    let exists = match entry.winner() {
+        Some(edit) if main.is_pending(app, edit.version) => edit.definition.is_some(),
+        _ if history.latest(app).is_some() || main.app(app).is_some() => true,
+        winner => {
+            winner.is_some_and(|edit| edit.definition.is_some()) && !history.was_removed_by_proposal(app)
+        }
+    };
     let not_found = || {
         RefusalKind::NotFound
             .because(format!("there is no app '{app}'"), "see `dunlin queries` for the apps that there are")
@@ -92,21 +100,34 @@ fn prepare(
         None => {}
         Some(definition) => view.feeds.main().vet(app, definition).map_err(cannot_run)?,
     }
-    let entry =
-        entry.edited(view.me, applied.map(|state| state.version), definition.clone(), options.clone());
+    let options = if main.protocol() >= EDITING { options.clone() } else { options.without_history() };
+    let entry = entry.edited(view.me, applied.map(|state| state.version), definition.clone(), options);
     let version = entry.winner().ok_or_else(not_found)?.version;
     Ok((entry, version))
 }
 
 impl PendingEdit {
-    pub fn pursue(&self, is_late: bool, ClusterView { feeds, calls, .. }: &ClusterView) -> Progress {
-        let Self { app, version, earlier } = self;
-        let applied = |feed| feeds.registry(feed)?.last_state(app).filter(|state| state.version >= *version);
-        let pending = |feed| {
-            let is_late = is_late || calls.is_cut_off(FeedId::MAIN) || calls.is_cut_off(feed);
-            is_late.then_some(Ok(Reply::Edited(Edited::Pending)))
+    pub(super) fn new(
+        NewEdit { app, definition, options, .. }: &NewEdit,
+        version: Version,
+        view: &ClusterView,
+    ) -> Self {
+        let units: Vec<_> = match options.scope() {
+            Some(scope) => scope.replaces.iter().filter_map(|&id| Some((id, view.feeds.unit(id)?))).collect(),
+            None => view.feeds.units_of(app).collect(),
         };
-        let Some(state) = applied(FeedId::MAIN) else { return pending(FeedId::MAIN) };
+        let failed = || units.iter().filter(|(_, unit)| unit.failure.is_some()).map(|&(id, _)| id).collect();
+        let scoped = options.scope().and(definition.as_ref()).map(|it| (it.units.clone(), failed()));
+        let earlier = units.into_iter().map(|(id, unit)| (id, unit.spec.clone())).collect();
+        Self { app: app.clone(), version, earlier, scoped }
+    }
+
+    /// For an edit that is in the catalog.
+    pub fn pursue(&self, is_late: bool, view: &ClusterView) -> Progress {
+        let (Self { app, version, .. }, main) = (self, view.feeds.main());
+        let Some(state) = main.last_state(app).filter(|state| state.version >= *version) else {
+            return pending(FeedId::MAIN, is_late, view);
+        };
         if state.version > *version {
             let cause =
                 format!("another edit of app '{app}' was made at the same time, and has replaced this one");
@@ -117,11 +138,37 @@ impl PendingEdit {
         if let Some(reason) = &state.refusal {
             return Some(Err(cannot_run(reason)));
         }
+        let own = main.history().listed(app).find(|(_, it)| it.edit == *version && !it.is_proposed);
+        self.outcome(own.map_or_else(|| main.version_number(app), |(number, _)| number), is_late, view)
+    }
+
+    /// The reply to an edit that has made the version with this number, once every feed has followed.
+    pub(super) fn outcome(&self, number: u64, is_late: bool, view: &ClusterView) -> Progress {
+        let (Self { app, earlier, .. }, feeds) = (self, &view.feeds);
+        let Some(state) = feeds.main().last_state(app).filter(|_| feeds.main().version_number(app) >= number)
+        else {
+            return pending(FeedId::MAIN, is_late, view);
+        };
         let (mut started, mut kept, mut present) = (Vec::new(), Vec::new(), BTreeSet::<UnitId>::new());
-        for &feed in
-            [FeedId::MAIN].iter().chain(state.other_feeds.iter().flat_map(|other| other.feeds.keys()))
-        {
-            let Some(state) = applied(feed) else { return pending(feed) };
+        if let Some((wanted, failed)) = &self.scoped {
+            // Edits of other queries may have followed, so the registry no longer shows what this one did.
+            let keepable = earlier.iter().filter(|(id, _)| !failed.contains(id));
+            let keepable: BTreeMap<_, _> =
+                keepable.map(|(id, spec)| ((spec.fingerprint, &spec.queries), *id)).collect();
+            for spec in wanted {
+                let same = keepable.get(&(spec.fingerprint, &spec.queries));
+                if same.is_some() { &mut kept } else { &mut started }.extend(spec.labels());
+                present.extend(same);
+            }
+        }
+        let others = state.other_feeds.iter().flat_map(|other| other.feeds.keys());
+        for &feed in [FeedId::MAIN].iter().chain(others).filter(|_| self.scoped.is_none()) {
+            let has_followed =
+                |state: &Cow<'_, AppState>| feed == FeedId::MAIN || state.version.counter >= number;
+            let Some(state) = feeds.registry(feed).and_then(|it| it.last_state(app)).filter(has_followed)
+            else {
+                return pending(feed, is_late, view);
+            };
             let units = state.units.iter().filter_map(|&id| feeds.unit(id));
             let mut labels: Vec<_> = units.flat_map(|unit| unit.spec.labels()).collect();
             started.extend(labels.split_off(labels.len().saturating_sub(state.started)));
@@ -130,6 +177,16 @@ impl PendingEdit {
         }
         let stopped =
             earlier.iter().filter(|(id, _)| !present.contains(id)).flat_map(|(_, spec)| spec.labels());
-        Some(Ok(Reply::Edited(Edited::Applied { started, kept, stopped: stopped.collect() })))
+        Some(Ok(Reply::Edited(Edited::Applied {
+            version: number,
+            started,
+            kept,
+            stopped: stopped.collect(),
+        })))
     }
+}
+
+fn pending(feed: FeedId, is_late: bool, ClusterView { calls, .. }: &ClusterView) -> Progress {
+    let is_late = is_late || calls.is_cut_off(FeedId::MAIN) || calls.is_cut_off(feed);
+    is_late.then_some(Ok(Reply::Edited(Edited::Pending)))
 }

@@ -5,7 +5,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use dunlin_cluster::wire::{Answer, Call, Denial, FeedInfo};
 use dunlin_protocol::{FeedId, Page, UnitId};
 
-use super::{Awaited, CALL_PATIENCE_MS, Outcome, Parts, Progress, READ_WAIT_MS, Requests, Settling};
+use super::{
+    Awaited, CALL_PATIENCE_MS, Outcome, Parts, Progress, Proposing, READ_WAIT_MS, Requests, Settling,
+};
 use crate::peer::Ticket;
 use crate::peer::calls::Purpose;
 use crate::peer::effects::Effects;
@@ -158,6 +160,7 @@ impl Requests {
             | Awaited::Answer(calls)
             | Awaited::RawAnswer(calls)
             | Awaited::Sizes(calls, _)
+            | Awaited::Proposal(Proposing { calls, .. })
             | Awaited::Settling(Settling { calls, .. }),
         ) = self.waits.get_mut(&ticket).map(|wait| &mut wait.awaited)
         {

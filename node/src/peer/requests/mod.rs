@@ -8,6 +8,7 @@ mod edits;
 mod feed_calls;
 mod inquiries;
 mod operations;
+mod proposals;
 mod queries;
 mod recovery;
 mod reports;
@@ -21,6 +22,7 @@ use dunlin_cluster::wire::{Call, FeedInfo};
 use dunlin_protocol::{FeedId, Offset, StreamName};
 pub(super) use edits::{NewEdit, store_edits};
 use feed_calls::FeedCalls;
+use proposals::Proposing;
 pub(super) use recovery::recover;
 use settling::Settling;
 
@@ -80,6 +82,7 @@ pub(super) enum Awaited {
     Settling(Settling),
     Finding(inquiries::Question),
     Edit(edits::PendingEdit),
+    Proposal(Proposing),
     Move(operations::Move),
     Drain(operations::Drain),
     Tentative {
@@ -121,7 +124,9 @@ impl Requests {
             return effects.reply(ticket, Err(busy));
         }
         let mut feeds = match request {
-            Request::Streams { fresh: true } | Request::Edit { .. } => vec![FeedId::MAIN],
+            // Its basis was fresh, and the writer judges it anyway.
+            Request::Edit { ref options, .. } if options.proposal.is_some() => Vec::new(),
+            Request::Streams { fresh: true } | Request::Basis(_) | Request::Edit { .. } => vec![FeedId::MAIN],
             Request::Move { .. } | Request::Pause { .. } | Request::Inquire { .. } => view.feeds.ids(),
             Request::SettleFor(_) => view.feeds.ids(),
             Request::On(_, ref inner) if matches!(**inner, Request::SettleFor(_)) => view.feeds.ids(),
@@ -151,6 +156,9 @@ impl Requests {
         let (Ready { ticket, request, infos }, view) = (ready, context.view);
         Ok(match request {
             Request::Streams { .. } => Outcome::Done(Reply::Streams(context.catalog.streams(&view.feeds))),
+            Request::Basis(app) => {
+                Outcome::Done(Reply::Basis(Box::new(proposals::basis(app, !infos.is_empty(), context))))
+            }
             Request::Apps { from } => Outcome::Done(Reply::Apps(apps::page(from, context))),
             Request::App(name) => Outcome::Done(Reply::App(apps::find(&name, context))),
             Request::Cluster => Outcome::Done(Reply::Cluster(reports::cluster_status(&infos, context))),
@@ -192,6 +200,16 @@ impl Requests {
             Request::On(feed, request) => feed_calls::begin(ticket, Some(&feed), *request, context, effects)?,
             request => feed_calls::begin(ticket, None, request, context, effects)?,
         })
+    }
+
+    pub fn propose(
+        &mut self,
+        ticket: Ticket,
+        edit: NewEdit,
+        view: &ClusterView,
+        effects: &mut Effects,
+    ) -> Outcome {
+        Proposing::begin(ticket, edit, self.rng.u64(..), view, effects)
     }
 
     /// Replies, or lets the request wait.
@@ -247,6 +265,7 @@ impl Requests {
             Awaited::Settling(settling) => settling.pursue(ticket, is_late, view, effects),
             Awaited::Finding(question) => question.pursue(is_late, context, effects).map(Err),
             Awaited::Edit(edit) => edit.pursue(is_late, view),
+            Awaited::Proposal(proposing) => proposing.pursue(is_late, view),
             Awaited::Move(moving) => moving.pursue(is_late, context, effects),
             Awaited::Drain(drain) => drain.pursue(is_late, context, effects),
             Awaited::Tentative { stream, from } => {

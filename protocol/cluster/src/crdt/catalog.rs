@@ -74,6 +74,11 @@ impl AppEntry {
         Self { edits: vec![Edit { version: Version { counter, peer }, definition, options }], seen }
     }
 
+    /// The entry once the log has a later text, which has not come through the catalog. It keeps only what it has seen.
+    pub fn superseded(&self) -> Self {
+        Self { edits: Vec::new(), seen: self.seen.clone() }
+    }
+
     fn holds(&self, version: Version) -> bool {
         self.edits.iter().any(|edit| edit.version == version)
     }
@@ -115,7 +120,7 @@ impl Merge for AppEntry {
     }
 
     fn is_tombstone(&self) -> bool {
-        matches!(self.edits[..], [Edit { definition: None, .. }])
+        matches!(self.edits[..], [] | [Edit { definition: None, .. }])
     }
 }
 

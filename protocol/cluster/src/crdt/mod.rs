@@ -6,6 +6,7 @@
 mod catalog;
 mod options;
 mod placement;
+mod proposal;
 mod table;
 #[cfg(test)]
 mod tests;
@@ -13,4 +14,5 @@ mod tests;
 pub use catalog::{AppEntry, Catalog, Edit, Version};
 pub use options::EditOptions;
 pub use placement::{Claim, Placement};
+pub use proposal::{Decision, Proposal, Scope};
 pub use table::{Key, Merge, Sync, Table};

@@ -1,6 +1,11 @@
 //! What an edit asks for, besides its text.
 
+use std::sync::Arc;
+
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
+
+use super::{Proposal, Scope};
+use crate::log::Text;
 
 /// Only `from_start` may be set while the cluster's protocol is below [`EDITING`](crate::release::EDITING).
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -8,6 +13,13 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 pub struct EditOptions {
     /// The queries that it starts read all that the log retains, and not only what comes after.
     pub from_start: bool,
+    /// The name of the token that it was made with.
+    pub author: Option<Arc<str>>,
+    /// The app's whole text after it, for the history. The receiver packs it, so that the writer need not.
+    pub text: Option<Text>,
+    /// The whole text of an earlier version, by its number, which the history lacks.
+    pub earlier_text: Option<(u64, Text)>,
+    pub proposal: Option<Arc<Proposal>>,
 }
 
 /// Up to format 2 there was only `from_start`, and its two values are the first two variants.
@@ -20,9 +32,17 @@ enum Stored {
 
 impl EditOptions {
     pub fn only_from_start(from_start: bool) -> Self {
-        let mut options = Self::default();
-        options.from_start |= from_start;
-        options
+        Self { from_start, ..Self::default() }
+    }
+
+    /// Set if the edit's definition holds only a part of the app.
+    pub fn scope(&self) -> Option<&Scope> {
+        self.proposal.as_ref()?.scope.as_ref()
+    }
+
+    /// Without what only the history of `main` needs.
+    pub fn without_history(&self) -> Self {
+        Self { author: None, text: None, earlier_text: None, proposal: None, ..self.clone() }
     }
 }
 

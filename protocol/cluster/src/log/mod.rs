@@ -7,10 +7,14 @@ mod registry;
 mod results;
 mod segment;
 mod terms;
+mod version;
 
 pub use other_feeds::{Opening, OtherFeeds, Relayed};
-pub use record::{AppChange, Body, Checkpoint, Control, InputBatch, Producer, Record, State, UnitState};
-pub use registry::{AppState, Registry, RemovedApps, Start, Unit};
+pub use record::{
+    AppChange, Body, ChangeAdditions, Checkpoint, Control, InputBatch, Producer, Record, State, UnitState,
+};
+pub use registry::{AppState, History, Registry, RemovedApps, Start, Unit};
 pub use results::{ResultMark, Results, Run, row_hashes};
 pub use segment::Segment;
 pub use terms::{QueryLimits, Terms};
+pub use version::{AppVersion, NewVersion, QueryEdit, Text};

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::{Results, Segment};
-use crate::crdt::Edit;
+use crate::crdt::{Edit, Version};
 use dunlin_protocol::{AppDefinition, ClusterId, FeedId, Offset, Timestamp, UnitSpec};
 
 /// The birth of a further feed.
@@ -34,7 +34,9 @@ pub struct OtherFeeds {
 
 impl OtherFeeds {
     /// None for an app that has never left `main`.
-    pub(super) fn of(edit: &Edit, before: Option<&OtherFeeds>, revision: u64) -> Option<Self> {
+    ///
+    /// The other feeds follow the `number` of the app's version, which also counts the edits that bypass the catalog.
+    pub(super) fn of(edit: &Edit, number: u64, before: Option<&OtherFeeds>, revision: u64) -> Option<Self> {
         let mut feeds = before.map(|before| before.feeds.clone()).unwrap_or_default();
         feeds.extend(
             edit.definition.iter().flat_map(|new| new.further_feeds()).map(|name| (FeedId::of(&name), name)),
@@ -48,7 +50,11 @@ impl OtherFeeds {
                 units: whole.units.iter().filter(|unit| unit.feed != FeedId::MAIN).cloned().collect(),
             })
         };
-        let edit = || Edit { definition: edit.definition.as_ref().map(foreign_part), ..edit.clone() };
+        let edit = || Edit {
+            version: Version { counter: number, peer: edit.version.peer },
+            definition: edit.definition.as_ref().map(foreign_part),
+            options: edit.options.without_history(),
+        };
         (!feeds.is_empty()).then(|| Self { revision, feeds, edit: edit() })
     }
 

@@ -2,10 +2,10 @@
 
 use std::sync::Arc;
 
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use serde_bytes::ByteBuf;
 
-use super::{Opening, OtherFeeds, Relayed, ResultMark, Results, Terms};
+use super::{NewVersion, Opening, OtherFeeds, Relayed, ResultMark, Results, Terms};
 use crate::crdt::Version;
 use dunlin_protocol::{Events, FeedId, Offset, PeerId, RangeSet, Schema, Timestamp, UnitId, UnitSpec};
 
@@ -126,8 +126,10 @@ pub enum Control {
 
 /// Stops and starts an app's units, all at one offset.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(remote = "Self")]
 pub struct AppChange {
     pub app: Arc<str>,
+    /// The app's in the catalog. A proposal leaves it as it was.
     pub version: Version,
     /// The peer that took the app, and that finds the new units their first owners.
     pub receiver: PeerId,
@@ -140,7 +142,57 @@ pub struct AppChange {
     pub starts: Vec<Arc<UnitSpec>>,
     /// The offset and stamp of an earlier record, if the units that start are to read from there.
     pub backdated: Option<(Offset, Timestamp)>,
+    #[serde(skip)]
     pub other_feeds: Option<Arc<OtherFeeds>>,
+    #[serde(skip)]
+    pub additions: Box<ChangeAdditions>,
+}
+
+/// What format 3 has added to a change. While all of it is empty, the change is stored and sent as format 2.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct ChangeAdditions {
+    /// Only on `main`.
+    pub version: Option<NewVersion>,
+}
+
+/// Up to format 2 a change ended with the option `other_feeds`, whose two values are the first two variants.
+#[derive(Serialize, Deserialize)]
+enum Ending<Additions> {
+    OnMain,
+    OtherFeeds(Arc<OtherFeeds>),
+    Added(Option<Arc<OtherFeeds>>, Additions),
+}
+
+impl Serialize for AppChange {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        #[derive(Serialize)]
+        struct Fields<'a>(#[serde(with = "AppChange")] &'a AppChange);
+        let ending = match (self.other_feeds.clone(), *self.additions == ChangeAdditions::default()) {
+            (None, true) => Ending::OnMain,
+            (Some(other_feeds), true) => Ending::OtherFeeds(other_feeds),
+            (other_feeds, false) => Ending::Added(other_feeds, &self.additions),
+        };
+        (Fields(self), ending).serialize(serializer)
+    }
+}
+
+impl<'de> Deserialize<'de> for AppChange {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        #[derive(Deserialize)]
+        struct Fields(#[serde(with = "AppChange")] AppChange);
+        let (Fields(change), ending) = Deserialize::deserialize(deserializer)?;
+        Ok(match ending {
+            Ending::OnMain => change,
+            Ending::OtherFeeds(other_feeds) => Self { other_feeds: Some(other_feeds), ..change },
+            Ending::Added(other_feeds, additions) => Self { other_feeds, additions, ..change },
+        })
+    }
+}
+
+impl AppChange {
+    pub fn is_proposed(&self) -> bool {
+        self.additions.version.as_ref().is_some_and(|new| new.version.is_proposed)
+    }
 }
 
 /// Units' states after reading everything before `through`.

@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 use serde_bytes::ByteBuf;
 
 use super::{Bookmark, Frame, Interest, SnapshotPage, Subscription};
+use crate::crdt::{Decision, Edit};
 use crate::log::{Checkpoint, InputBatch, Opening, Record, Relayed, ResultMark, Results, State};
 use dunlin_protocol::{FeedId, Offset, Page, PeerId, RangeSet, ReadFrom, StreamName, UnitId};
 
@@ -69,6 +70,11 @@ pub enum Call {
     /// The oldest batches of a spool, in their order.
     AppendSpooled(Vec<InputBatch>),
     Subscription(Subscription),
+    /// Asks `main` to decide on an edit that has a [`Proposal`](crate::crdt::Proposal).
+    Propose {
+        app: Arc<str>,
+        edit: Arc<Edit>,
+    },
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -125,6 +131,7 @@ pub enum Answer {
         from: Offset,
         page: Page,
     },
+    Decided(Decision),
 }
 
 /// The reports are committed.

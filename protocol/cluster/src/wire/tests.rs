@@ -76,7 +76,7 @@ fn samples() -> Vec<Message> {
     let relayed = Arc::new(Relayed { from: feed, place: (7, 3), results: Results::default() });
     let change = AppChange {
         app: "a".into(), version, receiver: PEER, prelude: "define".into(), streams: vec![schema()],
-        stops: vec![UNIT], first_unit: UnitId(0), starts: vec![spec()], backdated: Some((1, 6)), other_feeds: Some(Arc::new(other_feeds)),
+        stops: vec![UNIT], first_unit: UnitId(0), starts: vec![spec()], backdated: Some((1, 6)), other_feeds: Some(Arc::new(other_feeds)), additions: Box::default(),
     };
     let controls = [
         Control::Change(change), Control::Refused { app: "b".into(), version, reason: "no".into() },

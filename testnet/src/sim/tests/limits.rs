@@ -122,7 +122,7 @@ fn submitting_a_failed_query_again_starts_it_afresh_and_says_so() {
     let Ok(Reply::Edited(edited)) = world.submit_text(0, "a", HOARD) else { panic!("not edited") };
     assert_eq!(
         edited,
-        Edited::Applied { started: vec!["q".into()], kept: vec![], stopped: vec!["q".into()] }
+        Edited::Applied { version: 2, started: vec!["q".into()], kept: vec![], stopped: vec!["q".into()] }
     );
     world.send(0, 1).unwrap();
     assert_eq!(world.results("a"), [1, 1]);

@@ -9,6 +9,7 @@ mod sharing;
 mod storage;
 mod stories;
 mod upgrades;
+mod versions;
 
 use std::sync::Arc;
 

@@ -88,7 +88,7 @@ fn the_data_of_every_release_opens_and_its_queries_go_on() {
 fn an_app_that_a_release_stored_is_submitted_again_and_restarts_nothing() {
     let mut world = opened(1);
     let apps = world.apps(0);
-    let stored = &apps.iter().find(|app| *app.name == *"all").unwrap().definition;
+    let stored = apps.iter().find(|app| *app.name == *"all").unwrap().source.submitted.as_ref().unwrap();
     let split = dunlin_query::compile(&stored.text, &Default::default()).unwrap().definition();
     assert!(split.units.len() > stored.units.len(), "no unit of the app is split now");
 

@@ -134,7 +134,7 @@ fn of_two_edits_in_a_partition_one_wins_and_the_other_stays_visible() {
     world.until(|world| world.disagreement().is_none());
 
     let apps = world.apps(1);
-    let mut texts = [&apps[0].definition.text, &apps[0].conflicts[0]];
+    let mut texts = [apps[0].source.text().unwrap(), apps[0].conflicts[0].clone()];
     texts.sort();
     assert_eq!(texts, [COUNT, FILTER]);
     assert_eq!(apps.iter().map(|app| &*app.state).collect::<Vec<_>>(), ["running", "running", "refused"]);
@@ -285,7 +285,12 @@ fn an_update_names_the_queries_that_keep_their_state() {
     let Ok(Reply::Edited(edited)) = world.submit_text(0, "a", &app(600)) else { panic!("not edited") };
     assert_eq!(
         edited,
-        Edited::Applied { started: vec!["w".into()], kept: vec!["q".into()], stopped: vec!["w".into()] }
+        Edited::Applied {
+            version: 2,
+            started: vec!["w".into()],
+            kept: vec!["q".into()],
+            stopped: vec!["w".into()]
+        }
     );
     world.send(0, 600).unwrap();
     assert_eq!(world.results("a"), Vec::from_iter(1..=602));

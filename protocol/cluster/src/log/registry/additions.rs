@@ -2,19 +2,24 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::History;
 use crate::pages::Window;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub(super) struct Additions {}
+pub(super) struct Additions {
+    pub history: History,
+}
 
 impl Additions {
     pub fn is_empty(&self) -> bool {
         *self == Self::default()
     }
 
-    pub fn page(&self, _window: &mut Window) -> Self {
-        Self {}
+    pub fn page(&self, window: &mut Window) -> Self {
+        Self { history: self.history.page(window) }
     }
 
-    pub fn absorb(&mut self, _page: Self) {}
+    pub fn absorb(&mut self, page: Self) {
+        self.history.absorb(&page.history);
+    }
 }

@@ -1,5 +1,6 @@
 //! How each control record changes the registry.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use dunlin_protocol::{FeedId, Schema, UnitId};
@@ -8,13 +9,39 @@ use super::removed::Tombstone;
 use super::{AppState, Registry, Start, Unit};
 use crate::log::{AppChange, Body, Control, Record};
 
+/// It looks up no unit, and so takes little longer for a long list than for a short one.
+fn remove_sorted(units: &mut Vec<UnitId>, removed: &[UnitId]) {
+    let mut places: Vec<_> = removed.iter().filter_map(|id| units.binary_search(id).ok()).collect();
+    places.sort_unstable();
+    places.dedup();
+    let length = units.len();
+    for (gone, &place) in places.iter().enumerate() {
+        units.copy_within(place + 1..places.get(gone + 1).map_or(length, |&next| next), place - gone);
+    }
+    units.truncate(length - places.len());
+}
+
+/// An app's cluster-wide streams after a change that lists only some.
+fn shared_streams(
+    before: Vec<Arc<Schema>>,
+    listed: &[Arc<Schema>],
+    released: &[Arc<str>],
+) -> Vec<Arc<Schema>> {
+    let shared = before.into_iter().chain(listed.iter().cloned()).filter(|it| it.stream.app.is_none());
+    let mut by_name: BTreeMap<_, _> = shared.map(|schema| (schema.stream.name.clone(), schema)).collect();
+    released.iter().for_each(|name| _ = by_name.remove(name));
+    by_name.into_values().collect()
+}
+
 impl Registry {
     /// Applies the next control record, and returns the units that it started, paused, resumed or ended.
     pub fn apply(&mut self, record: &Record) -> Vec<UnitId> {
         let Body::Control(control) = &record.body else { return Vec::new() };
         self.revision += 1;
         match &**control {
-            Control::Change(change) if self.is_pending(&change.app, change.version) => {
+            Control::Change(change)
+                if change.is_proposed() || self.is_pending(&change.app, change.version) =>
+            {
                 self.change(record, change)
             }
             Control::Refused { app, version, reason } if self.is_pending(app, *version) => {
@@ -160,14 +187,27 @@ impl Registry {
             self.starts.insert(first_offset, (Arc::new(Start::of(record, change)), started.len()));
         }
 
-        let mut units = self.take_app(&change.app).map_or_else(Vec::new, |state| state.units);
+        let before = self.take_app(&change.app).unwrap_or_else(|| AppState::blank(change.version));
+        let (AppState { mut units, streams, .. }, new) = (before, change.additions.version.as_ref());
         self.add_streams(&change.streams);
-        units.retain(|&id| self.unit(id).is_some_and(|unit| !unit.stopped));
+        let streams = match new.and_then(|new| new.released.as_deref()) {
+            Some(released) => {
+                remove_sorted(&mut units, &change.stops);
+                shared_streams(streams, &change.streams, released)
+            }
+            None => {
+                units.retain(|&id| self.unit(id).is_some_and(|unit| !unit.stopped));
+                change.streams.clone()
+            }
+        };
         units.extend(&started);
+        if let Some(new) = new {
+            self.additions.history.add(&change.app, new, change.version.counter, record.stamp);
+        }
         let state = AppState {
             version: change.version,
             refusal: None,
-            streams: change.streams.clone(),
+            streams,
             units,
             started: change.starts.iter().map(|spec| spec.queries.len()).sum(),
             stopped: stopped_queries,

@@ -5,6 +5,7 @@
 mod additions;
 mod apply;
 mod format;
+mod history;
 mod index;
 mod reconcile;
 mod removed;
@@ -16,6 +17,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use additions::Additions;
+pub use history::History;
 use index::Index;
 pub use removed::RemovedApps;
 use serde::{Deserialize, Serialize};
@@ -52,11 +54,12 @@ pub struct Registry {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct AppState {
-    /// The last one that was applied or refused.
+    /// The last edit of the catalog that was applied or refused.
     pub version: Version,
     pub refusal: Option<String>,
+    /// After an edit of one query, only the cluster-wide ones.
     pub streams: Vec<Arc<Schema>>,
-    /// Those that have not been stopped.
+    /// Those that have not been stopped, in ascending order.
     pub units: Vec<UnitId>,
     /// The queries that the last applied version started and stopped.
     pub started: usize,

@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use super::{AppState, Registry};
-use crate::crdt::Edit;
-use crate::log::{AppChange, Control, OtherFeeds};
+use crate::crdt::{Edit, Scope, Version};
+use crate::log::{AppChange, ChangeAdditions, Control, OtherFeeds};
 use dunlin_protocol::{AppDefinition, FeedId, MAX_FEEDS, UnitId, UnitSpec};
 
 impl Registry {
@@ -23,6 +23,20 @@ impl Registry {
 
     /// Why this definition could not run beside the other apps. Only `main` knows them all.
     pub fn vet(&self, app: &str, definition: &AppDefinition) -> Result<(), String> {
+        self.vet_in_scope(app, definition, None)
+    }
+
+    /// The units of this feed that an edit's definition takes the place of.
+    pub fn replaced<'a>(&'a self, app: &str, scope: Option<&'a Scope>) -> &'a [UnitId] {
+        scope.map(|it| &it.replaces).or(self.app(app).map(|state| &state.units)).map_or(&[], Vec::as_slice)
+    }
+
+    fn vet_in_scope(
+        &self,
+        app: &str,
+        definition: &AppDefinition,
+        scope: Option<&Scope>,
+    ) -> Result<(), String> {
         let present = self.app(app);
         for schema in &definition.streams {
             let Some(held) = self.streams.get(&schema.stream).filter(|held| *held != schema) else {
@@ -40,7 +54,14 @@ impl Registry {
             }
         }
         self.vet_feeds(definition.further_feeds())?;
-        match self.index.flows.cycle(present.into_iter().flat_map(|it| self.specs(it)), &definition.units) {
+        let here =
+            self.replaced(app, scope).iter().filter_map(|&id| self.live_unit(id)).map(|unit| &*unit.spec);
+        let elsewhere = present.filter(|_| scope.is_none()).and_then(|state| state.other_feeds.as_ref());
+        match self
+            .index
+            .flows
+            .cycle(here.chain(elsewhere.into_iter().flat_map(|it| it.units())), &definition.units)
+        {
             Some(stream) => Err(format!(
                 "the app would close a cycle of queries through stream {stream}, which would never end"
             )),
@@ -72,17 +93,20 @@ impl Registry {
     }
 
     /// The record that brings the log of `feed` in line with an edit, if it is not already.
+    ///
+    /// A proposal must have been [judged](Registry::judge) first.
     pub fn reconcile(&self, app: &Arc<str>, edit: &Edit, feed: FeedId) -> Option<Control> {
         let (version, is_main) = (edit.version, feed == FeedId::MAIN);
-        if !self.is_pending(app, version) {
+        let (is_proposed, scope) = (edit.options.proposal.is_some(), edit.options.scope());
+        if !is_proposed && !self.is_pending(app, version) {
             return None;
         }
         let definition = edit.definition.as_deref();
-        if let Some(Err(reason)) = definition.filter(|_| is_main).map(|definition| self.vet(app, definition))
+        if let Some(Err(reason)) = definition.filter(|_| is_main).map(|it| self.vet_in_scope(app, it, scope))
         {
             return Some(Control::Refused { app: app.clone(), version, reason });
         }
-        let present = self.app(app).map_or(&[][..], |state| &state.units);
+        let present = self.replaced(app, scope);
         let mut keepable: BTreeMap<_, _> = present
             .iter()
             .filter_map(|&id| {
@@ -96,11 +120,14 @@ impl Registry {
         // Starting afresh is the only way past an event that a query always fails on.
         let failed =
             present.iter().copied().filter(|&id| self.unit(id).is_none_or(|it| it.failure.is_some()));
-        let before = self.last_state(app).and_then(|state| state.other_feeds.clone());
-        let other_feeds = || OtherFeeds::of(edit, before.as_deref(), self.revision);
+        let (state, new) = (self.last_state(app), is_main.then(|| self.next_version(app, edit)).flatten());
+        let (before, number) = (state.as_ref(), new.as_ref().map_or(version.counter, |new| new.number));
+        let other_feeds =
+            || OtherFeeds::of(edit, number, before.and_then(|it| it.other_feeds.as_deref()), self.revision);
+        let unchanged = before.map_or(Version { counter: 0, ..version }, |state| state.version);
         Some(Control::Change(AppChange {
             app: app.clone(),
-            version,
+            version: if is_proposed { unchanged } else { version },
             receiver: version.peer,
             prelude: definition.map_or_else(|| "".into(), |definition| definition.prelude.clone()),
             streams: definition.map_or_else(Vec::new, |definition| definition.streams.clone()),
@@ -109,6 +136,7 @@ impl Registry {
             starts,
             backdated: None,
             other_feeds: is_main.then(other_feeds).flatten().map(Arc::new),
+            additions: Box::new(ChangeAdditions { version: new }),
         }))
     }
 }
