@@ -11,6 +11,9 @@ pub fn entry(record: &Record, interest: &Interest) -> Option<Entry> {
         Body::Barrier => EntryKind::Barrier,
         Body::Control(control) => match &**control {
             Control::Change(change) if !change.stops.is_empty() => EntryKind::Stop(change.stops.clone()),
+            Control::Load(load) if interest.of(load.rows.batch().schema()).is_some() => {
+                EntryKind::Load(load.rows.clone())
+            }
             _ => return None,
         },
         _ => {

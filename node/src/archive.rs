@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use anyhow::{Context, bail, ensure};
 use dunlin_cluster::log::Record;
+use dunlin_protocol::TableRows;
 use serde::{Deserialize, Serialize};
 
 use crate::peer::request::Backup;
@@ -21,6 +22,8 @@ pub enum ArchiveEntry {
     Backup(Box<Backup>),
     Record(Arc<Record>),
     End,
+    /// Before the records of a feed: the rows that a shared table has at the first of them, for a replay.
+    Table(TableRows),
 }
 
 impl ArchiveEntry {
@@ -53,14 +56,18 @@ impl<R: Read> ArchiveReader<R> {
         Ok(Self { input, has_ended: false })
     }
 
-    /// The records of the first feed, so that a backup can also be replayed as an export of `main`.
-    pub fn records(self) -> impl Iterator<Item = anyhow::Result<Arc<Record>>> {
+    /// The entries of the first feed, so that a backup can also be replayed as an export of `main`.
+    pub fn first_feed(self) -> impl Iterator<Item = anyhow::Result<ArchiveEntry>> {
         let mut heads = 0;
-        let first_feed = self.take_while(move |entry| {
+        self.take_while(move |entry| {
             heads += usize::from(matches!(entry, Ok(ArchiveEntry::Backup(_))));
             heads < 2
-        });
-        first_feed.filter_map(|entry| match entry {
+        })
+    }
+
+    /// The records among those.
+    pub fn records(self) -> impl Iterator<Item = anyhow::Result<Arc<Record>>> {
+        self.first_feed().filter_map(|entry| match entry {
             Ok(ArchiveEntry::Record(record)) => Some(Ok(record)),
             Ok(_) => None,
             Err(error) => Some(Err(error)),

@@ -7,9 +7,9 @@ use std::borrow::Borrow;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use dunlin_cluster::log::{AppChange, Body, Control, QueryLimits, Record, ResultMark, Results, Start};
+use dunlin_cluster::log::{AppChange, Body, Control, Load, QueryLimits, Record, ResultMark, Results, Start};
 use dunlin_engine::{Arrival, Config, Engine, Limits};
-use dunlin_protocol::{Offset, UnitId};
+use dunlin_protocol::{Offset, TableRows, UnitId};
 
 use crate::runner::{Assignment, Compiler, engine_limits, recorded_limits, results};
 
@@ -18,6 +18,8 @@ pub struct Replay {
     limits: QueryLimits,
     compiler: Compiler,
     units: BTreeMap<UnitId, (Assignment, ResultMark)>,
+    /// Every load of each shared table, by the first offset at which it holds, since a unit may start in the past.
+    tables: BTreeMap<Arc<str>, BTreeMap<Offset, TableRows>>,
 }
 
 impl Default for Replay {
@@ -34,7 +36,13 @@ impl Replay {
             limits: recorded_limits(&Limits::default()),
             compiler: Compiler::default(),
             units: BTreeMap::new(),
+            tables: BTreeMap::new(),
         }
+    }
+
+    /// Says which rows a shared table has before the first record.
+    pub fn begin_with(&mut self, rows: TableRows) {
+        self.tables.entry(rows.table().clone()).or_default().insert(0, rows);
     }
 
     /// The results that the next record causes. Those in the log are read as the inputs of further units.
@@ -71,6 +79,9 @@ impl Replay {
             let origins: Vec<_> = record.results().into_iter().flat_map(Results::units).collect();
             self.engine.push(events, arrival, &origins);
             self.engine.end_record();
+        } else if let Some(Load { rows, .. }) = record.load() {
+            self.engine.load_table(rows);
+            self.tables.entry(rows.table().clone()).or_default().insert(record.end(), rows.clone());
         }
         Ok(self.collect())
     }
@@ -108,7 +119,7 @@ impl Replay {
         let (Some(change), Some(from)) = (change_in(record), Self::history_needed(record)) else {
             return Ok(());
         };
-        let (mut past, mut next) = (Self::new(), from);
+        let (mut past, mut next) = (Self { tables: self.tables.clone(), ..Self::new() }, from);
         past.engine.set_bounds(engine_limits(self.limits), None);
         past.start(record, change)?;
         for earlier in history {
@@ -144,7 +155,9 @@ impl Replay {
                 .compiler
                 .compile(&assignment)
                 .map_err(|cause| format!("app '{}': {cause}", start.app))?;
-            self.engine.add_unit(id, plan, Some(start.stamp));
+            self.engine.add_unit(id, plan.clone(), Some(start.stamp));
+            let rows_of = |table| Some(self.tables.get(table)?.range(..=start.from).next_back()?.1);
+            self.engine.load_tables_of(id, plan.shared_tables().filter_map(rows_of));
             self.units.insert(id, (assignment, ResultMark::default()));
         }
         Ok(())

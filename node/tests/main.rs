@@ -19,5 +19,6 @@ mod released;
 mod run;
 mod selection;
 mod support;
+mod tables;
 mod versions;
 mod webhooks;

@@ -83,6 +83,12 @@ impl Batch {
         Self::try_from((schema, self.ts.clone(), self.columns.clone()))
     }
 
+    /// The same rows, all with this time.
+    #[doc(hidden)]
+    pub fn at(&self, ts: Timestamp) -> Self {
+        Self { ts: Arc::new(vec![ts; self.len()]), ..self.clone() }
+    }
+
     /// Each row's time, or [`NO_TIME`].
     pub fn ts(&self) -> &[Timestamp] {
         &self.ts

@@ -17,6 +17,8 @@ mod page;
 mod ranges;
 mod schema;
 mod shard;
+#[allow(missing_docs, reason = "it is hidden from users")]
+mod table;
 mod value;
 
 // The first release made these four modules public, so they must keep compiling. They are frozen, and peers do not
@@ -50,4 +52,6 @@ pub use page::{Page, ReadFrom, Slice, Source};
 pub use ranges::RangeSet;
 pub use schema::{Attribute, ColumnSet, Schema, StreamName, Type};
 pub use shard::Shard;
+#[doc(hidden)]
+pub use table::{TableDefinition, TableIndex, TableRows};
 pub use value::{Scalar, Value};

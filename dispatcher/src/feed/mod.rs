@@ -64,6 +64,7 @@ mod space;
 mod states;
 mod steps;
 mod subscribers;
+mod tables;
 #[cfg(test)]
 mod testing;
 #[cfg(test)]

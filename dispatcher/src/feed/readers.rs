@@ -16,7 +16,7 @@ use dunlin_protocol::{Offset, Page, ReadFrom, StreamName, Timestamp};
 use super::context::{CallError, Caller, Context};
 use super::replica::Replica;
 use super::subscribers::Subscribers;
-use super::{ledger_pages, states};
+use super::{ledger_pages, states, tables};
 use crate::route;
 use crate::router::Router;
 
@@ -137,6 +137,7 @@ impl Readers {
             }
             Call::States(units) => states::latest(replica, &units)?,
             Call::StatePart(offset) => states::part(replica, offset)?,
+            Call::Table { name, through } => tables::version(replica, &name, through)?,
             Call::Records(from) => Answer::Records(scan(replica, from, authority)?),
             Call::Inspect => Answer::Inspected(info(replica, authority, pinned_by)?),
             Call::Sizes => info(replica, authority, pinned_by).map(|_| states::sizes(replica, None))?,
@@ -156,6 +157,7 @@ impl Readers {
             | Call::Pause { .. }
             | Call::Propose { .. }
             | Call::Open(_)
+            | Call::Load { .. }
             | Call::Relay(_) => return Err(Denial::Malformed.into()),
         };
         cx.answer(caller, Ok(answer));

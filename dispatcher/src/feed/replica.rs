@@ -202,7 +202,7 @@ impl Replica {
                 let revision = self.ledger.registry().revision();
                 self.ledger.apply(&record);
                 if matches!(record.body, Body::Control(_)) {
-                    self.controls.push((revision, record));
+                    self.controls.push((revision, super::tables::for_registries(record)));
                 }
             }
         }

@@ -65,7 +65,7 @@ pub(super) fn sizes(replica: &Replica, units: Option<&RangeSet>) -> Answer {
     })
 }
 
-fn record_at(replica: &mut Replica, offset: Offset) -> Result<Arc<Record>, CallError> {
+pub(super) fn record_at(replica: &mut Replica, offset: Offset) -> Result<Arc<Record>, CallError> {
     let readable = replica.readable();
     match replica.log.read(offset..readable.end.min(offset.saturating_add(1)), 1)?.pop() {
         Some(record) => Ok(record),

@@ -115,6 +115,7 @@ impl Feed {
             | Call::Pause { .. }
             | Call::Propose { .. }
             | Call::Open(_)
+            | Call::Load { .. }
             | Call::Relay(_) => self.write(caller, call, view),
             Call::Settle(units) => match self.role.writer_mut() {
                 Some(writer) => writer.await_settling(&mut self.cx, caller, units),

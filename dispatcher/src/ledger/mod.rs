@@ -12,7 +12,9 @@ mod tests;
 
 use std::collections::BTreeMap;
 
-use dunlin_cluster::log::{Body, Checkpoint, Control, Producer, Record, Registry, ResultMark, State};
+use dunlin_cluster::log::{
+    Body, Checkpoint, Control, LoadCause, Producer, Record, Registry, ResultMark, State,
+};
 use dunlin_cluster::release::Release;
 use dunlin_cluster::wire::Saved;
 use dunlin_protocol::{Offset, RangeSet, Timestamp, UnitId};
@@ -142,7 +144,12 @@ impl Ledger {
                     self.standings.by_unit.of_unit_mut(run.unit).into_iter().for_each(|it| it.mark = run.to);
                 }
             }
-            Body::Control(control) => self.apply_control(record, control),
+            Body::Control(control) => {
+                if let Some(LoadCause::Request(producer)) = record.load().map(|load| &load.cause) {
+                    self.producers.insert(producer, record.offset);
+                }
+                self.apply_control(record, control);
+            }
             Body::Checkpoint(checkpoint) => self.apply_checkpoint(record.offset, checkpoint),
             Body::Progress { through, units } => {
                 self.standings.update(units, |standing| standing.settled = standing.settled.max(*through));

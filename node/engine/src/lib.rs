@@ -37,7 +37,7 @@
 //! 8. `runtime`: all whole units, and the tasks that do their work.
 //! 9. `part`: the parts of units that are cut.
 //! 10. `engine`: the public face.
-//! 11. `condition`, `explain`, `request`: questions about rows, and about a running engine.
+//! 11. `condition`, `explain`, `request`, `tables`: questions about rows and about a running engine, and loads of shared tables.
 #![warn(missing_docs)]
 
 mod clock;
@@ -63,6 +63,7 @@ mod slice;
 mod snapshot;
 mod state;
 mod store;
+mod tables;
 mod timeline;
 mod watch;
 mod writer;
@@ -78,5 +79,7 @@ pub use output::{Origin, Output};
 #[doc(hidden)]
 pub use physical::visits::{Planner, Visit, shared_work, visits};
 pub use request::RequestError;
+#[doc(hidden)]
+pub use request::request_on_shared_table;
 pub use slice::Arrival;
 pub use snapshot::RestoreError;

@@ -87,6 +87,16 @@ impl Relation {
         )
     }
 
+    /// Whether it is a `@shared` table, which belongs to the cluster and which queries only read.
+    pub fn is_shared_table(&self) -> bool {
+        matches!(self.kind, RelationKind::Table { .. }) && self.schema.stream.app.is_none()
+    }
+
+    /// Whether its rows are part of a unit's state, so that all queries that use it must run together.
+    pub fn is_unit_state(&self) -> bool {
+        self.is_stored() && !self.is_shared_table()
+    }
+
     /// Whether its rows come to those who read it.
     pub fn flows(&self) -> bool {
         !matches!(self.kind, RelationKind::Table { .. } | RelationKind::Aggregation(_))
@@ -113,6 +123,7 @@ impl Relation {
     pub fn describe(&self) -> String {
         let kind = match self.kind {
             RelationKind::Trigger(_) => "trigger",
+            _ if self.is_shared_table() => "shared table",
             RelationKind::Table { .. } => "table",
             RelationKind::Window(..) => "window",
             RelationKind::Aggregation(_) => "aggregation",

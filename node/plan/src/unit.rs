@@ -59,6 +59,12 @@ impl Unit {
         demand
     }
 
+    /// The names of the shared tables that it reads.
+    pub fn shared_tables(&self) -> impl Iterator<Item = &Arc<str>> {
+        let relations = self.channels.iter().map(|channel| &channel.relation);
+        relations.filter(|it| it.is_shared_table()).map(|it| &it.schema.stream.name)
+    }
+
     pub fn first_query_of(&self, reader: Reader) -> u32 {
         match reader {
             Reader::Query { query, .. } => query,

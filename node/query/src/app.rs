@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use dunlin_protocol::{AppDefinition, Schema, StreamName, UnitSpec};
+use dunlin_protocol::{AppDefinition, Schema, StreamName, TableDefinition, UnitSpec};
 use hashbrown::HashSet;
 
 use crate::check::{Checked, Checker};
@@ -49,6 +49,7 @@ pub struct App {
     text: String,
     prelude: Arc<str>,
     streams: Vec<Arc<Schema>>,
+    tables: Vec<TableDefinition>,
     intermediates: HashSet<StreamName>,
     units: Vec<Arc<UnitPlan>>,
     /// For each unit that is sharded, cut into parts or on a feed other than `main`, by its position: its layout.
@@ -73,8 +74,9 @@ pub(crate) fn compile_part(text: &str, options: &Options, names: &[Arc<str>]) ->
     let mut checker = Checker::new(name.unwrap_or(&options.fallback_name), name.is_some(), &options.streams);
     checker.given_names = names;
     checker.check(text)?;
-    let Checker { symbols, queries, definitions, borrowed, mut warnings, unspooled, connectors, .. } =
-        checker;
+    let Checker {
+        symbols, queries, definitions, borrowed, tables, mut warnings, unspooled, connectors, ..
+    } = checker;
 
     let usage = Usage::of(&queries);
     let is_input = |relation: &&Arc<Relation>| {
@@ -144,6 +146,7 @@ pub(crate) fn compile_part(text: &str, options: &Options, names: &[Arc<str>]) ->
         prelude: own.chain(borrowed.iter().map(|schema| definition_of(schema))).collect::<String>().into(),
         streams: streams.map(|relation| &relation.schema).chain(positions).cloned().collect(),
         intermediates: intermediates.map(|relation| relation.schema.stream.clone()).collect(),
+        tables,
         places,
         units,
         layouts,
@@ -162,7 +165,10 @@ fn too_large(first: Span, queries: usize) -> Problem {
 }
 
 fn definition_of(schema: &Schema) -> String {
-    format!("{};\n", schema.definition())
+    format!(
+        "{};\n",
+        TableDefinition::from_listed(schema).map_or_else(|| schema.definition(), |it| it.to_string())
+    )
 }
 
 impl App {
@@ -174,6 +180,12 @@ impl App {
     /// Every stream that the app defines, borrows or implies.
     pub fn streams(&self) -> &[Arc<Schema>] {
         &self.streams
+    }
+
+    /// The shared tables that it defines or borrows.
+    #[doc(hidden)]
+    pub fn shared_tables(&self) -> &[TableDefinition] {
+        &self.tables
     }
 
     /// In the order of the text. A cluster splits some of them further; see [`App::definition`].
@@ -221,7 +233,12 @@ impl App {
         AppDefinition {
             text: self.text.clone(),
             prelude: self.prelude.clone(),
-            streams: self.streams.clone(),
+            streams: self
+                .streams
+                .iter()
+                .cloned()
+                .chain(self.tables.iter().map(TableDefinition::listed))
+                .collect(),
             unspooled: self.unspooled.clone(),
             units: (0..self.units.len()).flat_map(specs).chain(connectors).map(Arc::new).collect(),
         }

@@ -37,4 +37,6 @@ pub use app::{App, Options, compile};
 pub use condition::Condition;
 pub use diagnostics::{Diagnostic, Diagnostics};
 pub use prelude::Prelude;
+#[doc(hidden)]
+pub use request::request_on_shared_table;
 pub use unit_plan::UnitPlan;

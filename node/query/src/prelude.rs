@@ -59,7 +59,9 @@ impl Prelude {
             queries.iter_mut().for_each(|it| it.query_mut().is_silent = !own.contains(&it.label.name));
         }
         let read = spec.reads.iter().filter_map(|read| self.symbols.get(&read.stream));
-        let inputs = read.filter(|read| !read.takes_undecodable()).map(|read| read.schema.clone());
+        let inputs = read
+            .filter(|read| !read.takes_undecodable() && !read.is_shared_table())
+            .map(|read| read.schema.clone());
         let traits = Traits::of(&queries);
         let mut plan = wiring::assemble(queries, &AppClock::new(self.symbols.playback.as_ref(), inputs));
         distribute::specialise(&self.symbols.app, &mut plan, &traits, spec)

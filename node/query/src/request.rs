@@ -7,7 +7,8 @@ use crate::check;
 use crate::diagnostics::{Diagnostics, Problem, Result};
 use crate::syntax::Parser;
 use crate::units::relations;
-use dunlin_plan::{Query, Request};
+use dunlin_plan::{Query, Relation, Request};
+use dunlin_protocol::TableDefinition;
 
 const MAX_REQUEST_BYTES: usize = 1 << 20;
 
@@ -44,8 +45,23 @@ impl UnitPlan {
     fn store(&self, name: &str) -> Option<usize> {
         self.channels
             .iter()
-            .position(|channel| channel.relation.is_stored() && channel.relation.name() == name)
+            .position(|channel| channel.relation.is_unit_state() && channel.relation.name() == name)
     }
+}
+
+/// A query on demand, if it reads one of these shared tables.
+pub fn request_on_shared_table(
+    text: &str,
+    tables: &[TableDefinition],
+) -> std::result::Result<Option<(Arc<Relation>, Request)>, Diagnostics> {
+    located(text, || {
+        let request = Parser::new(text, 0).lone_request()?;
+        let Some(table) = tables.iter().find(|table| **table.name() == *request.name.text) else {
+            return Ok(None);
+        };
+        let relation = Arc::new(Relation::new(table.schema.clone(), check::kind_of(table), 0));
+        check::request(&request, &relation, 0).map(|request| Some((relation, request)))
+    })
 }
 
 fn located<T>(text: &str, check: impl FnOnce() -> Result<T>) -> std::result::Result<T, Diagnostics> {

@@ -48,6 +48,11 @@ pub(crate) fn describe(unit: &UnitPlan, body: String, piece: Piece, cut: Option<
         let read = reads.of(schema);
         (read.columns, read.clock_only) = (dunlin_protocol::ColumnSet::ALL, false);
     }
+    // Its loads are routed like the events of a stream.
+    for table in unit.channels.iter().filter(|channel| channel.relation.is_shared_table()) {
+        let read = reads.of(&table.relation.schema);
+        (read.columns, read.clock_only) = (dunlin_protocol::ColumnSet::ALL, false);
+    }
     UnitSpec {
         queries: (0..)
             .zip(unit.labels.iter().zip(&unit.queries))

@@ -1,6 +1,6 @@
 //! Cuts the queries of an app into units.
 //!
-//! Queries join a unit when one reads what another writes, or when they share a partition, a table or a
+//! Queries join a unit when one reads what another writes, or when they share a partition, a table of the app or a
 //! named window. Two that only read one stream, or only write one, stay apart, and may run on different
 //! nodes. A cluster [splits](crate::split) some units further.
 
@@ -54,7 +54,7 @@ impl Usage {
     /// Whether all the queries that use the relation must run together.
     pub fn ties(&self, relation: &Arc<Relation>) -> bool {
         self.is_intermediate(relation)
-            || relation.is_stored()
+            || relation.is_unit_state()
             || self.faulted.contains(&identity(relation))
             || self.keyed.contains(&identity(relation))
     }

@@ -197,7 +197,8 @@ pub(super) fn compile(
     if text.trim().is_empty() {
         return Err(Problem::invalid("the body is empty", "send the app's text, or DELETE to remove it"));
     }
-    let with = |streams| {
+    let with = |mut streams: Vec<_>| {
+        streams.extend(known.tables().cloned());
         dunlin_query::compile(&text, &Options { name: Some(name.clone()), streams, ..Default::default() })
     };
     let named = known.named_in(&text);

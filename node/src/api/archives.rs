@@ -8,14 +8,14 @@ use axum::body::Body;
 use axum::extract::State;
 use axum::http::header;
 use axum::response::IntoResponse;
-use dunlin_protocol::{FeedId, Offset, ReadFrom};
+use dunlin_protocol::{FeedId, Offset, ReadFrom, TableRows};
 use futures::StreamExt;
 
 use super::params::{Named, Params};
 use super::problem::Problem;
 use super::seek::{self, Position, Stretch};
 use super::unsent::{Cached, Cursor, Rendered, Unsent};
-use super::{Answer, Api, Shared, ask};
+use super::{Answer, Api, Shared, ask, tables};
 use crate::archive::{ArchiveEntry, MEDIA_TYPE, OPENING};
 use crate::peer::request::{Backup, Request};
 
@@ -71,6 +71,8 @@ pub(super) async fn backup(State(api): Shared) -> Answer {
 struct Section {
     feed: Arc<str>,
     head: Option<Box<Backup>>,
+    /// The shared tables that have yet to be sent. None until they are known.
+    tables: Option<Vec<TableRows>>,
     offsets: Range<Offset>,
     /// How much has been sent of the records from `offsets.start` on.
     cursor: Cursor,
@@ -79,7 +81,7 @@ struct Section {
 
 impl Section {
     fn new(feed: Arc<str>, head: Option<Box<Backup>>, offsets: Range<Offset>) -> Self {
-        Self { feed, head, offsets, cursor: Cursor::default(), cached: None }
+        Self { feed, head, tables: None, offsets, cursor: Cursor::default(), cached: None }
     }
 
     async fn next_piece(&mut self, api: &Api) -> Result<Option<Vec<u8>>, Problem> {
@@ -88,6 +90,13 @@ impl Section {
         }
         if self.offsets.is_empty() {
             return Ok(None);
+        }
+        if self.tables.is_none() {
+            self.tables =
+                Some(tables::at(api, &self.feed, self.offsets.start, tables::names(api).await?).await?);
+        }
+        if let Some(rows) = self.tables.as_mut().and_then(Vec::pop) {
+            return encode([ArchiveEntry::Table(rows)]).map(Some);
         }
         let rendered = match self.cached.take().and_then(|cached| cached.take()?.rendered) {
             Some(rendered) => rendered,

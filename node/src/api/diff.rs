@@ -16,7 +16,7 @@ use super::blocking::Caller;
 use super::params::{Named, Params};
 use super::problem::Problem;
 use super::seek::{self, Position, Stretch};
-use super::{Answer, Api, MAX_APP_BYTES, Shared, apps, ask, inquiries, json, off_thread};
+use super::{Answer, Api, MAX_APP_BYTES, Shared, apps, ask, inquiries, json, off_thread, tables};
 use crate::diff::{Check, Diff, StreamDiff, Tally, plans_by_feed};
 use crate::format::time_text;
 use crate::peer::request::{RefusalKind, Request};
@@ -131,6 +131,11 @@ impl Job {
         mut offsets: Range<Offset>,
     ) -> Result<(Self, Option<i64>), Problem> {
         let (from, mut first) = (offsets.start, None);
+        if !offsets.is_empty() {
+            let read =
+                tables::names(api).await?.into_iter().filter(|name| self.diff.reads_table(name)).collect();
+            self.diff.first_tables = tables::at(api, feed, from, read).await?;
+        }
         while !offsets.is_empty() {
             let mut records = seek::records(api, feed, offsets.start).await?;
             records.retain(|record| record.offset < offsets.end);

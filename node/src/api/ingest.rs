@@ -11,7 +11,7 @@ use axum::http::{HeaderMap, StatusCode};
 use dunlin_protocol::{Batch, Events};
 
 use super::body::{Held, too_large};
-use super::openapi::{Event, ProducerHeaders, SendParams};
+use super::openapi::{Event, InputParams, ProducerHeaders, SendParams};
 use super::params::{Named, Params, header, names_type};
 use super::problem::Problem;
 use super::shapes::{BINARY_MEDIA_TYPE, PRODUCER_HEADER, SEQUENCE_HEADER, SendReceipt, SendState};
@@ -41,7 +41,7 @@ struct Upload {
 /// Send events that name their streams
 #[utoipa::path(
     post, path = "/v1/events", operation_id = "sendEvents",
-    params(ProducerHeaders, SendParams),
+    params(ProducerHeaders, SendParams, InputParams),
     request_body(description = "One event a line", content = Event, content_type = "application/x-ndjson"),
     responses(
         (status = 200, description = "Committed", body = SendReceipt),
@@ -55,7 +55,7 @@ pub(super) async fn post(State(api): Shared, params: Params, headers: HeaderMap,
 /// Send events of one stream
 #[utoipa::path(
     post, path = "/v1/streams/{stream}/events", operation_id = "sendToStream",
-    params(("stream" = String, Path, description = "The stream's name"), ProducerHeaders, SendParams),
+    params(("stream" = String, Path, description = "The stream's name"), ProducerHeaders, SendParams, InputParams),
     request_body(
         description = "JSON Lines, a JSON array or a table, told apart by content",
         content((Object = "application/x-ndjson"), ([Object] = "application/json"), (String = "text/csv")),
@@ -138,7 +138,7 @@ async fn take(
     )
 }
 
-fn read_options(params: &mut Params) -> Result<ReadOptions, Problem> {
+pub(super) fn read_options(params: &mut Params) -> Result<ReadOptions, Problem> {
     Ok(ReadOptions {
         time: params.take("time")?,
         time_format: params.take("time-format")?,
@@ -151,7 +151,7 @@ fn read_options(params: &mut Params) -> Result<ReadOptions, Problem> {
     })
 }
 
-fn producer(headers: &HeaderMap) -> Result<Option<(Arc<str>, u64)>, Problem> {
+pub(super) fn producer(headers: &HeaderMap) -> Result<Option<(Arc<str>, u64)>, Problem> {
     match (header::<String>(headers, PRODUCER_HEADER)?, header(headers, SEQUENCE_HEADER)?) {
         (None, None) => Ok(None),
         (Some(name), Some(sequence @ 1..)) if (1..=MAX_PRODUCER_BYTES).contains(&name.len()) => {
@@ -198,17 +198,7 @@ impl Upload {
         };
         let named = self.stream.as_deref().map(find).transpose()?;
         if self.is_binary {
-            let events = decode_events(&self.body.bytes)
-                .map_err(|cause| Problem::invalid(cause, "use a client of this version, or send JSON"))?;
-            if expanded_text_bytes(&events) > MAX_EXPANDED_BYTES {
-                let cause =
-                    format!("the strings of its rows add up to more than {} MiB", MAX_EXPANDED_BYTES >> 20);
-                return Err(Problem::new(
-                    StatusCode::PAYLOAD_TOO_LARGE,
-                    cause,
-                    "split it over several requests",
-                ));
-            }
+            let events = decode(&self.body.bytes)?;
             // A client need not know which feed a stream is on.
             let bind = |batch: &Batch| {
                 let schema = batch.schema();
@@ -231,4 +221,15 @@ impl Upload {
             }
         })
     }
+}
+
+/// A body of columns.
+pub(super) fn decode(bytes: &[u8]) -> Result<Events, Problem> {
+    let events = decode_events(bytes)
+        .map_err(|cause| Problem::invalid(cause, "use a client of this version, or send JSON"))?;
+    if expanded_text_bytes(&events) > MAX_EXPANDED_BYTES {
+        let cause = format!("the strings of its rows add up to more than {} MiB", MAX_EXPANDED_BYTES >> 20);
+        return Err(Problem::new(StatusCode::PAYLOAD_TOO_LARGE, cause, "split it over several requests"));
+    }
+    Ok(events)
 }

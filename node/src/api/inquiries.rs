@@ -6,8 +6,9 @@ use std::sync::Arc;
 use axum::body::Body;
 use axum::extract::State;
 use axum::http::{StatusCode, header};
-use axum::response::IntoResponse;
+use axum::response::{IntoResponse, Response};
 use dunlin_cluster::wire::Topic;
+use dunlin_protocol::Batch;
 use dunlin_query::{App, Options};
 use serde::{Deserialize, Serialize};
 
@@ -102,12 +103,25 @@ pub(super) async fn look_up(State(api): Shared, Named(app): Named<String>, mut p
         let unit = &compiled.units()[unit_that_answers(&compiled, &request)?];
         anyhow::Ok(unit.keeper_of(&request).unwrap_or_default().to_owned())
     });
-    let query = query.await?.map_err(|error| Problem::invalid(error.to_string(), "correct the query"))?;
+    let query = match query.await? {
+        Ok(query) => query,
+        // What the app keeps itself comes first.
+        Err(error) => {
+            let rows = super::tables::look_up(&api, text).await?;
+            let rows = rows.ok_or_else(|| Problem::invalid(error.to_string(), "correct the query"))?;
+            return Ok(respond_with_rows(Some(rows)));
+        }
+    };
     ask!(api, Request::SettleFor(dunlin_protocol::StreamName::of_app(&app, &query)), Settled)?;
     let rows = ask!(api, Request::Inquire { app, query, topic: Topic::Lookup(text) }, Rows)?;
+    Ok(respond_with_rows(Some(rows)))
+}
+
+pub(super) fn respond_with_rows(rows: Option<Batch>) -> Response {
     let mut next_row = 0;
     let pieces = std::iter::from_fn(move || {
-        let (writer, mut lines) = (RowWriter::new(&rows), Vec::new());
+        let rows = rows.as_ref()?;
+        let (writer, mut lines) = (RowWriter::new(rows), Vec::new());
         while next_row < rows.len() && lines.len() < SEND_BYTES {
             writer.write_placed(&mut lines, next_row, Place::Nowhere, None);
             next_row += 1;
@@ -115,7 +129,7 @@ pub(super) async fn look_up(State(api): Shared, Named(app): Named<String>, mut p
         (!lines.is_empty()).then_some(Ok::<_, Infallible>(lines))
     });
     let body = Body::from_stream(futures::stream::iter(pieces));
-    Ok(([(header::CONTENT_TYPE, "application/x-ndjson")], body).into_response())
+    ([(header::CONTENT_TYPE, "application/x-ndjson")], body).into_response()
 }
 
 /// An app that the cluster holds, under the definitions that it borrowed when it was submitted.

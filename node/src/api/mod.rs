@@ -26,6 +26,7 @@ mod query_edits;
 mod seek;
 mod server;
 mod streams;
+mod tables;
 mod tail;
 mod unsent;
 mod versions;
@@ -47,6 +48,7 @@ pub use guard::{Access, Token};
 pub use inquiries::QueryReport;
 pub use seek::Position;
 pub use server::{Tls, serve};
+pub use tables::{LoadReceipt, TableInfo};
 pub use tail::Start;
 pub use versions::VersionInfo;
 
@@ -114,6 +116,9 @@ fn routes() -> Vec<Route> {
         route(Method::GET, "/v1/streams", streams::list),
         route(Method::POST, "/v1/streams/{stream}/events", ingest::post_to_stream),
         route(Method::GET, "/v1/streams/{stream}/events", tail::get),
+        route(Method::GET, "/v1/tables", tables::list),
+        route(Method::GET, "/v1/tables/{table}/rows", tables::get),
+        route(Method::PUT, "/v1/tables/{table}/rows", tables::put),
         route(Method::GET, "/v1/cluster", cluster::get),
         route(Method::GET, "/v1/queries", cluster::queries),
         route(Method::POST, "/v1/apps/{app}/queries/{query}/move", cluster::move_query),

@@ -20,6 +20,7 @@ use super::{
         super::diff::post, inquiries::look_up, inquiries::explain,
         ingest::post, ingest::post_to_stream, streams::list, tail::get,
         cluster::get, cluster::queries, cluster::move_query, cluster::drain, cluster::forget, cluster::recover,
+        super::tables::list, super::tables::get, super::tables::put,
         archives::export, archives::backup,
         super::health, super::ready, metrics::get, get, console::page, console::file,
     ),
@@ -101,6 +102,13 @@ pub(super) struct SendParams {
     spool: Option<bool>,
     /// Take the good rows even if some are bad.
     partial: Option<bool>,
+}
+
+/// What the input cannot say about itself.
+#[derive(IntoParams)]
+#[into_params(parameter_in = Query, rename_all = "kebab-case")]
+#[expect(dead_code, reason = "it only describes the parameters, which the handlers read one by one")]
+pub(super) struct InputParams {
     /// The column or key that gives each event's time.
     time: Option<String>,
     /// `seconds`, `millis`, or a strptime pattern.

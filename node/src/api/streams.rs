@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use axum::extract::State;
 use axum::http::StatusCode;
-use dunlin_protocol::{Attribute, Schema, StreamName};
+use dunlin_protocol::{Attribute, Schema, StreamName, TableDefinition};
 
 use super::openapi::PageParams;
 use super::paging::Paging;
@@ -48,6 +48,7 @@ pub(super) async fn list(State(api): Shared, mut params: Params) -> Answer {
 pub(super) async fn find(api: &Api, app: Option<&str>, name: &str) -> Result<Arc<Schema>, Problem> {
     let streams = ask!(api, Request::Streams { fresh: true }, Streams)?;
     let own = app.and_then(|app| streams.get(&StreamName::of_app(app, name)));
+    let own = own.filter(|schema| !TableDefinition::is_listing(schema));
     if let Some(stream) = own.or_else(|| streams.get(&StreamName::shared(name))) {
         return Ok(stream);
     }

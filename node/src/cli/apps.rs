@@ -101,7 +101,11 @@ impl Submit {
             (Some(_), name) => name.context("--query needs the app's name; give it with --name")?,
             // The peer compiles it again. Here the errors can be shown in the user's own file.
             (None, name) => source
-                .compile(Options { name, streams: client.streams()?, ..Default::default() })?
+                .compile(Options {
+                    name,
+                    streams: super::tables::borrowable(&client)?,
+                    ..Default::default()
+                })?
                 .name()
                 .into(),
         };

@@ -39,8 +39,11 @@ impl Args {
     pub fn run(self) -> anyhow::Result<()> {
         let source = AppText::read(&self.file)?;
         // The peer compiles it again. Here the errors can be shown in the user's own file.
-        let options =
-            Options { name: self.name, streams: self.remote.client()?.streams()?, ..Default::default() };
+        let options = Options {
+            name: self.name,
+            streams: super::tables::borrowable(&self.remote.client()?)?,
+            ..Default::default()
+        };
         let name = source.compile(options)?.name().to_owned();
         let path = format!("/v1/apps/{}/diff?from={}", escape(&name), escape(&self.from.to_string()));
         let call = Call { body: source.text.as_bytes(), ..Call::slow(Method::POST, &path) };

@@ -24,6 +24,7 @@ mod run;
 mod send;
 mod settings;
 pub mod status;
+mod tables;
 mod tail;
 pub mod terminal;
 pub mod units;
@@ -78,6 +79,10 @@ enum Command {
     Streams(lists::Streams),
     /// Send events from files
     Send(send::Args),
+    /// Replace the rows of a shared table with those of a file
+    Load(tables::Load),
+    /// List the shared tables
+    Tables(tables::List),
     /// Print a stream
     Tail(tail::Args),
     /// Show the peers, the feeds and the latest moves
@@ -166,6 +171,8 @@ fn execute(command: Command) -> anyhow::Result<()> {
         Command::Apps(args) => args.run(),
         Command::Streams(args) => args.run(),
         Command::Send(args) => args.run(),
+        Command::Load(args) => args.run(),
+        Command::Tables(args) => args.run(),
         Command::Tail(args) => args.run(),
         Command::Status(args) => args.run(),
         Command::Queries(args) => args.run(),

@@ -9,6 +9,7 @@ use dunlin_protocol::Schema;
 use super::archives;
 use super::inputs::label;
 use super::terminal::{print, warn};
+use crate::archive::ArchiveEntry;
 use crate::format::{Presenter, write_in_pieces};
 use crate::replay::Replay;
 
@@ -36,10 +37,17 @@ pub(super) fn run(
 }
 
 fn replay(path: &Path, mut show: impl FnMut(Vec<Results>) -> anyhow::Result<()>) -> anyhow::Result<()> {
-    let mut replay = Replay::new();
-    for (position, record) in archives::open(path)?.records().enumerate() {
-        let record = record?;
-        if position == 0 && record.offset > 0 {
+    let (mut replay, mut is_first) = (Replay::new(), true);
+    for entry in archives::open(path)?.first_feed() {
+        let record = match entry? {
+            ArchiveEntry::Record(record) => record,
+            ArchiveEntry::Table(rows) => {
+                replay.begin_with(rows);
+                continue;
+            }
+            ArchiveEntry::Backup(_) | ArchiveEntry::End => continue,
+        };
+        if std::mem::take(&mut is_first) && record.offset > 0 {
             warn(format_args!("the export starts at offset {}; earlier queries give nothing", record.offset));
         }
         show(replay.push(&record).map_err(anyhow::Error::msg)?)?;

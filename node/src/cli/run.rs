@@ -1,11 +1,12 @@
 //! `dunlin run` and `dunlin check`
 
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, bail, ensure};
-use dunlin_engine::{Arrival, Config};
-use dunlin_protocol::{Events, NO_TIME, Schema, UnitId};
+use dunlin_engine::{Arrival, Config, request_on_shared_table};
+use dunlin_protocol::{Events, NO_TIME, Schema, TableRows, UnitId};
 use dunlin_query::{App, Options};
 
 use super::Reported;
@@ -15,7 +16,9 @@ use super::limits::LimitFlags;
 use super::terminal::{Progress, counted, print, say, warn};
 use super::units::FOR_EVER;
 use crate::connect::{describe, read_options};
-use crate::format::{OutputFormat, Presenter, ReadOptions, Streams, printable, quote, write_in_pieces};
+use crate::format::{
+    OutputFormat, Presenter, ReadOptions, Rename, Streams, printable, quote, write_in_pieces,
+};
 use crate::local::{LocalRun, unit_that_answers};
 
 /// How often the wall clock is passed on while no events come.
@@ -27,7 +30,8 @@ pub(super) struct Job {
     /// The app's SiddhiQL text
     #[arg(value_name = "APP.siddhi", required = true)]
     pub app: Option<PathBuf>,
-    /// JSON or a table; - is standard input. Several are merged by time
+    /// JSON or a table; - is standard input. Several are merged by time. In place of a stream, a shared table may be
+    /// named, which then has the file's rows from the start
     #[arg(short, long, value_name = "[STREAM=]FILE", required = true, num_args = 1..)]
     input: Vec<InputName>,
     /// At the end of the input, fire the timers that are pending
@@ -44,6 +48,48 @@ impl Job {
         AppText::read(self.app.as_deref().context("no app is named")?)?.compile(Options::default())
     }
 
+    /// The rows of the app's shared tables, and the inputs that are left.
+    fn read_tables(&self, app: &App) -> anyhow::Result<(Vec<TableRows>, Vec<InputName>)> {
+        ensure!(
+            self.input.iter().filter(|it| it.path == *"-").count() < 2,
+            "standard input can be read only once"
+        );
+        let defined = app.streams().iter().chain(app.shared_tables().iter().map(|table| &table.schema));
+        let is_known = |rename: &&Rename| {
+            defined.clone().any(|schema| schema.stream.app.is_none() && rename.is_for(schema))
+        };
+        if let Some(stray) = self.read.columns.iter().find(|it| !is_known(it)) {
+            bail!("no stream has the attribute {} for --column", quote(&stray.attribute));
+        }
+        let (mut tables, mut rest) = (Vec::new(), self.input.clone());
+        for table in app.shared_tables() {
+            let name = table.name();
+            match &rest.extract_if(.., |it| it.stream.as_deref() == Some(name)).collect::<Vec<_>>()[..] {
+                [] if self.input.is_empty() => {}
+                [] => {
+                    warn(format_args!("the shared table {name} is empty; fill it with --input {name}=FILE"))
+                }
+                [input] => {
+                    let options = ReadOptions { time: None, ..self.read_options_for([&table.schema]) };
+                    tables.push(super::tables::read_file(&input.path, table, options)?);
+                }
+                _ => bail!("the shared table {name} takes its rows from one file"),
+            }
+        }
+        Ok((tables, rest))
+    }
+
+    /// Without the `--column` flags that are meant for other inputs.
+    fn read_options_for<'a>(
+        &self,
+        schemas: impl IntoIterator<Item = &'a Arc<Schema>, IntoIter: Clone>,
+    ) -> ReadOptions {
+        let (mut options, schemas) =
+            (self.read.clone(), schemas.into_iter().filter(|it| it.stream.app.is_none()));
+        options.columns.retain(|rename| schemas.clone().any(|schema| rename.is_for(schema)));
+        options
+    }
+
     /// Passes all results to `sink`, as they come, and in the end the engine to `last`.
     pub fn run(
         &self,
@@ -57,8 +103,11 @@ impl Job {
                 "only a cluster serves `@source` and `@sink`: here events come from --input, and none is sent"
             ));
         }
-        let mut inputs = Inputs::open(&self.input, Streams::new(app.streams()), &self.read)?;
+        let (tables, events) = self.read_tables(app)?;
+        let mut inputs =
+            Inputs::open(&events, Streams::new(app.streams()), &self.read_options_for(app.streams()))?;
         let mut run = LocalRun::with_config(app, Config { ordered: true, limits: self.limits.limits() });
+        run.load_tables(tables);
         let mut progress = Progress::new(!std::io::IsTerminal::is_terminal(&std::io::stdout()));
         let (mut timeless, mut has_failed) = (0, false);
         let mut deliver = |run: &mut LocalRun| {
@@ -180,10 +229,15 @@ impl Run {
     }
 
     fn look_up(&self, app: &App, query: &str) -> anyhow::Result<()> {
-        let unit = UnitId(unit_that_answers(app, query)? as u64);
+        let on_shared =
+            |loaded: &[TableRows]| request_on_shared_table(query, (app.shared_tables(), loaded), 0);
+        let unit = on_shared(&[])?.is_none().then(|| unit_that_answers(app, query)).transpose()?;
         let answer = |run: &LocalRun| {
-            let (rows, mut presenter) =
-                (run.engine.request(unit, query)?.into(), Presenter::new(self.format));
+            let rows = match unit {
+                Some(unit) => run.engine.request(UnitId(unit as u64), query)?.into(),
+                None => on_shared(&run.tables)?.map(Events::from).unwrap_or_default(),
+            };
+            let mut presenter = Presenter::new(self.format);
             write_in_pieces(&rows, |_| true, |_| None, |lines| print(presenter.present(lines)?))
         };
         self.job.run(app, self.live, |_| Ok(()), answer)

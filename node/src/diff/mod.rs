@@ -11,7 +11,9 @@ use std::sync::Arc;
 
 use dunlin_cluster::log::Record;
 use dunlin_engine::{Arrival, Config, Engine, Limits};
-use dunlin_protocol::{Batch, Events, FeedId, Offset, Schema, StreamName, Timestamp, UnitId, hash};
+use dunlin_protocol::{
+    Batch, Events, FeedId, Offset, Schema, StreamName, TableRows, Timestamp, UnitId, hash,
+};
 use dunlin_query::{App, UnitPlan};
 use tally::Side;
 pub use tally::{StreamDiff, Tally};
@@ -81,6 +83,8 @@ impl Run {
 pub struct Diff {
     app: Arc<str>,
     runs: [Run; 2],
+    /// The rows of the shared tables at the first record, until the units start.
+    pub first_tables: Vec<TableRows>,
     /// None before the first record.
     now: Option<Timestamp>,
     /// How many events the units have been given.
@@ -107,12 +111,13 @@ impl Diff {
         let new =
             new.into_iter().filter(|plan| !before.contains(&identity(plan))).map(|plan| (plan, Side::New));
         let runs = [Run::new(present, limits), Run::new(new, limits)];
-        Self { app: app.into(), runs, now: None, events: 0, tally }
+        Self { app: app.into(), runs, first_tables: Vec::new(), now: None, events: 0, tally }
     }
 
     /// Runs the record's events from offset `from` on.
     pub fn push(&mut self, record: &Record, from: Offset, check: Check<'_>) -> Result<(), String> {
         self.advance(record.stamp, check)?;
+        record.load().into_iter().for_each(|load| self.load_table(&load.rows));
         for events in
             self.inputs_in(record, from).chunks(STEP_EVENTS).iter().filter(|events| !events.is_empty())
         {
@@ -125,6 +130,15 @@ impl Diff {
             check(self)?;
         }
         Ok(())
+    }
+
+    pub fn reads_table(&self, name: &Arc<str>) -> bool {
+        let mut plans = self.runs.iter().flat_map(|run| run.units.values());
+        plans.any(|(plan, _)| plan.shared_tables().any(|table| table == name))
+    }
+
+    fn load_table(&mut self, rows: &TableRows) {
+        self.runs.iter_mut().for_each(|run| run.engine.load_table(rows));
     }
 
     fn inputs_in(&self, record: &Record, from: Offset) -> Events {
@@ -147,6 +161,7 @@ impl Diff {
             for Run { engine, units, .. } in &mut self.runs {
                 units.iter().for_each(|(&id, (plan, _))| engine.add_unit(id, plan.clone(), Some(stamp)));
             }
+            std::mem::take(&mut self.first_tables).iter().for_each(|rows| self.load_table(rows));
         }
         while self.now < Some(stamp) {
             let now = self.now.map_or(stamp, |now| stamp.min(now.saturating_add(STEP_MS)));

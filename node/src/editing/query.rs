@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 use dunlin_cluster::collections::specs;
 use dunlin_cluster::crdt::{EditOptions, Proposal, Scope};
 use dunlin_cluster::log::{QueryEdit, Text};
-use dunlin_protocol::{AppDefinition, StreamName, UnitId, UnitSpec};
+use dunlin_protocol::{AppDefinition, StreamName, TableDefinition, UnitId, UnitSpec};
 use dunlin_query::outline::{EditError, Excerpt, Fact, Outline, Reach};
 use dunlin_query::{App, Diagnostics};
 use hashbrown::{HashMap, HashSet};
@@ -150,7 +150,11 @@ impl QueryEditor {
         // The first entry of the history needs to know all of the app.
         let is_narrow = !is_whole && basis.source.history.latest(app).is_some();
         let reach = if is_narrow { Reach::Tied(&mut tied) } else { Reach::App };
-        let borrow = |name: &str| basis.streams.get(&StreamName::shared(name));
+        let borrow = |name: &str| {
+            [StreamName::shared(name), TableDefinition::listed_name(name)]
+                .iter()
+                .find_map(|it| basis.streams.get(it))
+        };
         let excerpt =
             index.outline.excerpt((app, splice), reach, basis.source.streams.iter().cloned(), borrow);
         if excerpt.depends.is_none() {

@@ -18,6 +18,7 @@ mod scan;
 mod source;
 mod streams;
 mod table;
+mod table_file;
 mod template;
 mod time;
 mod writer;
@@ -36,6 +37,7 @@ pub use present::{OutputFormat, Presenter, csv_of};
 pub use reader::Reader;
 pub use source::{Encoding, is_packed};
 pub use streams::{Rename, Streams, near_miss};
+pub use table_file::{TableError, read_table, table_rows};
 pub use time::{TimeFormat, moment, time_text};
 pub use writer::{PIECE_BYTES, Place, RowWriter, slices_from, write_events, write_in_pieces};
 

@@ -46,8 +46,14 @@ impl Streams {
 /// `ATTRIBUTE=NAME`: where the input keeps an attribute.
 #[derive(Clone, Debug)]
 pub struct Rename {
-    pub(super) attribute: String,
+    pub attribute: String,
     pub(super) name: String,
+}
+
+impl Rename {
+    pub fn is_for(&self, schema: &Schema) -> bool {
+        schema.position(&self.attribute).is_some()
+    }
 }
 
 impl std::str::FromStr for Rename {

@@ -5,13 +5,15 @@ mod transcript;
 use std::sync::Arc;
 
 use dunlin_engine::{Arrival, Config, Engine, Origin, Output};
-use dunlin_protocol::{Events, UnitId};
+use dunlin_protocol::{Events, TableRows, UnitId};
 use dunlin_query::App;
 
 pub use transcript::Transcript;
 
 pub struct LocalRun {
     pub engine: Engine,
+    /// The rows of the shared tables.
+    pub tables: Vec<TableRows>,
     /// For each unit, the names of its queries.
     names: Vec<Vec<Arc<str>>>,
 }
@@ -27,7 +29,16 @@ impl LocalRun {
         for (position, plan) in app.units().iter().enumerate() {
             engine.add_unit(UnitId(position as u64), plan.clone(), None);
         }
-        Self { engine, names: app.units().iter().map(|plan| plan.query_names().cloned().collect()).collect() }
+        Self {
+            engine,
+            tables: Vec::new(),
+            names: app.units().iter().map(|plan| plan.query_names().cloned().collect()).collect(),
+        }
+    }
+
+    pub fn load_tables(&mut self, tables: Vec<TableRows>) {
+        tables.iter().for_each(|rows| self.engine.load_table(rows));
+        self.tables = tables;
     }
 
     /// The results of events that each arrive at their own `ts`.

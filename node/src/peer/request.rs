@@ -4,9 +4,12 @@ use std::sync::Arc;
 
 use dunlin_cluster::collections::specs;
 use dunlin_cluster::crdt::{AppEntry, EditOptions};
-use dunlin_cluster::log::{Record, Text};
+use dunlin_cluster::log::{Loaded, Record, Text};
 use dunlin_cluster::wire::{Answer, Bookmark, Call, ConnectorReport, Denial, FeedInfo, Rejections, Topic};
-use dunlin_protocol::{AppDefinition, Batch, Events, Offset, Page, ReadFrom, StreamName, Timestamp, UnitId};
+use dunlin_protocol::{
+    AppDefinition, Batch, Events, Offset, Page, ReadFrom, StreamName, TableDefinition, TableRows, Timestamp,
+    UnitId,
+};
 use serde::{Deserialize, Serialize};
 
 use super::source::Basis;
@@ -114,6 +117,20 @@ pub enum Request {
         app: String,
         query: String,
     },
+    /// All shared tables, once this peer has caught up with the writer, if it can.
+    Tables,
+    /// Replaces the rows of a shared table, and waits until every feed has them. A producer makes a retry safe.
+    Load {
+        /// The rows have been checked against it.
+        table: TableDefinition,
+        rows: TableRows,
+        producer: Option<(Arc<str>, u64)>,
+    },
+    /// With [`Request::On`], the rows that a shared table had after everything before `through` in that feed.
+    Table {
+        name: Arc<str>,
+        through: Offset,
+    },
 }
 
 impl Request {
@@ -160,6 +177,11 @@ pub enum Reply {
     Duties(Vec<Duty>),
     Answer(Result<Answer, Denial>),
     Rejections(Vec<(Arc<str>, Rejections)>),
+    Tables(Vec<(TableDefinition, Option<Loaded>)>),
+    /// The offset of the table's latest load in `main`.
+    Loaded(Offset),
+    /// None before its first load.
+    Table(Option<TableRows>),
 }
 
 /// A page of a list that is too long for one step of the peer.

@@ -19,7 +19,7 @@ pub struct AppSource {
     pub history: History,
     /// The catalog's, if that is the text to show.
     pub submitted: Option<Arc<AppDefinition>>,
-    /// The cluster-wide streams of the text to show, as the app has them.
+    /// The cluster-wide streams and shared tables of the text to show, as the app has them.
     pub streams: Vec<Arc<Schema>>,
 }
 

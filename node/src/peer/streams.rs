@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use dunlin_cluster::collections::SharedMap;
 use dunlin_cluster::log::RemovedApps;
-use dunlin_protocol::{Schema, StreamName};
+use dunlin_protocol::{Schema, StreamName, TableDefinition};
 
 #[derive(Clone, Debug)]
 pub struct KnownStreams {
@@ -22,12 +22,19 @@ impl KnownStreams {
         self.present.values().take_while(|schema| schema.stream.app.is_none())
     }
 
-    /// Sorted, with those of removed apps.
+    /// The shared tables, as they are listed among streams.
+    pub fn tables(&self) -> impl Iterator<Item = &Arc<Schema>> {
+        let first = TableDefinition::listed_name("");
+        let rest = self.present.iter_from(move |name| *name < first).map(|(_, schema)| schema);
+        rest.take_while(|schema| TableDefinition::is_listing(schema))
+    }
+
+    /// Sorted, with those of removed apps, and without tables.
     pub fn all(&self) -> Vec<Arc<Schema>> {
         let mut all = self.present.clone();
         let removed = self.removed.streams().filter(|schema| self.present.get(&schema.stream).is_none());
         all.extend(removed.map(|schema| (schema.stream.clone(), schema)));
-        all.values().cloned().collect()
+        all.values().filter(|schema| !TableDefinition::is_listing(schema)).cloned().collect()
     }
 
     /// At least those cluster-wide streams that a text names, at a cost that follows the text and not their number.

@@ -207,8 +207,10 @@ impl Peer {
                 let (terms, protocol) =
                     (membership.terms(), membership.common_protocol().filter(|_| feed == FeedId::MAIN));
                 log.amend(|registry| protocol.filter(|&it| it > registry.protocol()).map(Control::Protocol))?;
-                if log.amend(|registry| (registry.terms() != Some(terms)).then_some(Control::Terms(terms)))? {
-                    edits.iter().try_for_each(|(app, edit)| log.reconcile(app, edit))?;
+                if log.amend(|registry| (registry.terms() != Some(terms)).then_some(Control::Terms(terms)))?
+                    && feeds.repeat_loads(feed)?
+                {
+                    edits.iter().try_for_each(|(app, edit)| feeds[feed].reconcile(app, edit))?;
                 }
             }
         }
@@ -334,7 +336,7 @@ impl Peer {
 
     fn on_answer(&mut self, from: PeerId, id: u64, answer: Result<Answer, Denial>) -> io::Result<()> {
         let Self { view: ClusterView { now, feeds, calls, .. }, effects, .. } = self;
-        let Some((id, answer)) = calls.sort(id, answer, now.ms) else { return Ok(()) };
+        let Some((id, answer)) = calls.sort(id, feeds.with_rows(answer), now.ms) else { return Ok(()) };
         let Some((feed, purpose)) = calls.on_answer(id, &answer, now.ms, feeds) else { return Ok(()) };
         if matches!(answer, Ok(Answer::Inspected(info)) if info.revision > feeds.revision(feed)) {
             feeds.ask_for_registry(from, feed, effects);

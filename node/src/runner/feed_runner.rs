@@ -16,6 +16,7 @@ use super::scan_group::ScanGroup;
 use super::scan_queue::ScanQueue;
 use super::semantics::Survey;
 use super::shadow::Shadow;
+use super::tables::TableFetch;
 use super::{Activity, Assignment, Decline, Event, Lane, Memory, RunnerConfig, Token, isolation};
 use crate::sharing::Sharing;
 
@@ -83,6 +84,7 @@ pub(super) struct FeedRunner {
     pub context: RunContext,
     loader: Loader,
     survey: Survey,
+    tables: TableFetch,
     pub queues: BTreeMap<QueueKey, ScanQueue>,
     /// The effort of the queue that ran last, before it did. One that has been idle gets no credit beyond this.
     least_effort: u64,
@@ -93,7 +95,7 @@ pub(super) struct FeedRunner {
 impl FeedRunner {
     pub fn new(feed: FeedId, lane: Lane, config: RunnerConfig, quarantine: Quarantine) -> Self {
         let (channel, reports) = (Channel::new(feed, lane), Reports::new(config.semantics));
-        let (memory, parked, loader, survey, queues, planner) = Default::default();
+        let (memory, parked, loader, survey, tables, queues, planner) = Default::default();
         let context = RunContext {
             config,
             now_ms: 0,
@@ -105,12 +107,12 @@ impl FeedRunner {
             effort: 0,
             is_pipelined: false,
         };
-        Self { context, loader, survey, queues, least_effort: 0, planner, shadow: None }
+        Self { context, loader, survey, tables, queues, least_effort: 0, planner, shadow: None }
     }
 
     pub fn reset(&mut self, era: u64) {
         (self.context.channel.era, self.context.reports) = (era, Reports::new(self.context.config.semantics));
-        (self.loader, self.survey, self.queues, self.context.parked) = Default::default();
+        (self.loader, self.survey, self.tables, self.queues, self.context.parked) = Default::default();
     }
 
     pub fn scan_groups(&self) -> impl Iterator<Item = &ScanGroup> {
@@ -131,6 +133,7 @@ impl FeedRunner {
     pub fn release(&mut self, units: &[UnitId]) {
         self.loader.forget(units);
         self.survey.forget(units);
+        self.tables.forget(units);
         self.remove(units);
     }
 
@@ -161,6 +164,8 @@ impl FeedRunner {
             self.loader.receive(token, answer, &mut self.context);
         } else if self.survey.awaits(token) {
             self.loader.want(self.survey.receive(answer));
+        } else if self.tables.awaits(token) {
+            self.loader.want(self.tables.receive(answer));
         } else if let Some(receipt) = self.context.reports.receive(token, answer) {
             let groups = self.queues.values_mut().flat_map(|queue| &mut queue.groups);
             groups.for_each(|group| group.mark_changed(&receipt.stale));
@@ -184,6 +189,7 @@ impl FeedRunner {
         }
         self.loader.ask(&mut self.context.channel);
         self.survey.ask(&mut self.context.channel);
+        self.tables.ask(&mut self.context.channel);
         self.context.reports.send(&mut self.context.channel, self.context.is_pipelined);
         has_loaded || has_run
     }
@@ -207,6 +213,7 @@ impl FeedRunner {
         let has_any = !joiners.is_empty();
         self.survey.hold(joiners.extract_if(.., |joiner| joiner.through < joiner.switched_at));
         joiners.extend(self.survey.take_done());
+        self.tables.pass(&mut joiners);
         joiners.sort_by_key(|joiner| joiner.through);
         for joiner in joiners {
             let key = self.queue_key(&joiner);

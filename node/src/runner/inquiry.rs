@@ -19,6 +19,8 @@ impl FeedRunner {
         match topic {
             Topic::Explain => {
                 let reads = member.assignment.spec.reads.iter().filter(|read| !read.clock_only);
+                let reads =
+                    reads.filter(|read| member.plan.shared_tables().all(|table| *table != read.stream));
                 let rate = |stream| format!("{:.1} events of {stream}, ", queue.rates.of(stream));
                 let rates: String = reads.map(|read| rate(&read.stream)).collect();
                 let (plan, results) = (engine.explain(unit)?, member.results.per_second);

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use dunlin_cluster::log::{ResultMark, Start, State};
 use dunlin_cluster::wire::{Answer, Call, Denial, Report, Saved};
 use dunlin_engine::Engine;
-use dunlin_protocol::{Offset, UnitId};
+use dunlin_protocol::{Offset, TableRows, UnitId};
 use dunlin_query::{Prelude, UnitPlan};
 use hashbrown::{HashMap, HashSet};
 
@@ -34,6 +34,8 @@ pub(super) struct Joiner {
     pub switched_at: Offset,
     /// Those results, once they are known.
     pub logged: Option<Vec<Logged>>,
+    /// The rows of its shared tables at `through`.
+    pub tables: Vec<TableRows>,
 }
 
 /// Sorts items into groups that have one snapshot and one `place`, in the order of their first members.
@@ -260,6 +262,7 @@ impl Loader {
                             state,
                             switched_at,
                             logged: None,
+                            tables: Vec::new(),
                         });
                     }
                     Err(cause) => context.decline(assignment.id, cause),

@@ -26,6 +26,7 @@ mod scan_group;
 mod scan_queue;
 mod semantics;
 mod shadow;
+mod tables;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;

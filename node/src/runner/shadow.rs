@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use dunlin_cluster::log::{Record, ResultMark, Results};
 use dunlin_engine::{Arrival, Config, Engine};
-use dunlin_protocol::{Timestamp, UnitId};
+use dunlin_protocol::{TableRows, Timestamp, UnitId};
 
 use super::loader::{self, Compiler, Joiner};
 use super::{Assignment, Event, FeedRunner, RunnerConfig, engine_limits, results};
@@ -22,6 +22,8 @@ pub enum ShadowCommand {
         leaving: Vec<UnitId>,
         entering: Vec<ShadowUnit>,
         records: Vec<Arc<Record>>,
+        /// The latest rows of the shared tables that this peer has heard of.
+        tables: Vec<TableRows>,
         now: Option<Timestamp>,
     },
     End,
@@ -44,6 +46,8 @@ pub(super) struct Shadow {
     engine: Engine,
     units: BTreeMap<UnitId, Assignment>,
     compiler: Compiler,
+    /// Those that all its units have been given.
+    tables: Vec<TableRows>,
     state_bytes: usize,
 }
 
@@ -57,11 +61,12 @@ fn new_engine(config: &RunnerConfig) -> Engine {
 impl FeedRunner {
     pub(super) fn on_shadow(&mut self, command: ShadowCommand) {
         let shadow = self.shadow.take();
-        let ShadowCommand::Play { leaving, entering, records, now } = command else { return };
+        let ShadowCommand::Play { leaving, entering, records, tables, now } = command else { return };
         let mut shadow = shadow.unwrap_or_else(|| Shadow {
             engine: new_engine(&self.context.config),
             units: BTreeMap::new(),
             compiler: Compiler::default(),
+            tables: Vec::new(),
             state_bytes: 0,
         });
         let mut event = ShadowEvent { results: Vec::new(), skipped: Vec::new() };
@@ -84,6 +89,10 @@ impl FeedRunner {
         }
         for (_, joiners) in loader::by_snapshot(joiners, |joiner| (joiner.state.as_ref(), 0)) {
             shadow.enter(joiners, &mut event);
+        }
+        if !ids.is_empty() || shadow.tables != tables {
+            tables.iter().for_each(|rows| shadow.engine.load_table(rows));
+            shadow.tables = tables;
         }
         for (record, events) in records.iter().filter_map(|record| Some((record, record.events()?))) {
             shadow.engine.push(events, Arrival::At(record.stamp), &[]);
@@ -113,6 +122,7 @@ impl Shadow {
             state,
             switched_at: 0,
             logged: None,
+            tables: Vec::new(),
         })
     }
 

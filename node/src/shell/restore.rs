@@ -38,6 +38,8 @@ pub fn restore(data: &Path, parts: impl Iterator<Item = anyhow::Result<ArchiveEn
                 store_catalog(&directory.disk(), backup.catalog)?;
             }
             (ArchiveEntry::End, Some(feed)) => feed.finish().context("the backup is incomplete")?,
+            // The ledger and the records have them too.
+            (ArchiveEntry::Table(_), feed @ Some(_)) => present = feed,
             (_, None) => bail!("it is an export, not a backup"),
         }
     }

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use anyhow::{anyhow, bail, ensure};
 use dunlin::replay::Replay;
-use dunlin_cluster::log::{Body, Control, Producer, Record, Results, row_hashes};
+use dunlin_cluster::log::{Body, Control, Load, LoadCause, Producer, Record, Results, row_hashes};
 use dunlin_protocol::{Events, FeedId, Offset, Timestamp, UnitId, hash};
 
 use super::{Fate, Summary};
@@ -109,6 +109,14 @@ impl FeedChecker {
                 self.imports.entry(relayed.from).or_default().extend(row_hashes(&relayed.results.events))
             }
             Body::Barrier => self.last_barrier = Some(record.offset),
+            Body::Control(_)
+                if let Some(Load { rows, cause: LoadCause::Request(producer), .. }) = record.load() =>
+            {
+                let earlier = self
+                    .logged
+                    .insert(producer.clone(), (hash_of(&rows.batch().clone().into()), record.offset));
+                ensure!(earlier.is_none(), "the load of {producer:?} is in the log twice");
+            }
             Body::Control(control) => self.check_control(control)?,
             Body::Tick
             | Body::Checkpoint(_)
@@ -182,6 +190,7 @@ impl FeedChecker {
             | Control::Forgot(_)
             | Control::Opened(_)
             | Control::Terms(_)
+            | Control::Load(_)
             | Control::Protocol(_) => {}
         }
         Ok(())

@@ -54,10 +54,11 @@ enum Fault {
     Drain,
     Hog,
     Upgrade,
+    Table,
 }
 
 #[rustfmt::skip]
-const WEIGHTS: [(Fault, usize); 29] = {
+const WEIGHTS: [(Fault, usize); 30] = {
     use Fault::*;
     [
         (Kill, 4), (KillAll, 1), (PowerCutInWrite, 3), (Restart, 8), (Stop, 1), (Freeze, 3), (HangEngine, 1),
@@ -65,6 +66,7 @@ const WEIGHTS: [(Fault, usize); 29] = {
         (ClockJump, 1), (FillDisk, 2), (Wipe, 1), (Damage, 2), (Overload, 2), (Join, 1),
         (Submit, 5), (Remove, 1), (Pause, 2), (Move, 3), (Drain, 1), (Hog, 1), (Upgrade, 3),
         (Propose, 2), (EditQueries, 4),
+        (Table, 10),
     ]
 };
 
@@ -299,6 +301,7 @@ fn strike(world: &mut World, fault: Fault) -> anyhow::Result<Option<String>> {
             world.ask(host, request, Errand::Edit("hog".into()));
             format!("submit a hog via {who}")
         }
+        Fault::Table => world.use_shared_table(host)?,
         Fault::Upgrade => {
             // One in four skips the release that speaks both protocols.
             let release = Release { oldest: if world.rng.u8(..4) == 0 { 4 } else { 2 }, ..NEXT_RELEASE };

@@ -73,6 +73,7 @@ pub(super) enum Errand {
     Basis(Wish),
     /// With the number of the version that it was worked out from.
     Proposal(Wish, u64),
+    Load(Producer, Events),
     Duties,
     Source(Arc<Link>),
     Kept,
@@ -106,7 +107,14 @@ impl Clients {
 
     pub fn are_done_sending(&self) -> bool {
         let is_send = |(_, errand): &(usize, Errand)| {
-            matches!(errand, Errand::Send { .. } | Errand::Edit(_) | Errand::Basis(_) | Errand::Proposal(..))
+            matches!(
+                errand,
+                Errand::Send { .. }
+                    | Errand::Edit(_)
+                    | Errand::Load(..)
+                    | Errand::Basis(_)
+                    | Errand::Proposal(..)
+            )
         };
         self.senders.iter().all(|sender| sender.batch.is_none()) && !self.errands.values().any(is_send)
     }
@@ -228,10 +236,14 @@ impl World {
                 self.on_decision(host, wish, based_on, reply)?
             }
             (Errand::Basis(_) | Errand::Proposal(..), _) => {}
+            (Errand::Load(producer, rows), Some(Ok(_))) => {
+                self.checker.acknowledged(producer, &rows, Fate::Committed)
+            }
             (Errand::Duties, Some(Ok(Reply::Duties(duties)))) => self.on_duties(host, &duties),
             (Errand::Source(link), reply) => link.deliver(reply),
             (Errand::Kept, reply) => _ = self.clients.replies.insert(ticket, reply),
-            (Errand::Audit(_) | Errand::Edit(_) | Errand::Duties | Errand::Ignored, _) => {}
+            (Errand::Audit(_) | Errand::Edit(_) | Errand::Load(..) | Errand::Duties | Errand::Ignored, _) => {
+            }
         }
         Ok(())
     }

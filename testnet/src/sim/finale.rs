@@ -217,6 +217,8 @@ impl World {
             Some(format!("app '{app}' has not reached the log"))
         } else if let Some(app) = unfollowed_app(first) {
             Some(format!("app '{app}' has not reached a further feed"))
+        } else if let Some(feed) = self.feed_with_other_tables() {
+            Some(format!("{feed:?} has not repeated a load"))
         } else if registries.iter().flat_map(|registry| registry.live_units()).any(|(_, unit)| unit.stopped) {
             Some("a stopped unit has not finished".into())
         } else if !self.clients.are_done_sending() {

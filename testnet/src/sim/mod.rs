@@ -17,6 +17,7 @@ mod proposals;
 mod scale;
 mod script;
 mod sources;
+mod tables;
 #[cfg(test)]
 mod tests;
 mod world;

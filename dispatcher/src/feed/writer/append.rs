@@ -4,10 +4,10 @@ use std::io;
 use std::sync::Arc;
 
 use dunlin_cluster::crdt::{Decision, Edit};
-use dunlin_cluster::log::{Body, Control, InputBatch, Opening, Producer};
+use dunlin_cluster::log::{Body, Control, InputBatch, Load, LoadCause, LoadId, Opening, Producer};
 use dunlin_cluster::release::EDITING;
 use dunlin_cluster::wire::{Answer, Call, Denial, Receipt, Report};
-use dunlin_protocol::{FeedId, MAX_FEEDS, Offset};
+use dunlin_protocol::{FeedId, MAX_FEEDS, Offset, Schema, TableRows};
 
 use super::Writer;
 use crate::Safeguard;
@@ -59,6 +59,10 @@ impl Writer {
                 return Ok(Answer::Reported(receipt));
             }
             Call::Propose { app, edit } => return self.decide(cx, &app, &edit).map(Answer::Decided),
+            Call::Load { definition, rows, producer } => {
+                let has_room = space.has_room() && majority_has_room(cx, view);
+                return self.append_load(cx, (&definition, rows), producer, has_room).map(Answer::Loaded);
+            }
             Call::Relay(records) => self.append_relayed(cx, records, space)?,
             Call::Open(opening) => self.append_opening(cx, opening)?,
             // These two do no harm if they are in the log twice.
@@ -142,6 +146,32 @@ impl Writer {
             }
         }
         Ok(receipt)
+    }
+
+    /// Returns the table's latest load, which is this one unless the log has it already.
+    fn append_load(
+        &mut self,
+        cx: &mut Context,
+        (definition, rows): (&Arc<Schema>, TableRows),
+        producer: Producer,
+        has_room: bool,
+    ) -> Result<LoadId, CallError> {
+        let (registry, table) = (self.tip.registry(), rows.table().clone());
+        let is_defined = registry.table(&table).is_some_and(|it| it.listed() == *definition);
+        match self.tip.seen(&producer) {
+            Seen::Yes => {}
+            Seen::Unknown => return Err(Denial::OutsideWindow.into()),
+            Seen::No if !is_defined => {
+                return Err(Denial::Schema(rows.batch().schema().stream.clone()).into());
+            }
+            Seen::No if !has_room => return Err(Denial::Full.into()),
+            Seen::No => {
+                let (cause, replaced) = (LoadCause::Request(producer), registry.loaded(&table).cloned());
+                self.append_control(cx, Control::Load(Box::new(Load { rows, cause, replaced })))?;
+            }
+        }
+        // Only a producer that has used this number for something else finds no load.
+        Ok(self.tip.registry().loaded(&table).ok_or(Denial::OutsideWindow)?.id)
     }
 
     fn append_opening(&mut self, cx: &mut Context, opening: Opening) -> Result<(), CallError> {

@@ -176,7 +176,8 @@ fn is_sparse(unit: &Unit, channel: u32) -> bool {
         unit.channels[channel as usize].relation.kind,
         RelationKind::Table { .. } | RelationKind::Window(..)
     );
-    keeps_rows && writers.all(|query| query.inputs.first().is_some_and(is_filtered))
+    let is_loaded = unit.channels[channel as usize].relation.is_shared_table();
+    keeps_rows && !is_loaded && writers.all(|query| query.inputs.first().is_some_and(is_filtered))
 }
 
 pub(super) fn has_constant(expr: &Expr) -> bool {

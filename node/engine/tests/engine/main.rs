@@ -13,6 +13,7 @@ mod oracle;
 mod plans;
 mod reference;
 mod shared_joins;
+mod shared_tables;
 mod siddhi_faults;
 mod snapshots;
 mod tables;

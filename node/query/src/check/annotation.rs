@@ -11,7 +11,7 @@ use dunlin_plan::Playback;
 /// These would change what an app does.
 const NOT_SUPPORTED: [&str; 3] = ["store", "cache", "partitionById"];
 /// These mean something only in front of one kind of statement.
-const PLACED: [(&str, &str); 11] = [
+const PLACED: [(&str, &str); 12] = [
     ("feed", "`define stream`"),
     ("dist", "a query or a partition"),
     ("source", "`define stream`"),
@@ -20,6 +20,7 @@ const PLACED: [(&str, &str); 11] = [
     ("onError", "`define stream`"),
     ("spool", "`define stream`"),
     ("primaryKey", "`define table`"),
+    ("shared", "`define table`"),
     ("index", "`define table`"),
     ("purge", "a partition or `define aggregation`"),
     ("plan", "a query with a nested pattern"),

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use dunlin_protocol::{Attribute, Schema, StreamName, Type};
+use dunlin_protocol::{Attribute, Schema, StreamName, TableDefinition, Type};
 use hashbrown::HashSet;
 use xxhash_rust::xxh3::xxh3_128;
 
@@ -43,7 +43,15 @@ impl Checker<'_> {
         if !matches!(kind, RelationKind::Table { .. }) {
             definition.annotations.iter().try_for_each(|annotation| self.other_annotation(annotation))?;
         }
-        self.symbols.add(schema, kind, Some(digest));
+        match kind {
+            RelationKind::Table { primary_key }
+                if definition.annotations.iter().any(|it| it.is("shared")) =>
+            {
+                let schema = Arc::new(Schema::of(StreamName::shared(name.text), schema.attributes.clone()));
+                self.add_shared_table(TableDefinition { schema, key: primary_key })
+            }
+            kind => self.symbols.add(schema, kind, Some(digest)),
+        };
         Ok(())
     }
 
@@ -107,7 +115,10 @@ impl Checker<'_> {
     fn table(&mut self, definition: &Definition<'_>, schema: &Schema) -> Result<RelationKind> {
         let mut primary_key = Vec::new();
         for annotation in &definition.annotations {
-            if !annotation.is("primaryKey") && !annotation.is("index") {
+            if annotation.is("shared") {
+                annotation.keyed([])?;
+                continue;
+            } else if !annotation.is("primaryKey") && !annotation.is("index") {
                 self.other_annotation(annotation)?;
                 continue;
             }

@@ -22,13 +22,14 @@ mod query;
 mod registers;
 mod rollup;
 mod select;
+mod shared_table;
 mod warning;
 mod window;
 
 use std::fmt::Write;
 use std::sync::Arc;
 
-use dunlin_protocol::{Schema, StreamName};
+use dunlin_protocol::{Schema, StreamName, TableDefinition};
 use hashbrown::{HashMap, HashSet};
 use xxhash_rust::xxh3::xxh3_128;
 
@@ -36,6 +37,7 @@ pub(crate) use self::distribution::Dist;
 pub(crate) use self::expression::lone_condition;
 pub(crate) use self::join::request;
 pub(crate) use self::partition::PartitionDraft;
+pub(crate) use self::shared_table::kind_of;
 use crate::connector::Connector;
 use crate::diagnostics::{Diagnostics, MAX_DIAGNOSTICS, Problem, Result};
 use crate::syntax::ast::{Name, Statement, StatementKind};
@@ -103,7 +105,7 @@ impl Checked {
 pub(crate) struct Checker<'a> {
     /// The definitions that the text is compiled under, if it is only a unit's body.
     prelude: Option<&'a Symbols>,
-    /// Cluster-wide streams that may be used without a definition.
+    /// Cluster-wide streams, and listed shared tables, that may be used without a definition.
     borrowable: HashMap<&'a str, &'a Arc<Schema>>,
     /// Whether `@app:name` is overridden.
     has_fixed_name: bool,
@@ -113,6 +115,8 @@ pub(crate) struct Checker<'a> {
     /// The annotations and definitions, which make the prelude.
     pub definitions: Vec<Span>,
     pub borrowed: Vec<Arc<Schema>>,
+    /// The shared tables that it defines or borrows.
+    pub tables: Vec<TableDefinition>,
     pub warnings: Vec<Problem>,
     /// The streams with `@spool('false')`.
     pub unspooled: Vec<Arc<str>>,
@@ -135,15 +139,18 @@ impl<'a> Checker<'a> {
         let shared = borrowable
             .iter()
             .filter(|schema| schema.stream.app.is_none() && !schema.stream.name.starts_with('!'));
+        // Of a table and a stream with one name, the stream comes last, and stays.
+        let tables = borrowable.iter().filter(|schema| TableDefinition::is_listing(schema));
         Self {
             prelude: None,
-            borrowable: shared.map(|schema| (&*schema.stream.name, schema)).collect(),
+            borrowable: tables.chain(shared).map(|schema| (&*schema.stream.name, schema)).collect(),
             has_fixed_name,
             symbols: Symbols { app: app.into(), ..Symbols::default() },
             queries: Vec::new(),
             shapes: QueryShapes::default(),
             definitions: Vec::new(),
             borrowed: Vec::new(),
+            tables: Vec::new(),
             warnings: Vec::new(),
             unspooled: Vec::new(),
             connectors: Vec::new(),
@@ -241,7 +248,10 @@ impl<'a> Checker<'a> {
         }
         let schema = *self.borrowable.get(name)?;
         self.borrowed.push(schema.clone());
-        Some(self.symbols.add(schema.clone(), RelationKind::Defined, None))
+        Some(match TableDefinition::from_listed(schema) {
+            Some(table) => self.add_shared_table(table),
+            None => self.symbols.add(schema.clone(), RelationKind::Defined, None),
+        })
     }
 
     fn relation(&mut self, name: Name<'_>) -> Result<Arc<Relation>> {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use dunlin_protocol::{Schema, Type};
 
 use super::expression::{Scope, Slot, is_number, widen};
-use super::{Checker, definition, lookup};
+use super::{Checker, definition, lookup, shared_table};
 use crate::diagnostics::{Problem, Result};
 use crate::syntax::ast::{self, Name};
 use dunlin_plan::{Action, Change, Expr, Relation, RelationKind};
@@ -28,6 +28,7 @@ impl Checker<'_> {
                 format!("only a table can be changed, and not {}", table.describe()),
             ));
         }
+        shared_table::require_writable(name, &table)?;
         let mut scope = Scope { slots: vec![Slot::new(&table, None, Slot::STORED.into())], ..scope };
         let lookup = lookup::in_table(0, &table, scope.condition(on)?);
         if output.action == ast::Action::Delete {
@@ -55,6 +56,7 @@ impl Checker<'_> {
                     format!("nothing can be inserted into {}", target.describe()),
                 ));
             }
+            shared_table::require_writable(name, &target)?;
             return require_fit(name, &target, selected).map(|()| target);
         }
         let schema = Schema::of(self.app_stream(name.text), definition::attributes(selected)?);

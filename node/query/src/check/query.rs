@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::expression::{Scope, Slot};
-use super::{Checked, Checker, Dist, distribution, join, nested, pattern, window};
+use super::{Checked, Checker, Dist, distribution, join, nested, pattern, shared_table, window};
 use crate::diagnostics::{Problem, Result};
 use crate::syntax::ast::{self, Handler, Statement};
 use crate::unit_plan::Label;
@@ -127,11 +127,11 @@ impl Checker<'_> {
                 || relations().any(|relation| relation.reads_clock())
                 || partition.as_ref().is_some_and(|partition| partition.purge.is_some()),
             has_state: !(is_pure
-                && matches!(query.source, Source::Plain)
+                && (matches!(query.source, Source::Plain) || shared_table::only_looks_up(&query))
                 && query.select.aggregates.is_empty())
                 || query.rate.is_some()
                 || partition.is_some()
-                || relations().any(|relation| relation.is_stored()),
+                || relations().any(|relation| relation.is_unit_state()),
             query,
             constants,
             label: Label { name, position: self.queries.len() as u32 },

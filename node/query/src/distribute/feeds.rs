@@ -68,7 +68,8 @@ fn check_spread(unit: &UnitPlan, traits: &[Traits], spread: &Schema) -> Result<(
         channel.readers.iter().filter(move |&&reader| is_trigger || !is_keyed(channel, reader))
     });
     let stateful = unit.queries.iter().zip(traits).position(|(query, it)| {
-        it.has_state && query.partition.is_none() || crate::units::relations(query).any(|it| it.is_stored())
+        it.has_state && query.partition.is_none()
+            || crate::units::relations(query).any(|it| it.is_unit_state())
     });
     let Some(query) = stateful.or(misfed.map(|&reader| unit.first_query_of(reader) as usize).next()) else {
         return Ok(());

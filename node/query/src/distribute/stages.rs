@@ -60,7 +60,7 @@ impl Stages {
                 Err(Problem::at(it.statement, format!("a partition that runs as shards {why}"))
                     .help("shards share nothing; leave out `parallel`, or what ties the keys together"))
             };
-            if let Some(shared) = relations(query).find(|relation| is_sharded && relation.is_stored()) {
+            if let Some(shared) = relations(query).find(|relation| is_sharded && relation.is_unit_state()) {
                 return refusal(format!("cannot use {}", shared.describe()));
             }
             let first = self.by_query.iter().position(|&other| is_sharded && other == stage);
@@ -88,6 +88,13 @@ impl Stages {
             let message = "queries that feed each other cannot be split if they use `lateness`, `max.ahead` or a fault stream";
             return Err(Problem::at(at(0), message).help("leave out `@dist`, or make two apps of them"));
         }
+        // A part takes an event some time after the log has it, and so would meet the rows of a later load.
+        if let Some(table) = unit.shared_tables().next() {
+            let message = format!(
+                "queries that feed each other cannot be split if one reads the shared table `{table}`"
+            );
+            return Err(Problem::at(at(0), message).help("leave out `@dist`, or make two apps of them"));
+        }
         let mut left = self.flows.clone();
         while let Some(&(stuck, _)) = left.first() {
             let (fed, before): (BTreeSet<_>, _) = (left.iter().map(|&(_, to)| to).collect(), left.len());
@@ -110,7 +117,7 @@ fn join(unit: &UnitPlan, traits: &[Traits]) -> Result<Vec<usize>> {
     let (mut first_users, mut first_members) = (HashMap::new(), HashMap::new());
     for (index, (query, it)) in unit.queries.iter().zip(traits).enumerate() {
         let tying =
-            relations(query).filter(|it| it.is_stored() || matches!(it.kind, RelationKind::Trigger(_)));
+            relations(query).filter(|it| it.is_unit_state() || matches!(it.kind, RelationKind::Trigger(_)));
         tying.for_each(|tie| forest.join(*first_users.entry(identity(tie)).or_insert(index), index));
         if index > 0 && query.partition.is_some() && query.partition == unit.queries[index - 1].partition {
             forest.join(index - 1, index);

@@ -196,7 +196,12 @@ impl Calls {
         }
         let suits_any_keeper = matches!(
             open.call,
-            Call::Pull { .. } | Call::Read { .. } | Call::States(_) | Call::StatePart(_) | Call::Records(_)
+            Call::Pull { .. }
+                | Call::Read { .. }
+                | Call::States(_)
+                | Call::StatePart(_)
+                | Call::Records(_)
+                | Call::Table { .. }
         );
         let turn = open.attempts as usize + usize::from(open.is_behind || self.is_cut_off(open.feed));
         if !suits_any_keeper || turn.is_multiple_of(2) {

@@ -249,7 +249,7 @@ impl Catalog {
         for (app, edit) in self.pending_edits(FeedId::MAIN, feeds) {
             for new in edit.definition.iter().filter(|new| main.vet(app, new).is_ok()) {
                 for schema in &new.streams {
-                    if present.get(&schema.stream) != Some(schema) {
+                    if present.get(&schema.stream) != Some(schema) && !main.is_narrower_table(app, schema) {
                         present.insert(schema.stream.clone(), schema.clone());
                     }
                 }

@@ -5,6 +5,7 @@ mod opening;
 mod recent;
 mod registry;
 mod relays;
+mod tables;
 
 use std::collections::{BTreeMap, VecDeque};
 use std::io;

@@ -33,6 +33,7 @@ fn size_bytes(record: &Record) -> usize {
             starts + texts + change.prelude.len() + 8 * change.stops.len()
         }
         Control::Finished(units) | Control::Pause { units, .. } => 8 * units.len(),
+        Control::Load(load) => load.rows.batch().size_bytes(),
         _ => 0,
     }
 }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use dunlin_cluster::crdt::Edit;
 use dunlin_cluster::log::Registry;
-use dunlin_protocol::{AppDefinition, FeedId};
+use dunlin_protocol::{AppDefinition, FeedId, TableDefinition};
 
 use super::{Parts, queries};
 use crate::peer::request::Listing;
@@ -18,8 +18,12 @@ const STATUS_BYTES: usize = 256;
 
 pub(super) fn source(app: &Arc<str>, submitted: Option<Arc<AppDefinition>>, main: &Registry) -> AppSource {
     let streams = submitted.as_ref().map(|it| &it.streams).or(main.app(app).map(|state| &state.streams));
-    let streams =
-        streams.into_iter().flatten().filter(|schema| schema.stream.app.is_none()).cloned().collect();
+    let streams = streams
+        .into_iter()
+        .flatten()
+        .filter(|schema| TableDefinition::is_cluster_wide(schema))
+        .cloned()
+        .collect();
     AppSource {
         app: app.clone(),
         number: main.version_number(app),

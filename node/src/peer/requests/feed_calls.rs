@@ -89,6 +89,7 @@ impl FeedCalls {
         Some(match self.answers.pop_first() {
             Some((_, Ok(Answer::Page(page)))) => Ok(Reply::Page(page)),
             Some((_, Ok(Answer::Records(records)))) => Ok(Reply::Records(records)),
+            Some((_, Ok(Answer::Table(version)))) => Ok(Reply::Table(version.rows().cloned())),
             Some((_, Ok(Answer::Done))) => Ok(Reply::Done),
             Some((feed, Ok(Answer::Ledger { info, ledger }))) => {
                 backup(feed, info, ledger.into_vec(), true, None)
@@ -136,6 +137,7 @@ pub(super) fn begin(
             let next = view.calls.known_commit(feed).max(log.readable().end).max(sealed);
             return Ok(Outcome::Done(Reply::Page(Page { slices: Vec::new(), next })));
         }
+        Request::Table { name, through } => Call::Table { name, through },
         Request::Records(from) => Call::Records(from),
         Request::Backup(at) => at.map_or(Call::Ledger, Call::LedgerPage),
         Request::Settle => return Ok(Settling::begin(ticket, feed, None, context, effects)),
@@ -161,6 +163,7 @@ impl Requests {
             | Awaited::RawAnswer(calls)
             | Awaited::Sizes(calls, _)
             | Awaited::Proposal(Proposing { calls, .. })
+            | Awaited::Load(super::loads::Loading { calls, .. })
             | Awaited::Settling(Settling { calls, .. }),
         ) = self.waits.get_mut(&ticket).map(|wait| &mut wait.awaited)
         {

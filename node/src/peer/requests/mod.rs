@@ -7,6 +7,7 @@ mod apps;
 mod edits;
 mod feed_calls;
 mod inquiries;
+mod loads;
 mod operations;
 mod proposals;
 mod queries;
@@ -18,6 +19,7 @@ mod tests;
 
 use std::collections::{BTreeMap, VecDeque};
 
+use dunlin_cluster::log::Producer;
 use dunlin_cluster::wire::{Call, FeedInfo};
 use dunlin_protocol::{FeedId, Offset, StreamName};
 pub(super) use edits::{NewEdit, store_edits};
@@ -83,6 +85,7 @@ pub(super) enum Awaited {
     Finding(inquiries::Question),
     Edit(edits::PendingEdit),
     Proposal(Proposing),
+    Load(loads::Loading),
     Move(operations::Move),
     Drain(operations::Drain),
     Tentative {
@@ -126,7 +129,9 @@ impl Requests {
         let mut feeds = match request {
             // Its basis was fresh, and the writer judges it anyway.
             Request::Edit { ref options, .. } if options.proposal.is_some() => Vec::new(),
-            Request::Streams { fresh: true } | Request::Basis(_) | Request::Edit { .. } => vec![FeedId::MAIN],
+            Request::Streams { fresh: true } | Request::Basis(_) | Request::Tables | Request::Edit { .. } => {
+                vec![FeedId::MAIN]
+            }
             Request::Move { .. } | Request::Pause { .. } | Request::Inquire { .. } => view.feeds.ids(),
             Request::SettleFor(_) => view.feeds.ids(),
             Request::On(_, ref inner) if matches!(**inner, Request::SettleFor(_)) => view.feeds.ids(),
@@ -197,6 +202,12 @@ impl Requests {
                 let unit = operations::units_named(&app, Some(&query), view)?[0];
                 Outcome::Done(Reply::Rejections(context.connectors.rejections_for(unit, view)))
             }
+            Request::Tables => Outcome::Done(loads::tables(context)),
+            Request::Load { table, rows, producer } => {
+                let (name, sequence) =
+                    producer.unwrap_or_else(|| (format!("{:032x}", self.rng.u128(..)).into(), 1));
+                loads::Loading::begin(ticket, (table, rows), Producer { name, sequence }, view, effects)?
+            }
             Request::On(feed, request) => feed_calls::begin(ticket, Some(&feed), *request, context, effects)?,
             request => feed_calls::begin(ticket, None, request, context, effects)?,
         })
@@ -266,6 +277,7 @@ impl Requests {
             Awaited::Finding(question) => question.pursue(is_late, context, effects).map(Err),
             Awaited::Edit(edit) => edit.pursue(is_late, view),
             Awaited::Proposal(proposing) => proposing.pursue(is_late, view),
+            Awaited::Load(loading) => loading.pursue(is_late, view),
             Awaited::Move(moving) => moving.pursue(is_late, context, effects),
             Awaited::Drain(drain) => drain.pursue(is_late, context, effects),
             Awaited::Tentative { stream, from } => {

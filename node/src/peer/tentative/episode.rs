@@ -110,7 +110,14 @@ impl Episode {
         self.clock_at_ms = view.now.ms + CLOCK_INTERVAL_MS;
         let now = (records.is_empty() && is_idle).then_some(view.now.wall);
         let (leaving, entering) = (std::mem::take(&mut self.leaving), std::mem::take(&mut self.entering));
-        Ok(Some(ShadowCommand::Play { leaving, entering: entering.into_values().collect(), records, now }))
+        let tables = view.feeds.main().all_loaded().map(|loaded| loaded.rows.clone()).collect();
+        Ok(Some(ShadowCommand::Play {
+            leaving,
+            entering: entering.into_values().collect(),
+            records,
+            tables,
+            now,
+        }))
     }
 
     /// Chooses the units that the spooled streams reach, directly or through other units.

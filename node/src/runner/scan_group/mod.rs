@@ -294,7 +294,10 @@ impl ScanGroup {
             for (joiner, outcome) in joiners.into_iter().zip(outcomes) {
                 let unit = joiner.assignment.id;
                 match outcome {
-                    Ok(()) => self.add_member(joiner, context.now_ms),
+                    Ok(()) => {
+                        self.engine_set.engine(engine).load_tables_of(unit, &joiner.tables);
+                        self.add_member(joiner, context.now_ms);
+                    }
                     Err(cause) => {
                         self.engine_set.remove(unit);
                         context.decline(unit, cause);
@@ -348,6 +351,7 @@ impl ScanGroup {
                 let units = self.members.keys().map(|unit| unit.0).collect();
                 context.reports.push(Report::Progress { through: entry.offset + 1, units });
             }
+            EntryKind::Load(rows) => self.engine_set.engines().for_each(|engine| engine.load_table(&rows)),
             EntryKind::Tick | EntryKind::Events { .. } => {}
         }
     }

@@ -1,6 +1,7 @@
 //! What a feed holds, and what every peer derives from it.
 
 mod flow;
+mod load;
 mod other_feeds;
 mod record;
 mod registry;
@@ -9,6 +10,7 @@ mod segment;
 mod terms;
 mod version;
 
+pub use load::{Load, LoadCause, LoadId, Loaded};
 pub use other_feeds::{Opening, OtherFeeds, Relayed};
 pub use record::{
     AppChange, Body, ChangeAdditions, Checkpoint, Control, InputBatch, Producer, Record, State, UnitState,

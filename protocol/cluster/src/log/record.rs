@@ -5,7 +5,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use serde_bytes::ByteBuf;
 
-use super::{NewVersion, Opening, OtherFeeds, Relayed, ResultMark, Results, Terms};
+use super::{Load, NewVersion, Opening, OtherFeeds, Relayed, ResultMark, Results, Terms};
 use crate::crdt::Version;
 use dunlin_protocol::{Events, FeedId, Offset, PeerId, RangeSet, Schema, Timestamp, UnitId, UnitSpec};
 
@@ -33,6 +33,11 @@ impl Record {
             Body::Input(input) => Some(&input.events),
             _ => Some(&self.results()?.events),
         }
+    }
+
+    pub fn load(&self) -> Option<&Load> {
+        let Body::Control(control) = &self.body else { return None };
+        if let Control::Load(load) = &**control { Some(load) } else { None }
     }
 
     /// Those of this feed's units, or of another's.
@@ -122,6 +127,8 @@ pub enum Control {
     Terms(Terms),
     /// Every member speaks this version of the protocol, and uses it from now on. Only `main` has these.
     Protocol(u8),
+    /// Replaces the rows of a shared table.
+    Load(Box<Load>),
 }
 
 /// Stops and starts an app's units, all at one offset.

@@ -1,5 +1,6 @@
 //! Requests to a feed, and their answers. Every call is safe to repeat.
 
+use std::ops::RangeInclusive;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
@@ -7,8 +8,12 @@ use serde_bytes::ByteBuf;
 
 use super::{Bookmark, Frame, Interest, SnapshotPage, Subscription};
 use crate::crdt::{Decision, Edit};
-use crate::log::{Checkpoint, InputBatch, Opening, Record, Relayed, ResultMark, Results, State};
-use dunlin_protocol::{FeedId, Offset, Page, PeerId, RangeSet, ReadFrom, StreamName, UnitId};
+use crate::log::{
+    Checkpoint, InputBatch, LoadId, Opening, Producer, Record, Relayed, ResultMark, Results, State,
+};
+use dunlin_protocol::{
+    FeedId, Offset, Page, PeerId, RangeSet, ReadFrom, Schema, StreamName, TableRows, UnitId,
+};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Call {
@@ -75,6 +80,17 @@ pub enum Call {
         app: Arc<str>,
         edit: Arc<Edit>,
     },
+    /// Asks `main` to replace the rows of a shared table, which were checked against the listed `definition`.
+    Load {
+        definition: Arc<Schema>,
+        rows: TableRows,
+        producer: Producer,
+    },
+    /// The rows that a shared table has for a unit that has read everything before `through`.
+    Table {
+        name: Arc<str>,
+        through: Offset,
+    },
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -132,6 +148,32 @@ pub enum Answer {
         page: Page,
     },
     Decided(Decision),
+    /// The table's latest load is committed. It is the one that was asked for, unless the call was a repeat.
+    Loaded(LoadId),
+    Table(TableVersion),
+}
+
+/// A shared table between two loads.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct TableVersion {
+    /// It is the answer for each of these values of `through`.
+    pub throughs: RangeInclusive<Offset>,
+    pub rows: VersionRows,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum VersionRows {
+    /// It had not been loaded yet.
+    None,
+    Rows(TableRows),
+    /// The digest of the table's present rows. The asking peer fills them in from its own registry.
+    Present(u128),
+}
+
+impl TableVersion {
+    pub fn rows(&self) -> Option<&TableRows> {
+        if let VersionRows::Rows(rows) = &self.rows { Some(rows) } else { None }
+    }
 }
 
 /// The reports are committed.

@@ -6,9 +6,9 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use crate::collections::SharedMap;
-use dunlin_protocol::{ColumnSet, Events, Offset, Schema, Shard, Timestamp, UnitId, UnitSpec};
+use dunlin_protocol::{ColumnSet, Events, Offset, Schema, Shard, TableRows, Timestamp, UnitId, UnitSpec};
 
-/// Cluster-wide streams, and what is wanted of each.
+/// Cluster-wide streams and shared tables, and what is wanted of each.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Interest(SharedMap<Arc<str>, Wanted>);
 
@@ -101,4 +101,5 @@ pub enum EntryKind {
     },
     Stop(Vec<UnitId>),
     Barrier,
+    Load(TableRows),
 }

@@ -53,6 +53,7 @@ impl Answer {
     pub fn credit_bytes(&self) -> usize {
         let of_entry = |entry: &Entry| match &entry.kind {
             EntryKind::Events { events, origins } => events.size_bytes() + size_of_val(&**origins),
+            EntryKind::Load(rows) => rows.batch().size_bytes(),
             EntryKind::Stop(units) => size_of_val(&**units),
             EntryKind::Tick | EntryKind::Barrier => 0,
         };

@@ -175,6 +175,16 @@ fn samples() -> Vec<Message> {
     let calls = [Call::NextReport { after: 1, semantics: 2, reports: Vec::new() }, Call::AppendSpooled(vec![spooled])];
     samples.extend(calls.into_iter().chain(subscriptions).map(|call| Message::Call { feed, era: 1, id: 2, call }));
     samples.push(Message::Answer { id: 2, answer: Ok(Answer::NextPage { from: 3, page: Page::default() }) });
+    let (rows, producer) = (dunlin_protocol::TableRows::new(events().batches()[0].clone()), Producer { name: "p".into(), sequence: 1 });
+    let calls = [Call::Load { definition: rows.batch().schema().clone(), rows: rows.clone(), producer: producer.clone() }, Call::Table { name: "T".into(), through: 3 }];
+    samples.extend(calls.map(|call| Message::Call { feed, era: 1, id: 2, call }));
+    let replaced = Some(crate::log::Loaded { rows: rows.clone(), id: (7, 2), offset: 2, earlier: vec![1] });
+    let loads = [crate::log::LoadCause::Request(producer), crate::log::LoadCause::Main((7, 3))].map(|cause| crate::log::Load { rows: rows.clone(), cause, replaced: replaced.clone() });
+    let loads = loads.map(|load| Arc::new(Record { offset: 3, stamp: 7, body: Body::Control(Arc::new(Control::Load(load.into()))) }));
+    let entries = vec![Entry { offset: 3, stamp: 7, kind: EntryKind::Load(rows.clone()) }];
+    let answers = [Answer::Loaded((7, 3)), Answer::Records(loads.into()), Answer::Frame(Frame { from: 3, to: 4, covers: Arc::default(), entries, commit: 5, fresh: true })];
+    let versions = [VersionRows::None, VersionRows::Rows(rows), VersionRows::Present(9)].map(|rows| Answer::Table(TableVersion { throughs: 3..=4, rows }));
+    samples.extend(answers.into_iter().chain(versions).map(|answer| Message::Answer { id: 2, answer: Ok(answer) }));
     samples
 }
 

@@ -8,6 +8,7 @@ mod released;
 mod sharing;
 mod storage;
 mod stories;
+mod tables;
 mod upgrades;
 mod versions;
 

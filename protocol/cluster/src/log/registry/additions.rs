@@ -1,13 +1,19 @@
 //! What format 3 has added to the registry. While all of it is empty, the registry is stored and sent as format 2.
 
+use std::sync::Arc;
+
 use serde::{Deserialize, Serialize};
 
 use super::History;
+use crate::collections::SharedMap;
+use crate::log::Loaded;
 use crate::pages::Window;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(super) struct Additions {
     pub history: History,
+    /// The rows of the shared tables, by name.
+    pub tables: SharedMap<Arc<str>, Loaded>,
 }
 
 impl Additions {
@@ -16,10 +22,11 @@ impl Additions {
     }
 
     pub fn page(&self, window: &mut Window) -> Self {
-        Self { history: self.history.page(window) }
+        Self { history: self.history.page(window), tables: window.take(&self.tables) }
     }
 
     pub fn absorb(&mut self, page: Self) {
         self.history.absorb(&page.history);
+        self.tables.extend(page.tables.iter());
     }
 }

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use dunlin_protocol::{FeedId, Schema, UnitId};
+use dunlin_protocol::{FeedId, Schema, TableDefinition, UnitId};
 
 use super::removed::Tombstone;
 use super::{AppState, Registry, Start, Unit};
@@ -27,7 +27,8 @@ fn shared_streams(
     listed: &[Arc<Schema>],
     released: &[Arc<str>],
 ) -> Vec<Arc<Schema>> {
-    let shared = before.into_iter().chain(listed.iter().cloned()).filter(|it| it.stream.app.is_none());
+    let shared =
+        before.into_iter().chain(listed.iter().cloned()).filter(|it| TableDefinition::is_cluster_wide(it));
     let mut by_name: BTreeMap<_, _> = shared.map(|schema| (schema.stream.name.clone(), schema)).collect();
     released.iter().for_each(|name| _ = by_name.remove(name));
     by_name.into_values().collect()
@@ -74,6 +75,10 @@ impl Registry {
                         unit.limits = Some(terms.limits)
                     });
                 }
+                Vec::new()
+            }
+            Control::Load(load) => {
+                self.apply_load(record, load);
                 Vec::new()
             }
             Control::Protocol(version) => {
@@ -189,7 +194,8 @@ impl Registry {
 
         let before = self.take_app(&change.app).unwrap_or_else(|| AppState::blank(change.version));
         let (AppState { mut units, streams, .. }, new) = (before, change.additions.version.as_ref());
-        self.add_streams(&change.streams);
+        let in_force = change.streams.iter().filter(|it| !self.is_narrower_table(&change.app, it));
+        self.add_streams(&Vec::from_iter(in_force.cloned()));
         let streams = match new.and_then(|new| new.released.as_deref()) {
             Some(released) => {
                 remove_sorted(&mut units, &change.stops);

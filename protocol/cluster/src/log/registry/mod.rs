@@ -9,6 +9,7 @@ mod history;
 mod index;
 mod reconcile;
 mod removed;
+mod tables;
 #[cfg(test)]
 mod tests;
 

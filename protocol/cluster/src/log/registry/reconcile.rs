@@ -53,6 +53,7 @@ impl Registry {
                 return Err(format!("the app has `{new}`, but app '{user}' has `{held}`"));
             }
         }
+        self.vet_tables(app, &definition.streams)?;
         self.vet_feeds(definition.further_feeds())?;
         let here =
             self.replaced(app, scope).iter().filter_map(|&id| self.live_unit(id)).map(|unit| &*unit.spec);
