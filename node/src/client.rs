@@ -38,6 +38,13 @@ pub trait Operate {
         self.get("/v1/queries")
     }
 
+    /// Gives one query of an app this text, or without one removes it.
+    fn edit_query(&self, app: &str, query: &str, text: Option<&str>) -> Result<EditAnswer, ClientError> {
+        let path = format!("/v1/apps/{}/queries/{}", escape(app), escape(query));
+        let method = if text.is_some() { Method::PUT } else { Method::DELETE };
+        self.client().json(&Call { body: text.unwrap_or_default().as_bytes(), ..Call::slow(method, &path) })
+    }
+
     fn move_query(&self, app: &str, query: &str, node: &str) -> Result<(), ClientError> {
         self.command(&format!("/v1/apps/{}/queries/{}/move?to={}", escape(app), escape(query), escape(node)))
     }

@@ -35,7 +35,7 @@ const SHAPES: [(&str, Shape); 2] = [
 ];
 
 /// Calls `request` with each number below `count`, on so many threads. Returns how many calls there was time for.
-fn in_parallel(
+pub(super) fn in_parallel(
     cluster: &Cluster,
     (threads, count): (usize, usize),
     request: impl Fn(&Client, usize) -> anyhow::Result<()> + Sync,
@@ -58,7 +58,7 @@ fn in_parallel(
     Ok(next.into_inner().min(count))
 }
 
-fn cpu_time(cluster: &Cluster) -> anyhow::Result<Duration> {
+pub(super) fn cpu_time(cluster: &Cluster) -> anyhow::Result<Duration> {
     cluster.nodes.iter().map(|node| Ok(usage(&node.process)?.0)).sum()
 }
 

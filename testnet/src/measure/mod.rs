@@ -10,6 +10,7 @@ mod nats;
 mod process;
 mod recovery;
 mod scale;
+mod single;
 mod throughput;
 #[cfg(target_os = "linux")]
 mod tunnel;
@@ -52,6 +53,8 @@ enum Figure {
     Queries,
     /// The CPU that a request about one app takes beside 1,000 apps, and beside 50,000
     Edits,
+    /// The time and CPU that an edit of one query takes in an app of 1,000, and in one of 100,000
+    Single,
     /// The CPU that 1,000 idle sinks take
     Sinks,
     /// From submitting 100,000 queries until they run on four peers
@@ -126,6 +129,7 @@ impl Args {
                 Figure::Files => process::files(program, report),
                 Figure::Queries => process::queries(program, report),
                 Figure::Edits => edits::edits(peers, report),
+                Figure::Single => single::edits(peers, report),
                 Figure::Sinks => edits::idle_sinks(peers, report),
                 Figure::Spread => scale::spread(peers, report),
                 Figure::Million => scale::million(peers, report),
