@@ -20,5 +20,6 @@ mod run;
 mod selection;
 mod support;
 mod tables;
+mod teams;
 mod versions;
 mod webhooks;

@@ -9,11 +9,13 @@ use dunlin_query::{App, Diagnostics, Options};
 use serde::Serialize;
 
 use super::edits::{self, EditTerms, check_name, entity_tag};
+use super::grant::Grant;
 use super::openapi::{ConditionHeaders, EditParams, PageParams};
 use super::paging::Paging;
 use super::params::{Named, Params, names_type};
 use super::problem::Problem;
 use super::shapes::{EditAnswer, Finding};
+use super::teams::Right;
 use super::{Answer, Api, MAX_APP_BYTES, Shared, ask, json, off_thread, versions};
 use crate::connect::{Permits, read_options};
 use crate::editing;
@@ -40,12 +42,12 @@ struct AppWithText<'a> {
     ),
     responses((status = 200, description = "The apps; the header Dunlin-Total counts all that match", body = [AppStatus])),
 )]
-pub(super) async fn list(State(api): Shared, mut params: Params) -> Answer {
+pub(super) async fn list(State(api): Shared, grant: Grant, mut params: Params) -> Answer {
     let paging = Paging::read(&mut params)?;
     let (mut apps, mut next) = (Vec::new(), Some(0));
     while let Some(from) = next {
         let page = ask!(api, Request::Apps { from }, Apps)?;
-        apps.extend(page.items);
+        apps.extend(page.items.into_iter().filter(|app| grant.may_app(Right::Read, &app.name)));
         next = page.next;
     }
     off_thread(move |_| {
@@ -68,12 +70,13 @@ pub(super) async fn list(State(api): Shared, mut params: Params) -> Answer {
 )]
 pub(super) async fn get(
     State(api): Shared,
+    grant: Grant,
     Named(name): Named<String>,
     mut params: Params,
     headers: HeaderMap,
 ) -> Answer {
     let asked: Option<u64> = params.take("version")?;
-    let mut status = find(&api, &name).await?;
+    let mut status = find(&api, &name, &grant).await?;
     let is_plain =
         names_type(&headers, "accept", "text/plain") && !names_type(&headers, "accept", "application/json");
     off_thread(move |_| {
@@ -92,9 +95,12 @@ pub(super) async fn get(
     .await?
 }
 
-pub(super) async fn find(api: &Api, name: &str) -> Result<AppStatus, Problem> {
+pub(super) async fn find(api: &Api, name: &str, grant: &Grant) -> Result<AppStatus, Problem> {
     ask!(api, Request::App(name.into()), App)?.map_err(|others| {
-        let remedy = match near_miss(name, others.iter().map(|other| &**other)) {
+        let remedy = match near_miss(
+            name,
+            others.iter().map(|other| &**other).filter(|other| grant.may_app(Right::Read, other)),
+        ) {
             Some(near) => format!("did you mean {}?", quote(near)),
             None => "see `dunlin apps`".into(),
         };
@@ -150,16 +156,18 @@ async fn set_paused(api: &Api, app: String, mut params: Params, paused: bool) ->
 pub(super) async fn put(
     State(api): Shared,
     Named(name): Named<String>,
+    grant: Grant,
     params: Params,
     headers: HeaderMap,
     body: Body,
 ) -> Answer {
     let body = api.bodies.read(body, MAX_APP_BYTES).await?;
-    let terms = EditTerms::read(params, &headers)?;
+    let terms = EditTerms::read(params, &headers, grant.clone())?;
     check_name(&name, "an app")?;
     let permits = api.permits.clone();
     let prepare = move |basis: Basis, EditTerms { conditions, options, .. }| {
-        let app = compile(basis.source.app.to_string(), &body.bytes, basis.streams.clone(), &permits)?;
+        let app =
+            compile(basis.source.app.to_string(), &body.bytes, basis.streams.clone(), (&permits, &grant))?;
         Ok((editing::whole(Request::submit(&app, options), &basis, &conditions)?, findings(app.warnings())))
     };
     edits::carry_out(&api, &name, terms, None, prepare).await
@@ -177,6 +185,7 @@ pub(super) async fn put(
 pub(super) async fn delete(
     State(api): Shared,
     Named(name): Named<String>,
+    grant: Grant,
     params: Params,
     headers: HeaderMap,
 ) -> Answer {
@@ -184,14 +193,14 @@ pub(super) async fn delete(
     let prepare = |basis: Basis, terms: EditTerms| {
         Ok((editing::whole(Request::remove(&basis.source.app), &basis, &terms.conditions)?, Vec::new()))
     };
-    edits::carry_out(&api, &name, EditTerms::read(Params::default(), &headers)?, None, prepare).await
+    edits::carry_out(&api, &name, EditTerms::read(Params::default(), &headers, grant)?, None, prepare).await
 }
 
 pub(super) fn compile(
     name: String,
     bytes: &[u8],
     known: KnownStreams,
-    permits: &Permits,
+    (permits, grant): (&Permits, &Grant),
 ) -> Result<App, Problem> {
     let text = decode_text(bytes).map_err(|cause| Problem::invalid(cause, "save the app as UTF-8"))?;
     if text.trim().is_empty() {
@@ -208,7 +217,7 @@ pub(super) fn compile(
         .or_else(|errors| if has_more { with(known.cluster_wide().cloned().collect()) } else { Err(errors) })
     {
         Ok(app) => {
-            app.connectors().try_for_each(|connector| admit(connector, permits))?;
+            app.connectors().try_for_each(|connector| admit(connector, permits, grant))?;
             Ok(app)
         }
         Err(errors) => Err(invalid_text(&errors, "app")),
@@ -222,8 +231,11 @@ pub(super) fn invalid_text(errors: &Diagnostics, kind: &str) -> Problem {
         .with_diagnostics(findings(errors))
 }
 
-/// Checks a connector against this peer's permits. All peers should have the same, whichever will serve it.
-fn admit(connector: &Connector, permits: &Permits) -> Result<(), Problem> {
+/// Checks a connector against the token, and this peer's permits. All peers should have the same, whichever will serve it.
+fn admit(connector: &Connector, permits: &Permits, grant: &Grant) -> Result<(), Problem> {
+    let (stream, is_source) = (&connector.stream.stream.name, connector.faults.is_some());
+    grant.require_stream(Right::Connect, stream)?;
+    grant.require_stream(if is_source { Right::Send } else { Right::Read }, stream)?;
     let cause = |error| format!("connector {}: {error}", quote(&connector.name));
     read_options(connector).map_err(|error| Problem::invalid(cause(error), "correct its `@map`"))?;
     let remedy = "change the app, or ask the operator";

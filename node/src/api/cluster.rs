@@ -4,10 +4,12 @@ use axum::extract::State;
 use axum::http::StatusCode;
 use axum::response::IntoResponse;
 
+use super::grant::Grant;
 use super::openapi::PageParams;
 use super::paging::Paging;
 use super::params::{Named, Params};
 use super::problem::Problem;
+use super::teams::Right;
 use super::{Answer, Api, Shared, ask, json, off_thread};
 use crate::peer::request::{Recovery, Request};
 use crate::peer::status::{ClusterStatus, QueryStatus};
@@ -17,8 +19,17 @@ use crate::peer::status::{ClusterStatus, QueryStatus};
     get, path = "/v1/cluster", operation_id = "getCluster",
     responses((status = 200, description = "The cluster as this peer sees it", body = ClusterStatus)),
 )]
-pub(super) async fn get(State(api): Shared) -> Answer {
-    json(StatusCode::OK, &ask!(api, Request::Cluster, Cluster)?)
+pub(super) async fn get(State(api): Shared, grant: Grant) -> Answer {
+    if grant.team().is_some_and(|team| !team.may.contains(&Right::Read)) {
+        return Err(grant.refusal("read"));
+    }
+    let mut cluster = ask!(api, Request::Cluster, Cluster)?;
+    // These name apps.
+    if !grant.may_read_all() {
+        cluster.warnings.clear();
+        cluster.feeds.iter_mut().for_each(|feed| feed.pinned_by = None);
+    }
+    json(StatusCode::OK, &cluster)
 }
 
 /// List the queries
@@ -33,12 +44,13 @@ pub(super) async fn get(State(api): Shared) -> Answer {
         (status = 200, description = "The queries; the header Dunlin-Total counts all that match", body = [QueryStatus]),
     ),
 )]
-pub(super) async fn queries(State(api): Shared, mut params: Params) -> Answer {
+pub(super) async fn queries(State(api): Shared, grant: Grant, mut params: Params) -> Answer {
     let app: Option<String> = params.take("app")?;
     let paging = Paging::read(&mut params)?;
     params.finish()?;
     let mut queries = all_queries(&api, app).await?;
     off_thread(move |_| {
+        queries.retain(|query| grant.may_app(Right::Read, &query.app));
         queries.sort_by(|a, b| a.app.cmp(&b.app));
         paging.answer(queries, |QueryStatus { app, name, owner, state, .. }| {
             format!("{app}/{name} {} {state}", owner.as_deref().unwrap_or_default())

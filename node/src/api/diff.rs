@@ -13,6 +13,7 @@ use serde::{Deserialize, Serialize};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use super::blocking::Caller;
+use super::grant::Grant;
 use super::params::{Named, Params};
 use super::problem::Problem;
 use super::seek::{self, Position, Stretch};
@@ -62,6 +63,7 @@ pub struct DiffReport {
 pub(super) async fn post(
     State(api): Shared,
     Named(name): Named<String>,
+    grant: Grant,
     mut params: Params,
     body: Body,
 ) -> Answer {
@@ -79,10 +81,13 @@ pub(super) async fn post(
     let feeds = off_thread(move |_| {
         let present = present.map(|app| inquiries::compile_again(&app.source)).transpose();
         let present = present.map_err(Problem::internal)?;
-        Ok::<_, Problem>(plans_by_feed(
-            present.as_ref(),
-            &apps::compile(name, &body.bytes, streams, &permits)?,
-        ))
+        let new = grant.compile(&streams, |streams| {
+            apps::compile(name.clone(), &body.bytes, streams, (&permits, &grant))
+        })?;
+        if grant.team().is_some() {
+            grant.admit(&new.definition(), &streams)?;
+        }
+        Ok::<_, Problem>(plans_by_feed(present.as_ref(), &new))
     });
     let feeds = feeds.await??;
     if feeds.len() > 1 && matches!(from, Position::InLog(ReadFrom::At(_))) {

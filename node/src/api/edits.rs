@@ -8,6 +8,7 @@ use axum::response::IntoResponse;
 use dunlin_cluster::crdt::EditOptions;
 use dunlin_protocol::ReadFrom;
 
+use super::grant::Grant;
 use super::params::{Params, header};
 use super::problem::Problem;
 use super::shapes::{EditAnswer, EditReceipt, EditState, Finding};
@@ -26,10 +27,11 @@ pub(super) struct EditTerms {
     pub options: EditOptions,
     pub conditions: Conditions,
     is_dry_run: bool,
+    grant: Grant,
 }
 
 impl EditTerms {
-    pub fn read(mut params: Params, headers: &HeaderMap) -> Result<Self, Problem> {
+    pub fn read(mut params: Params, headers: &HeaderMap, grant: Grant) -> Result<Self, Problem> {
         let is_dry_run = params.flag("dry-run")?.unwrap_or(false);
         let from_start = match params.take("from")? {
             Some(Start(ReadFrom::At(_))) => {
@@ -42,7 +44,12 @@ impl EditTerms {
             matches: header(headers, "if-match")?,
             matches_none: header(headers, "if-none-match")?,
         };
-        Ok(Self { options: EditOptions::only_from_start(from_start), conditions, is_dry_run })
+        Ok(Self {
+            options: EditOptions { author: grant.name(), ..EditOptions::only_from_start(from_start) },
+            conditions,
+            is_dry_run,
+            grant,
+        })
     }
 }
 
@@ -90,7 +97,16 @@ pub(super) async fn carry_out(
             None => {}
         }
         let (prepare, own_terms) = (prepare.clone(), terms.clone());
-        let (request, warnings) = off_thread(move |_| prepare(basis, own_terms)).await??;
+        let (request, warnings) = off_thread(move |_| {
+            let (grant, known) = (&own_terms.grant, &basis.streams);
+            let prepared = grant
+                .compile(known, |streams| prepare(Basis { streams, ..basis.clone() }, own_terms.clone()))?;
+            if let Request::Edit { definition: Some(definition), .. } = &prepared.0 {
+                grant.admit(definition, known)?;
+            }
+            Ok::<_, Problem>(prepared)
+        })
+        .await??;
         let edited = if terms.is_dry_run { None } else { Some(ask!(api, request, Edited)?) };
         if edited != Some(Edited::Overtaken) {
             return respond(app.into(), edited, warnings);

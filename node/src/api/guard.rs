@@ -6,24 +6,29 @@
 use std::fmt;
 use std::net::IpAddr;
 use std::str::FromStr;
+use std::sync::Arc;
 
+use axum::body::{Body, HttpBody};
 use axum::extract::{Request, State};
 use axum::http::uri::Authority;
 use axum::http::{HeaderMap, HeaderValue, Method, StatusCode, header};
 use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
+use futures::StreamExt;
 use sha2::{Digest, Sha256};
 use subtle::ConstantTimeEq;
 
 use super::Shared;
+use super::grant::Grant;
 use super::problem::Problem;
+use super::teams::{Team, Teams};
 
 const MIN_TOKEN_CHARS: usize = 16;
 /// The routes that need no token. Like the console's files, they tell nothing about the cluster.
 const PUBLIC_PATHS: [&str; 4] = ["/", "/healthz", "/readyz", "/openapi.json"];
 
 /// Only a hash is kept, so that tokens of any length compare in the same time.
-#[derive(Clone)]
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Token([u8; 32]);
 
 impl Token {
@@ -59,31 +64,64 @@ impl fmt::Debug for Token {
 pub struct Access {
     pub full: Option<Token>,
     pub read_only: Option<Token>,
+    pub teams: Option<Teams>,
     /// The operator has opened the peer to a network without a token, under names that it cannot know.
     pub any_host: bool,
 }
 
-pub(super) async fn admit(State(api): Shared, request: Request, next: Next) -> Response {
+pub(super) async fn admit(State(api): Shared, mut request: Request, next: Next) -> Response {
     let mut response = match api.access.check(request.method(), request.uri().path(), request.headers()) {
-        Ok(()) => next.run(request).await,
+        Ok(grant) => {
+            let token = bearer(request.headers());
+            request.extensions_mut().insert(grant.clone());
+            let response = next.run(request).await;
+            match (grant, token.zip(api.access.teams.as_ref())) {
+                (Grant::Team(team), Some((token, teams)))
+                    if response.body().size_hint().exact().is_none() =>
+                {
+                    response.map(|body| while_granted(body, teams.clone(), token, team))
+                }
+                _ => response,
+            }
+        }
         Err(problem) => problem.into_response(),
     };
     response.headers_mut().insert(header::X_CONTENT_TYPE_OPTIONS, HeaderValue::from_static("nosniff"));
     response
 }
 
+fn bearer(headers: &HeaderMap) -> Option<Token> {
+    let (scheme, token) = headers.get(header::AUTHORIZATION)?.to_str().ok()?.split_once(' ')?;
+    scheme.eq_ignore_ascii_case("bearer").then(|| Token::of(token))
+}
+
+/// Breaks an answer off when its token is changed or withdrawn, since one that follows a stream has no end.
+fn while_granted(body: Body, Teams(mut teams): Teams, token: Token, team: Arc<Team>) -> Body {
+    let changed = async move { teams.wait_for(|table| table.get(&token) != Some(&team)).await.map(drop) };
+    let pieces = body.into_data_stream().take_until(Box::pin(changed));
+    Body::from_stream(futures::stream::unfold(pieces, async |mut pieces| match pieces.next().await {
+        Some(piece) => Some((piece, pieces)),
+        None => pieces.take_result().map(|_| (Err(axum::Error::new("the token has changed")), pieces)),
+    }))
+}
+
 impl Access {
-    fn check(&self, method: &Method, path: &str, headers: &HeaderMap) -> Result<(), Problem> {
+    pub fn has_tokens(&self) -> bool {
+        self.full.is_some() || self.read_only.is_some() || self.teams.is_some()
+    }
+
+    fn check(&self, method: &Method, path: &str, headers: &HeaderMap) -> Result<Grant, Problem> {
         let text = |name| headers.get(name).map(|value: &HeaderValue| value.to_str().unwrap_or_default());
-        if self.full.is_none() && self.read_only.is_none() {
-            return self.check_browser(text(header::HOST), text(header::ORIGIN));
+        if !self.has_tokens() {
+            return self.check_browser(text(header::HOST), text(header::ORIGIN)).map(|()| Grant::Anyone);
         }
-        let credentials = text(header::AUTHORIZATION).and_then(|value| value.split_once(' '));
-        let bearer = credentials.filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"));
-        match bearer.map(|(_, token)| Token::of(token)) {
-            _ if PUBLIC_PATHS.contains(&path) || path.starts_with("/console/") => Ok(()),
-            Some(token) if token.is(&self.full) => Ok(()),
-            Some(token) if token.is(&self.read_only) && method.is_safe() => Ok(()),
+        let team_of = |token| self.teams.as_ref()?.0.borrow().get(token).cloned();
+        match &bearer(headers) {
+            _ if PUBLIC_PATHS.contains(&path) || path.starts_with("/console/") => Ok(Grant::Anyone),
+            // If a team has been given a flag's token, its limits hold.
+            Some(token) if let Some(team) = team_of(token) => Ok(Grant::Team(team)),
+            Some(token) if token.is(&self.full) => Ok(Grant::Full),
+            Some(token) if token.is(&self.read_only) && method.is_safe() => Ok(Grant::ReadOnly),
             Some(token) if token.is(&self.read_only) => {
                 Err(Problem::new(StatusCode::FORBIDDEN, "this token may only read", "use the full token"))
             }

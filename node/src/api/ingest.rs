@@ -11,10 +11,12 @@ use axum::http::{HeaderMap, StatusCode};
 use dunlin_protocol::{Batch, Events};
 
 use super::body::{Held, too_large};
+use super::grant::Grant;
 use super::openapi::{Event, InputParams, ProducerHeaders, SendParams};
 use super::params::{Named, Params, header, names_type};
 use super::problem::Problem;
 use super::shapes::{BINARY_MEDIA_TYPE, PRODUCER_HEADER, SEQUENCE_HEADER, SendReceipt, SendState};
+use super::teams::Right;
 use super::{Answer, Api, MAX_EVENTS_BYTES, Shared, ask, json, off_thread};
 use crate::format::{
     Chunk, Destination, ReadError, ReadOptions, Reader, Streams, decode_events, expanded_text_bytes,
@@ -36,6 +38,7 @@ struct Upload {
     is_binary: bool,
     stream: Option<String>,
     options: ReadOptions,
+    grant: Grant,
 }
 
 /// Send events that name their streams
@@ -48,8 +51,14 @@ struct Upload {
         (status = 202, description = "Spooled on this peer, which is cut off", body = SendReceipt),
     ),
 )]
-pub(super) async fn post(State(api): Shared, params: Params, headers: HeaderMap, body: Body) -> Answer {
-    take(&api, None, params, &headers, body).await
+pub(super) async fn post(
+    State(api): Shared,
+    grant: Grant,
+    params: Params,
+    headers: HeaderMap,
+    body: Body,
+) -> Answer {
+    take(&api, grant, None, params, &headers, body).await
 }
 
 /// Send events of one stream
@@ -68,15 +77,17 @@ pub(super) async fn post(State(api): Shared, params: Params, headers: HeaderMap,
 pub(super) async fn post_to_stream(
     State(api): Shared,
     Named(stream): Named<String>,
+    grant: Grant,
     params: Params,
     headers: HeaderMap,
     body: Body,
 ) -> Answer {
-    take(&api, Some(stream), params, &headers, body).await
+    take(&api, grant, Some(stream), params, &headers, body).await
 }
 
 async fn take(
     api: &Api,
+    grant: Grant,
     stream: Option<String>,
     mut params: Params,
     headers: &HeaderMap,
@@ -92,14 +103,19 @@ async fn take(
     let may_spool = params.flag("spool")?.unwrap_or(true);
     let partial = params.flag("partial")?.unwrap_or(false);
     params.finish()?;
-    let producer = producer(headers)?;
+    if grant.team().is_some_and(|team| !team.may.contains(&Right::Send)) {
+        return Err(grant.refusal("send events"));
+    }
+    let producer = producer(headers, &grant)?;
     let is_binary = names_type(headers, "content-type", BINARY_MEDIA_TYPE);
-    let upload = Arc::new(Upload { body, is_binary, stream, options });
+    let upload = Arc::new(Upload { body, is_binary, stream, options, grant });
 
     // On an error, read again with fresh schemas: another peer may have changed the streams a moment ago.
     let chunk = match read(api, &upload, false).await {
         Ok(chunk) if chunk.bad_row_count == 0 => chunk,
-        Err(problem) if problem.status == StatusCode::PAYLOAD_TOO_LARGE => return Err(problem),
+        Err(problem) if [StatusCode::PAYLOAD_TOO_LARGE, StatusCode::FORBIDDEN].contains(&problem.status) => {
+            return Err(problem);
+        }
         _ => read(api, &upload, true).await?,
     };
     let Chunk { events, clock, bad_rows, bad_row_count, rejected, mut warnings, .. } = chunk;
@@ -151,10 +167,13 @@ pub(super) fn read_options(params: &mut Params) -> Result<ReadOptions, Problem> 
     })
 }
 
-pub(super) fn producer(headers: &HeaderMap) -> Result<Option<(Arc<str>, u64)>, Problem> {
+/// A team's producers are its own, or it could have another's batches dropped as repeats.
+pub(super) fn producer(headers: &HeaderMap, grant: &Grant) -> Result<Option<(Arc<str>, u64)>, Problem> {
     match (header::<String>(headers, PRODUCER_HEADER)?, header(headers, SEQUENCE_HEADER)?) {
         (None, None) => Ok(None),
         (Some(name), Some(sequence @ 1..)) if (1..=MAX_PRODUCER_BYTES).contains(&name.len()) => {
+            // No header holds a line break.
+            let name = grant.team().map_or_else(|| name.clone(), |team| format!("{}\n{name}", team.name));
             Ok(Some((name.into(), sequence)))
         }
         _ => Err(Problem::invalid(
@@ -165,19 +184,26 @@ pub(super) fn producer(headers: &HeaderMap) -> Result<Option<(Arc<str>, u64)>, P
 }
 
 async fn read(api: &Api, upload: &Arc<Upload>, fresh: bool) -> Result<Chunk, Problem> {
-    let (streams, upload) = (known_streams(api, fresh).await?, upload.clone());
+    let (streams, own) = (known_streams(api, fresh, &upload.grant).await?, upload.clone());
     let most = if upload.is_binary { SMALL_BINARY_BYTES } else { SMALL_TEXT_BYTES };
-    match upload.body.bytes.len() <= most && !is_packed(&upload.body.bytes) {
+    let chunk = match upload.body.bytes.len() <= most && !is_packed(&upload.body.bytes) {
         true => upload.read(streams, &upload.body.bytes[..]),
         false => {
-            off_thread(move |caller| upload.read(streams, caller.while_waiting(&upload.body.bytes[..])))
-                .await?
+            off_thread(move |caller| own.read(streams, caller.while_waiting(&own.body.bytes[..]))).await?
         }
-    }
+    }?;
+    let taken = chunk.events.batches().iter().map(|batch| &batch.schema().stream.name);
+    taken.chain(chunk.rejected.keys()).try_for_each(|name| upload.grant.require_stream(Right::Send, name))?;
+    Ok(chunk)
 }
 
 /// Waking the peer's thread is costly, so it is asked only when the streams may have changed.
-async fn known_streams(api: &Api, fresh: bool) -> Result<Arc<Streams>, Problem> {
+async fn known_streams(api: &Api, fresh: bool, grant: &Grant) -> Result<Arc<Streams>, Problem> {
+    // Errors are reported only from a fresh reading, and must not tell a team of other streams.
+    if fresh && grant.team().is_some() {
+        let (streams, grant) = (ask!(api, Request::Streams { fresh }, Streams)?, grant.clone());
+        return off_thread(move |_| Arc::new(Streams::from(grant.narrow(streams).present))).await;
+    }
     let digest = api.peer.streams_digest();
     if let Some((_, streams)) = api.streams.borrow().as_ref().filter(|(known, _)| *known == digest && !fresh)
     {

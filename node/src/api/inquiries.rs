@@ -12,6 +12,7 @@ use dunlin_protocol::Batch;
 use dunlin_query::{App, Options};
 use serde::{Deserialize, Serialize};
 
+use super::grant::Grant;
 use super::openapi::Event;
 use super::params::{Named, Params};
 use super::problem::Problem;
@@ -93,11 +94,16 @@ pub(super) async fn explain(State(api): Shared, Named((app, query)): Named<(Stri
     ),
     responses((status = 200, description = "The rows", body = Event, content_type = "application/x-ndjson")),
 )]
-pub(super) async fn look_up(State(api): Shared, Named(app): Named<String>, mut params: Params) -> Answer {
+pub(super) async fn look_up(
+    State(api): Shared,
+    grant: Grant,
+    Named(app): Named<String>,
+    mut params: Params,
+) -> Answer {
     let text: Option<String> = params.take("query")?;
     params.finish()?;
     let text = text.ok_or_else(|| Problem::invalid("there is no query", "add ?query=from TABLE select …"))?;
-    let (source, request) = (apps::find(&api, &app).await?.source, text.clone());
+    let (source, request) = (apps::find(&api, &app, &grant).await?.source, text.clone());
     let query = off_thread(move |_| {
         let compiled = compile_again(&source)?;
         let unit = &compiled.units()[unit_that_answers(&compiled, &request)?];
@@ -107,7 +113,7 @@ pub(super) async fn look_up(State(api): Shared, Named(app): Named<String>, mut p
         Ok(query) => query,
         // What the app keeps itself comes first.
         Err(error) => {
-            let rows = super::tables::look_up(&api, text).await?;
+            let rows = super::tables::look_up(&api, text, &grant).await?;
             let rows = rows.ok_or_else(|| Problem::invalid(error.to_string(), "correct the query"))?;
             return Ok(respond_with_rows(Some(rows)));
         }

@@ -1,6 +1,6 @@
 //! The HTTP API that every peer serves.
 //!
-//! [`server`] accepts connections, [`guard`] decides who may ask, and each handler turns its request into
+//! [`server`] accepts connections, [`guard`] decides who may ask and [`grant`] what, and each handler turns its request into
 //! requests to the peer. Text is parsed and compiled here, on tokio's blocking threads, so the peer's own
 //! thread sees only columns and checked apps.
 //!
@@ -14,6 +14,7 @@ mod cluster;
 mod console;
 mod diff;
 mod edits;
+mod grant;
 mod guard;
 mod ingest;
 mod inquiries;
@@ -28,6 +29,7 @@ mod server;
 mod streams;
 mod tables;
 mod tail;
+mod teams;
 mod unsent;
 mod versions;
 
@@ -50,6 +52,7 @@ pub use seek::Position;
 pub use server::{Tls, serve};
 pub use tables::{LoadReceipt, TableInfo};
 pub use tail::Start;
+pub use teams::Teams;
 pub use versions::VersionInfo;
 
 use crate::connect::{ConnectorStats, Permits};
@@ -58,7 +61,9 @@ use crate::format::{Streams, quote};
 use crate::shell::handle::PeerHandle;
 use blocking::off_thread;
 use dunlin_client::shapes;
+use grant::Need;
 use problem::Problem;
+use teams::Right::{Edit, Read, Send as Write};
 
 const PATIENCE: Duration = Duration::from_secs(30);
 const RETRY_PAUSE: Duration = Duration::from_millis(100);
@@ -92,44 +97,65 @@ struct Api {
 type Shared = State<Arc<Api>>;
 type Answer = Result<Response, Problem>;
 
-type Route = (Method, &'static str, MethodRouter<Arc<Api>>);
+/// It is closed to named tokens, unless it is opened to them.
+struct Route {
+    #[cfg(test)]
+    method: Method,
+    path: &'static str,
+    handler: MethodRouter<Arc<Api>>,
+    need: Need,
+}
+
+impl Route {
+    fn open_to(self, need: Need) -> Self {
+        Self { need, ..self }
+    }
+}
 
 fn routes() -> Vec<Route> {
     fn route<T: 'static>(method: Method, path: &'static str, handler: impl Handler<T, Arc<Api>>) -> Route {
         let filter = MethodFilter::try_from(method.clone()).expect("routes use the standard methods");
-        (method, path, on(filter, handler))
+        Route {
+            #[cfg(test)]
+            method,
+            path,
+            handler: on(filter, handler),
+            need: Need::Operator,
+        }
     }
+    let (reader, editor) = (Need::App(&[Read]), Need::App(&[Edit]));
     vec![
-        route(Method::GET, "/v1/apps", apps::list),
-        route(Method::GET, "/v1/apps/{app}", apps::get),
-        route(Method::PUT, "/v1/apps/{app}", apps::put),
-        route(Method::DELETE, "/v1/apps/{app}", apps::delete),
-        route(Method::GET, "/v1/apps/{app}/versions", versions::list),
-        route(Method::PUT, "/v1/apps/{app}/queries/{query}", query_edits::put),
-        route(Method::DELETE, "/v1/apps/{app}/queries/{query}", query_edits::delete),
-        route(Method::POST, "/v1/apps/{app}/pause", apps::pause),
-        route(Method::POST, "/v1/apps/{app}/resume", apps::resume),
-        route(Method::POST, "/v1/apps/{app}/diff", diff::post),
-        route(Method::GET, "/v1/apps/{app}/rows", inquiries::look_up),
-        route(Method::GET, "/v1/apps/{app}/queries/{query}", inquiries::explain),
-        route(Method::POST, "/v1/events", ingest::post),
-        route(Method::GET, "/v1/streams", streams::list),
-        route(Method::POST, "/v1/streams/{stream}/events", ingest::post_to_stream),
-        route(Method::GET, "/v1/streams/{stream}/events", tail::get),
-        route(Method::GET, "/v1/tables", tables::list),
-        route(Method::GET, "/v1/tables/{table}/rows", tables::get),
-        route(Method::PUT, "/v1/tables/{table}/rows", tables::put),
-        route(Method::GET, "/v1/cluster", cluster::get),
-        route(Method::GET, "/v1/queries", cluster::queries),
+        route(Method::GET, "/v1/apps", apps::list).open_to(Need::Checked),
+        route(Method::GET, "/v1/apps/{app}", apps::get).open_to(reader),
+        route(Method::PUT, "/v1/apps/{app}", apps::put).open_to(editor),
+        route(Method::DELETE, "/v1/apps/{app}", apps::delete).open_to(editor),
+        route(Method::GET, "/v1/apps/{app}/versions", versions::list).open_to(reader),
+        route(Method::PUT, "/v1/apps/{app}/queries/{query}", query_edits::put).open_to(editor),
+        route(Method::DELETE, "/v1/apps/{app}/queries/{query}", query_edits::delete).open_to(editor),
+        route(Method::POST, "/v1/apps/{app}/pause", apps::pause).open_to(editor),
+        route(Method::POST, "/v1/apps/{app}/resume", apps::resume).open_to(editor),
+        route(Method::POST, "/v1/apps/{app}/diff", diff::post).open_to(Need::App(&[Read, Edit])),
+        route(Method::GET, "/v1/apps/{app}/rows", inquiries::look_up).open_to(reader),
+        route(Method::GET, "/v1/apps/{app}/queries/{query}", inquiries::explain).open_to(reader),
+        route(Method::POST, "/v1/events", ingest::post).open_to(Need::Checked),
+        route(Method::GET, "/v1/streams", streams::list).open_to(Need::Checked),
+        route(Method::POST, "/v1/streams/{stream}/events", ingest::post_to_stream)
+            .open_to(Need::Stream(Write)),
+        route(Method::GET, "/v1/streams/{stream}/events", tail::get).open_to(Need::Checked),
+        route(Method::GET, "/v1/tables", tables::list).open_to(Need::Checked),
+        route(Method::GET, "/v1/tables/{table}/rows", tables::get).open_to(Need::Stream(Read)),
+        route(Method::PUT, "/v1/tables/{table}/rows", tables::put).open_to(Need::Stream(Write)),
+        route(Method::GET, "/v1/cluster", cluster::get).open_to(Need::Checked),
+        route(Method::GET, "/v1/queries", cluster::queries).open_to(Need::Checked),
         route(Method::POST, "/v1/apps/{app}/queries/{query}/move", cluster::move_query),
         route(Method::POST, "/v1/peers/{peer}/drain", cluster::drain),
         route(Method::DELETE, "/v1/peers/{peer}", cluster::forget),
         route(Method::POST, "/v1/recover", cluster::recover),
-        route(Method::GET, "/v1/feeds/{feed}/export", archives::export),
-        route(Method::GET, "/v1/backup", archives::backup),
+        route(Method::GET, "/v1/feeds/{feed}/export", archives::export).open_to(Need::ReadAll),
+        route(Method::GET, "/v1/backup", archives::backup).open_to(Need::ReadAll),
         route(Method::GET, "/healthz", health),
         route(Method::GET, "/readyz", ready),
-        route(Method::GET, "/metrics", metrics::get),
+        route(Method::GET, "/metrics", metrics::get).open_to(Need::ReadAll),
         route(Method::GET, "/openapi.json", openapi::get),
         route(Method::GET, "/", console::page),
         route(Method::GET, "/console/{file}", console::file),
@@ -151,7 +177,9 @@ pub fn router(peer: PeerHandle, access: Access, permits: Arc<Permits>, stats: Ar
     });
     routes()
         .into_iter()
-        .fold(Router::new(), |router, (_, path, handler)| router.route(path, handler))
+        .fold(Router::new(), |router, Route { path, handler, need, .. }| {
+            router.route(path, handler.route_layer(middleware::from_fn_with_state(need, grant::require)))
+        })
         .fallback(no_such_route)
         .method_not_allowed_fallback(no_such_method)
         .layer(middleware::from_fn_with_state(api.clone(), guard::admit))
@@ -236,7 +264,7 @@ mod tests {
             let methods = item.as_object().unwrap().keys().filter(|key| *key != "parameters");
             described.extend(methods.map(|method| format!("{} {path}", method.to_uppercase())));
         }
-        let served = routes().into_iter().map(|(method, path, _)| format!("{method} {path}"));
+        let served = routes().into_iter().map(|Route { method, path, .. }| format!("{method} {path}"));
         assert_eq!(described, served.collect());
         assert_eq!(description["info"]["version"], env!("CARGO_PKG_VERSION"));
 

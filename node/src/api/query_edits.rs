@@ -9,6 +9,7 @@ use axum::extract::State;
 use axum::http::HeaderMap;
 
 use super::edits::{self, EditTerms, check_name};
+use super::grant::Grant;
 use super::openapi::{ConditionHeaders, EditParams};
 use super::params::{Named, Params};
 use super::problem::Problem;
@@ -78,12 +79,13 @@ impl Editors {
 pub(super) async fn put(
     State(api): Shared,
     Named((app, query)): Named<(String, String)>,
+    grant: Grant,
     params: Params,
     headers: HeaderMap,
     body: Body,
 ) -> Answer {
     let body = api.bodies.read(body, MAX_QUERY_BYTES).await?;
-    let terms = EditTerms::read(params, &headers)?;
+    let terms = EditTerms::read(params, &headers, grant)?;
     check_name(&app, "an app")?;
     check_name(&query, "a query")?;
     let text =
@@ -110,10 +112,11 @@ pub(super) async fn put(
 pub(super) async fn delete(
     State(api): Shared,
     Named((app, query)): Named<(String, String)>,
+    grant: Grant,
     params: Params,
     headers: HeaderMap,
 ) -> Answer {
-    edit(&api, &app, query, None, EditTerms::read(params, &headers)?).await
+    edit(&api, &app, query, None, EditTerms::read(params, &headers, grant)?).await
 }
 
 async fn edit(api: &Api, app: &str, query: String, text: Option<String>, terms: EditTerms) -> Answer {

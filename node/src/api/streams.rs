@@ -6,11 +6,13 @@ use axum::extract::State;
 use axum::http::StatusCode;
 use dunlin_protocol::{Attribute, Schema, StreamName, TableDefinition};
 
+use super::grant::Grant;
 use super::openapi::PageParams;
 use super::paging::Paging;
 use super::params::Params;
 use super::problem::Problem;
 use super::shapes::{AttributeInfo, StreamInfo};
+use super::teams::Right;
 use super::{Answer, Api, Shared, ask, off_thread};
 use crate::format::{near_miss, quote};
 use crate::peer::request::Request;
@@ -25,7 +27,7 @@ use crate::peer::request::Request;
     ),
     responses((status = 200, description = "The streams; the header Dunlin-Total counts all that match", body = [StreamInfo])),
 )]
-pub(super) async fn list(State(api): Shared, mut params: Params) -> Answer {
+pub(super) async fn list(State(api): Shared, grant: Grant, mut params: Params) -> Answer {
     let (app, paging): (Option<String>, _) = (params.take("app")?, Paging::read(&mut params)?);
     let attribute = |a: &Attribute| AttributeInfo { name: a.name.to_string(), ty: a.ty.to_string() };
     let info = move |schema: &Arc<Schema>| StreamInfo {
@@ -36,7 +38,9 @@ pub(super) async fn list(State(api): Shared, mut params: Params) -> Answer {
     let streams = ask!(api, Request::Streams { fresh: true }, Streams)?;
     off_thread(move |_| {
         let mut all = streams.all();
-        all.retain(|schema| app.is_none() || schema.stream.app.as_deref() == app.as_deref());
+        all.retain(|schema| {
+            grant.sees(schema) && (app.is_none() || schema.stream.app.as_deref() == app.as_deref())
+        });
         let line =
             |it: &StreamInfo| it.app.as_ref().map_or(it.name.clone(), |app| format!("{app}/{}", it.name));
         paging.answer(all.iter().map(info), line)
@@ -44,16 +48,27 @@ pub(super) async fn list(State(api): Shared, mut params: Params) -> Answer {
     .await?
 }
 
-/// The app's own stream comes first, then the cluster's.
-pub(super) async fn find(api: &Api, app: Option<&str>, name: &str) -> Result<Arc<Schema>, Problem> {
+/// The app's own stream comes first, then the cluster's. The token must be allowed to read it.
+pub(super) async fn find(
+    api: &Api,
+    app: Option<&str>,
+    name: &str,
+    grant: Grant,
+) -> Result<Arc<Schema>, Problem> {
     let streams = ask!(api, Request::Streams { fresh: true }, Streams)?;
     let own = app.and_then(|app| streams.get(&StreamName::of_app(app, name)));
     let own = own.filter(|schema| !TableDefinition::is_listing(schema));
     if let Some(stream) = own.or_else(|| streams.get(&StreamName::shared(name))) {
-        return Ok(stream);
+        return grant.require_reading(&stream.stream).map(|()| stream);
     }
     let (app, name) = (app.map(String::from), name.to_owned());
-    off_thread(move |_| search(&streams.all(), app.as_deref(), &name).cloned()).await?
+    app.iter().try_for_each(|app| grant.require_app(Right::Read, app))?;
+    off_thread(move |_| {
+        let mut all = streams.all();
+        all.retain(|schema| grant.require_reading(&schema.stream).is_ok());
+        search(&all, app.as_deref(), &name).cloned()
+    })
+    .await?
 }
 
 /// An app need not be named if only one has the stream.

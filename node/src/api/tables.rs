@@ -10,10 +10,12 @@ use dunlin_protocol::{Batch, NO_TIME, Offset, TableDefinition, TableRows};
 use serde::{Deserialize, Serialize};
 
 use super::body::too_large;
+use super::grant::Grant;
 use super::openapi::{Event, InputParams, ProducerHeaders};
 use super::params::{Named, Params, names_type};
 use super::problem::Problem;
 use super::shapes::{AttributeInfo, BINARY_MEDIA_TYPE};
+use super::teams::Right;
 use super::{Answer, Api, MAX_EVENTS_BYTES, Shared, ask, ingest, inquiries, json, off_thread, patiently};
 use crate::format::{ReadError, TableError, is_packed, near_miss, quote, read_table, table_rows, time_text};
 use crate::peer::request::Request;
@@ -47,7 +49,7 @@ pub struct LoadReceipt {
     get, path = "/v1/tables", operation_id = "listTables",
     responses((status = 200, description = "The tables", body = [TableInfo])),
 )]
-pub(super) async fn list(State(api): Shared, params: Params) -> Answer {
+pub(super) async fn list(State(api): Shared, grant: Grant, params: Params) -> Answer {
     params.finish()?;
     let info = |(table, loaded): (TableDefinition, Option<Loaded>)| TableInfo {
         name: table.name().to_string(),
@@ -63,7 +65,7 @@ pub(super) async fn list(State(api): Shared, params: Params) -> Answer {
         offset: loaded.as_ref().map(|it| it.offset),
         loaded_at: loaded.map(|it| time_text(it.id.0)),
     };
-    json(StatusCode::OK, &Vec::from_iter(ask!(api, Request::Tables, Tables)?.into_iter().map(info)))
+    json(StatusCode::OK, &Vec::from_iter(seen_by(&api, &grant).await?.into_iter().map(info)))
 }
 
 /// Read the rows of a shared table
@@ -72,9 +74,14 @@ pub(super) async fn list(State(api): Shared, params: Params) -> Answer {
     params(("table" = String, Path, description = "The table's name")),
     responses((status = 200, description = "As they were loaded", body = Event, content_type = "application/x-ndjson")),
 )]
-pub(super) async fn get(State(api): Shared, Named(name): Named<String>, params: Params) -> Answer {
+pub(super) async fn get(
+    State(api): Shared,
+    grant: Grant,
+    Named(name): Named<String>,
+    params: Params,
+) -> Answer {
     params.finish()?;
-    let (table, loaded) = find(&api, &name).await?;
+    let (table, loaded) = find(&api, &name, &grant).await?;
     Ok(inquiries::respond_with_rows(loaded.map(|it| it.rows.batch().by_name(&table.schema).at(NO_TIME))))
 }
 
@@ -91,6 +98,7 @@ pub(super) async fn get(State(api): Shared, Named(name): Named<String>, params: 
 pub(super) async fn put(
     State(api): Shared,
     Named(name): Named<String>,
+    grant: Grant,
     mut params: Params,
     headers: HeaderMap,
     body: Body,
@@ -102,8 +110,8 @@ pub(super) async fn put(
     let options = ingest::read_options(&mut params)?;
     params.finish()?;
     let (producer, is_binary) =
-        (ingest::producer(&headers)?, names_type(&headers, "content-type", BINARY_MEDIA_TYPE));
-    let (table, _) = find(&api, &name).await?;
+        (ingest::producer(&headers, &grant)?, names_type(&headers, "content-type", BINARY_MEDIA_TYPE));
+    let (table, _) = find(&api, &name, &grant).await?;
     let (definition, body) = (table.clone(), Arc::new(body));
     let held = body.clone();
     let read = off_thread(move |_| match is_binary {
@@ -127,8 +135,15 @@ fn refusal(error: TableError) -> Problem {
     }
 }
 
-async fn find(api: &Api, name: &str) -> Result<(TableDefinition, Option<Loaded>), Problem> {
-    let tables = ask!(api, Request::Tables, Tables)?;
+async fn seen_by(api: &Api, grant: &Grant) -> Result<Vec<(TableDefinition, Option<Loaded>)>, Problem> {
+    Ok(ask!(api, Request::Tables, Tables)?
+        .into_iter()
+        .filter(|(table, _)| grant.sees(&table.schema))
+        .collect())
+}
+
+async fn find(api: &Api, name: &str, grant: &Grant) -> Result<(TableDefinition, Option<Loaded>), Problem> {
+    let tables = seen_by(api, grant).await?;
     tables.iter().find(|(table, _)| **table.name() == *name).cloned().ok_or_else(|| {
         let remedy = match near_miss(name, tables.iter().map(|(table, _)| &**table.name())) {
             Some(near) => format!("did you mean {}?", quote(near)),
@@ -160,8 +175,11 @@ pub(super) async fn at(
 }
 
 /// The answer to a query on demand, if it reads a shared table. Every peer has those.
-pub(super) async fn look_up(api: &Api, text: String) -> Result<Option<Batch>, Problem> {
-    let (tables, loaded): (Vec<_>, Vec<_>) = ask!(api, Request::Tables, Tables)?.into_iter().unzip();
+pub(super) async fn look_up(api: &Api, text: String, grant: &Grant) -> Result<Option<Batch>, Problem> {
+    let (tables, loaded): (Vec<_>, Vec<_>) = ask!(api, Request::Tables, Tables)?
+        .into_iter()
+        .filter(|(table, _)| grant.may_stream(Right::Read, table.name()))
+        .unzip();
     let loaded: Vec<_> = loaded.into_iter().flatten().map(|it| it.rows).collect();
     let now = jiff::Timestamp::now().as_millisecond();
     let found = off_thread(move |_| dunlin_engine::request_on_shared_table(&text, (&tables, &loaded), now));

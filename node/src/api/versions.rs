@@ -5,6 +5,7 @@ use axum::http::StatusCode;
 use dunlin_cluster::log::{AppVersion, QueryEdit};
 use serde::{Deserialize, Serialize};
 
+use super::grant::Grant;
 use super::params::{Named, Params};
 use super::problem::Problem;
 use super::{Answer, Shared, apps, json};
@@ -60,9 +61,14 @@ fn listed(AppStatus { source, state, .. }: &AppStatus) -> Vec<VersionInfo> {
     params(("app" = String, Path, description = "The app's name")),
     responses((status = 200, description = "Those that are kept, oldest first", body = [VersionInfo])),
 )]
-pub(super) async fn list(State(api): Shared, Named(app): Named<String>, params: Params) -> Answer {
+pub(super) async fn list(
+    State(api): Shared,
+    grant: Grant,
+    Named(app): Named<String>,
+    params: Params,
+) -> Answer {
     params.finish()?;
-    json(StatusCode::OK, &listed(&apps::find(&api, &app).await?))
+    json(StatusCode::OK, &listed(&apps::find(&api, &app, &grant).await?))
 }
 
 /// Makes the status that of a version, and returns its text. It takes time that grows with the app.

@@ -118,7 +118,7 @@ impl QueryEditor {
         let mut held = self.index.lock().unwrap_or_else(PoisonError::into_inner);
         let index = AppIndex::at(held.take(), basis.clone())?;
         let index = held.insert(index);
-        let (basis, name) = (index.basis.clone(), &*edit.name);
+        let (known, basis, name) = (&basis.streams, index.basis.clone(), &*edit.name);
         let (app, state) = (&*basis.source.app, basis.main.app(&basis.source.app));
         let has_query = index.outline.has_query(name);
         conditions.check(&format!("query '{app}/{name}'"), has_query, &basis)?;
@@ -151,9 +151,7 @@ impl QueryEditor {
         let is_narrow = !is_whole && basis.source.history.latest(app).is_some();
         let reach = if is_narrow { Reach::Tied(&mut tied) } else { Reach::App };
         let borrow = |name: &str| {
-            [StreamName::shared(name), TableDefinition::listed_name(name)]
-                .iter()
-                .find_map(|it| basis.streams.get(it))
+            [StreamName::shared(name), TableDefinition::listed_name(name)].iter().find_map(|it| known.get(it))
         };
         let excerpt =
             index.outline.excerpt((app, splice), reach, basis.source.streams.iter().cloned(), borrow);

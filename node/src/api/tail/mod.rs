@@ -15,6 +15,7 @@ use axum::response::IntoResponse;
 use dunlin_protocol::{Offset, ReadFrom, Schema};
 use futures::StreamExt;
 
+use super::grant::Grant;
 use super::openapi::Event;
 use super::params::{Named, Params, header, names_type};
 use super::problem::Problem;
@@ -63,6 +64,7 @@ impl FromStr for Start {
 pub(super) async fn get(
     State(api): Shared,
     Named(name): Named<String>,
+    grant: Grant,
     mut params: Params,
     headers: HeaderMap,
 ) -> Answer {
@@ -82,7 +84,7 @@ pub(super) async fn get(
         _ => Framing::Lines,
     };
 
-    let schema = streams::find(&api, app.as_deref(), &name).await?;
+    let schema = streams::find(&api, app.as_deref(), &name, grant).await?;
     let feed = feed_of(&schema, feed.as_deref())?;
     let condition = condition::compile(condition, &schema).await?;
     let from = match resumed.map(Position::InLog).or(asked) {

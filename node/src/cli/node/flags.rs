@@ -8,7 +8,7 @@ use std::time::Duration;
 use anyhow::{Context, ensure};
 use dunlin_cluster::gossip::Role;
 
-use crate::api::{Access, Tls};
+use crate::api::{Access, Teams, Tls};
 use crate::balance::BalanceConfig;
 use crate::cli::limits::LimitFlags;
 use crate::cli::{settings, units};
@@ -152,6 +152,9 @@ pub(super) struct Security {
     /// A bearer token that may only read, or @FILE
     #[arg(long, value_name = "TOKEN", hide_default_value = true)]
     read_token: Option<String>,
+    /// A TOML file of named tokens, each limited to some apps and streams. It is read again when it changes
+    #[arg(long, value_name = "FILE")]
+    tokens: Option<PathBuf>,
     /// Serve HTTPS with the certificate chain in this PEM file
     #[arg(long, value_name = "FILE")]
     tls_cert: Option<PathBuf>,
@@ -180,19 +183,19 @@ impl Security {
         }
         let key = parse("--key", &self.key)?;
         let (full, read_only) = (parse("--token", &self.token)?, parse("--read-token", &self.read_token)?);
+        let watch =
+            |path: &PathBuf| Teams::watch(path).with_context(|| format!("cannot use {}", path.display()));
+        let teams = self.tokens.as_ref().map(watch).transpose()?;
+        let access = Access { full, read_only, teams, any_host: self.insecure };
         let is_exposed = !listen.ip().is_loopback();
         ensure!(
-            !is_exposed || self.insecure || (key.is_some() && (full.is_some() || read_only.is_some())),
+            !is_exposed || self.insecure || (key.is_some() && access.has_tokens()),
             "anyone who can reach {listen} could join the cluster or command it; give --key and --token \
              (`dunlin keygen` makes them), or --insecure if the network is yours alone"
         );
         ensure!(self.tls_cert.is_some() == self.tls_key.is_some(), "--tls-cert and --tls-key go together");
         let tls = self.tls_cert.as_ref().zip(self.tls_key.as_ref()).map(|(chain, key)| Tls::load(chain, key));
-        Ok(Admission {
-            key,
-            access: Access { full, read_only, any_host: self.insecure },
-            tls: tls.transpose()?,
-        })
+        Ok(Admission { key, access, tls: tls.transpose()? })
     }
 }
 
