@@ -26,7 +26,19 @@ impl Engine {
         self.runtime.tasks.iter_mut().for_each(|(_, task)| give(&mut task.job, rows));
     }
 
-    /// The same for one unit. It ignores the tables that it does not read.
+    /// The rows that a unit has been given last, for a copy of it.
+    #[doc(hidden)]
+    pub fn tables_of(&self, unit: UnitId) -> Vec<TableRows> {
+        let task = self.runtime.tasks_of(unit).and_then(|tasks| tasks.graph);
+        let Some(Job::Graph(pipeline)) = task.map(|task| &self.runtime.tasks[task as usize].job) else {
+            return Vec::new();
+        };
+        let rows =
+            |store: &Store| if let Store::Shared(table) = store { Some(table.rows.clone()) } else { None };
+        pipeline.graph.stores.iter().filter_map(rows).collect()
+    }
+
+    /// [`Engine::load_table`] for one unit. It ignores the tables that it does not read.
     #[doc(hidden)]
     pub fn load_tables_of<'a>(&mut self, unit: UnitId, tables: impl IntoIterator<Item = &'a TableRows>) {
         if let Some(task) = self.runtime.tasks_of(unit).and_then(|tasks| tasks.graph) {

@@ -74,7 +74,7 @@ struct Section {
     /// The shared tables that have yet to be sent. None until they are known.
     tables: Option<Vec<TableRows>>,
     offsets: Range<Offset>,
-    /// How much has been sent of the records from `offsets.start` on.
+    /// How much has been sent of the last table, or else of the records from `offsets.start` on.
     cursor: Cursor,
     cached: Option<Cached>,
 }
@@ -95,15 +95,13 @@ impl Section {
             self.tables =
                 Some(tables::at(api, &self.feed, self.offsets.start, tables::names(api).await?).await?);
         }
-        if let Some(rows) = self.tables.as_mut().and_then(Vec::pop) {
-            return encode([ArchiveEntry::Table(rows)]).map(Some);
-        }
         let rendered = match self.cached.take().and_then(|cached| cached.take()?.rendered) {
             Some(rendered) => rendered,
             None => self.read(api).await?,
         };
         let (piece, is_last) = self.cursor.take(&rendered.bytes);
         if is_last {
+            self.tables.as_mut().map(Vec::pop);
             self.offsets.start = rendered.end;
         } else {
             let mut unsent = Unsent::default();
@@ -114,6 +112,10 @@ impl Section {
     }
 
     async fn read(&self, api: &Api) -> Result<Rendered, Problem> {
+        if let Some(rows) = self.tables.iter().flatten().last() {
+            let bytes = encode([ArchiveEntry::Table(rows.clone())])?;
+            return Ok(Rendered { bytes, end: self.offsets.start, rows: 0 });
+        }
         let mut records = seek::records(api, &self.feed, self.offsets.start).await?;
         records.retain(|record| record.offset < self.offsets.end);
         let end = records.last().map_or(self.offsets.end, |last| last.end());

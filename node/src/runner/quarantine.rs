@@ -74,6 +74,7 @@ impl Quarantine {
                 .snapshot(unit)
                 .is_some_and(|state| alone.restore(unit, member.plan.clone(), &state).is_ok())
             {
+                alone.load_tables_of(unit, &scan_group.engine_set.engine_of(unit).tables_of(unit));
                 match &entry.kind {
                     EntryKind::Events { events, origins } => {
                         alone.push(events, Arrival::At(entry.stamp), origins)

@@ -3,10 +3,12 @@
 //! Rows reach a peer in the log, in a pushed record, in frames and in snapshots, and each is decoded on its own. They
 //! never change, so sharing equal ones changes nothing but memory.
 
+use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::{Arc, Mutex, PoisonError, Weak};
 
+use serde::de::Error;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use xxhash_rust::xxh3::xxh3_128;
 
@@ -28,7 +30,14 @@ struct Held {
 impl TableRows {
     /// The copy of these rows that the process holds already, or else this one.
     pub fn new(batch: Batch) -> Self {
-        let digest = xxh3_128(&postcard::to_stdvec(&batch).expect("a batch can be encoded"));
+        Self::of(xxh3_128(&encode(&batch)), batch)
+    }
+
+    fn held(digest: u128) -> Option<Self> {
+        HELD.lock().unwrap_or_else(PoisonError::into_inner).get(&digest)?.upgrade().map(Self)
+    }
+
+    fn of(digest: u128, batch: Batch) -> Self {
         let mut all = HELD.lock().unwrap_or_else(PoisonError::into_inner);
         if let Some(equal) = all.get(&digest).and_then(Weak::upgrade) {
             return Self(equal);
@@ -77,15 +86,24 @@ impl fmt::Debug for TableRows {
     }
 }
 
+fn encode(batch: &Batch) -> Vec<u8> {
+    postcard::to_extend(batch, Vec::with_capacity(batch.size_bytes())).expect("a batch can be encoded")
+}
+
+/// As one string of bytes, so that a peer need not decode rows that it has.
 impl Serialize for TableRows {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        self.batch().serialize(serializer)
+        serializer.serialize_bytes(&encode(self.batch()))
     }
 }
 
 impl<'de> Deserialize<'de> for TableRows {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        Batch::deserialize(deserializer).map(Self::new)
+        let bytes: Cow<'de, [u8]> = serde_bytes::deserialize(deserializer)?;
+        let digest = xxh3_128(&bytes);
+        let decode =
+            || postcard::from_bytes(&bytes).map(|batch| Self::of(digest, batch)).map_err(D::Error::custom);
+        Self::held(digest).map_or_else(decode, Ok)
     }
 }
 
@@ -124,7 +142,11 @@ mod tests {
         let schema = Arc::new(Schema::new(StreamName::shared("Once"), &[("n", Type::Int)]));
         let column = Column { values: Values::Int(vec![7, 8, 7, 7]), nulls: vec![false, false, true, false] };
         let rows = TableRows::new(Batch::new(schema, vec![0; 4], vec![column]).unwrap());
-        let again: TableRows = postcard::from_bytes(&postcard::to_stdvec(&rows).unwrap()).unwrap();
+        let (bytes, batch, digest) =
+            (postcard::to_stdvec(&rows).unwrap(), rows.batch().clone(), rows.digest());
+        drop(rows);
+        let [rows, again] = [(); 2].map(|()| postcard::from_bytes::<TableRows>(&bytes).unwrap());
+        assert_eq!((rows.batch(), rows.digest()), (&batch, digest));
         let index = rows.index(&[0]);
         assert!(Arc::ptr_eq(&rows.0, &again.0) && Arc::ptr_eq(&index, &again.index(&[0])));
         let found = |key: Value| Vec::from_iter(index.rows([key.key_hash()].into_iter()));

@@ -10,7 +10,7 @@ use crate::rows::Row;
 
 #[derive(Debug)]
 pub(crate) struct SharedTable {
-    rows: TableRows,
+    pub rows: TableRows,
     /// For each attribute of the unit's definition, its column among the rows. They may have been loaded under
     /// another definition, and one that they lack reads as null.
     columns: Box<[Option<u16>]>,

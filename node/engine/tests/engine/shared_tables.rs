@@ -53,7 +53,7 @@ fn every_kind_of_reader_meets_the_rows_of_the_latest_load_also_after_a_move() {
         let plans: Vec<_> = definition.units.iter().map(|unit| prelude.compile_unit(unit).unwrap()).collect();
         let (mut expected, mut engine) =
             (engine_with(own.units(), ordered()), engine_with(&plans, ordered()));
-        let (mut random, mut loaded, mut results) = (Rng::with_seed(seed), None, 0);
+        let (mut random, mut results) = (Rng::with_seed(seed), 0);
         for ts in (0..1_500).step_by(7) {
             engine.advance(ts);
             if random.u8(..4) == 0 {
@@ -62,7 +62,7 @@ fn every_kind_of_reader_meets_the_rows_of_the_latest_load_also_after_a_move() {
                 expected.push(&events(&own, &[&[clear], &added[..]].concat()), Arrival::AtTs, &[]);
                 let none = || Batch::new(schema.clone(), Vec::new(), vec![Column::ABSENT; 3]).unwrap();
                 let batch = events(&own, &added).batches().first().map_or_else(none, |it| it.by_name(schema));
-                engine.load_table(loaded.insert(TableRows::new(batch)));
+                engine.load_table(&TableRows::new(batch));
             }
             let input = events(&own, &rows(&mut random, "S", ts));
             expected.advance(ts);
@@ -79,7 +79,7 @@ fn every_kind_of_reader_meets_the_rows_of_the_latest_load_also_after_a_move() {
                         true => engine.add_unit(id, plan.clone(), None),
                         false => engine.restore(id, plan.clone(), &old.snapshot(id).unwrap()).unwrap(),
                     }
-                    engine.load_tables_of(id, &loaded);
+                    engine.load_tables_of(id, &old.tables_of(id));
                 }
             }
         }
