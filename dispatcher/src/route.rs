@@ -1,16 +1,19 @@
 //! Cuts records down to what a node or a subscriber wants of them.
 
-use dunlin_cluster::log::{Body, Control, Record};
-use dunlin_cluster::wire::{Entry, EntryKind, Interest};
-use dunlin_protocol::{Events, Offset, Shard, Slice, StreamName, Timestamp};
+use dunlin_cluster::log::{AppChange, Body, Control, Record, Registry, lines_up};
+use dunlin_cluster::wire::{Entry, EntryKind, Interest, Wanted};
+use dunlin_protocol::{ColumnSet, Events, Offset, Schema, Shard, Slice, StreamName, Timestamp, Values};
 
 /// What units with this interest must see of a record.
-pub fn entry(record: &Record, interest: &Interest) -> Option<Entry> {
+pub fn entry(record: &Record, interest: &Interest, registry: &Registry) -> Option<Entry> {
+    // An interest counts columns as the stream's definition does, and an app may write them in another order.
+    let is_counted =
+        |schema: &Schema| registry.streams().get(&schema.stream).is_none_or(|it| lines_up(it, schema));
     let kind = match &record.body {
         Body::Tick => EntryKind::Tick,
         Body::Barrier => EntryKind::Barrier,
         Body::Control(control) => match &**control {
-            Control::Change(change) if !change.stops.is_empty() => EntryKind::Stop(change.stops.clone()),
+            Control::Change(change) => stop(change)?,
             Control::Load(load) if interest.of(load.rows.batch().schema()).is_some() => {
                 EntryKind::Load(load.rows.clone())
             }
@@ -18,7 +21,9 @@ pub fn entry(record: &Record, interest: &Interest) -> Option<Entry> {
         },
         _ => {
             let all = record.events()?;
-            let mut events = all.project(|schema| Some(interest.of(schema)?.columns));
+            let mut events = all.project(|schema| {
+                interest.of(schema).map(|it| if is_counted(schema) { it.columns } else { ColumnSet::ALL })
+            });
             if events.is_empty() {
                 return None;
             }
@@ -29,7 +34,9 @@ pub fn entry(record: &Record, interest: &Interest) -> Option<Entry> {
                 let sent = all.rows().zip(results.units()).filter(|((batch, _), _)| is_sent[*batch]);
                 origins.extend(sent.map(|(_, unit)| unit));
             }
-            if let Some(is_kept) = rows_for_shards(&events, interest) {
+            if let Some(is_kept) =
+                rows_for_shards(&events, |schema| interest.of(schema).filter(|_| is_counted(schema)))
+            {
                 events = events.filter(|event| is_kept[event]);
                 origins =
                     origins.into_iter().zip(is_kept).filter_map(|(unit, is)| is.then_some(unit)).collect();
@@ -40,13 +47,24 @@ pub fn entry(record: &Record, interest: &Interest) -> Option<Entry> {
     Some(Entry { offset: record.offset, stamp: record.stamp, kind })
 }
 
+/// What a change says to the units that run, if anything.
+fn stop(change: &AppChange) -> Option<EntryKind> {
+    let stops = change.stops.clone();
+    match change.additions.succession.as_ref().filter(|it| !it.donors.is_empty()) {
+        Some(it) => {
+            Some(EntryKind::Handover { stops, donors: it.donors.clone(), released: it.released.clone() })
+        }
+        None => (!stops.is_empty()).then_some(EntryKind::Stop(stops)),
+    }
+}
+
 /// Which events the node's shards must see, or none if it has no shards.
 ///
 /// They are the events with the shards' keys, and those that move a playback clock: before each kept event and at
 /// the end, the dropped event with the latest time is kept too, so that the clock reads as it would with all.
-fn rows_for_shards(events: &Events, interest: &Interest) -> Option<Vec<bool>> {
+fn rows_for_shards<'a>(events: &Events, wanted: impl Fn(&Schema) -> Option<&'a Wanted>) -> Option<Vec<bool>> {
     let batches = events.batches();
-    let shards: Vec<_> = batches.iter().map(|batch| interest.of(batch.schema())?.shards.as_ref()).collect();
+    let shards: Vec<_> = batches.iter().map(|batch| wanted(batch.schema())?.shards.as_ref()).collect();
     shards.iter().flatten().next()?;
     let mut is_kept = vec![false; events.len()];
     // By batch, since a clock may follow one stream and not another.
@@ -54,8 +72,11 @@ fn rows_for_shards(events: &Events, interest: &Interest) -> Option<Vec<bool>> {
     let mut latest_left_out: Vec<Option<usize>> = vec![None; batches.len()];
     for (event, (batch, row)) in events.rows().enumerate() {
         let is_owned = |&(column, shard): &(u16, Shard)| {
-            let key = batches[batch].columns().get(usize::from(column)).and_then(|key| key.key_hash(row));
-            key.is_some_and(|key| shard.owns(key))
+            // A `double` has another hash for an app that reads it as a `float`.
+            let key = batches[batch].columns().get(usize::from(column));
+            key.is_some_and(|key| {
+                matches!(key.values, Values::Double(_)) || key.key_hash(row).is_some_and(|it| shard.owns(it))
+            })
         };
         let ts = batches[batch].ts()[row];
         // The first row may be the one that starts a clock.
@@ -111,7 +132,7 @@ mod tests {
     use std::sync::Arc;
 
     use dunlin_cluster::log::{InputBatch, Producer};
-    use dunlin_protocol::{ColumnSet, EventsBuilder, Schema, StreamUse, Type, UnitSpec, Value};
+    use dunlin_protocol::{EventsBuilder, StreamUse, Type, UnitSpec, Value};
 
     use super::*;
 
@@ -129,7 +150,14 @@ mod tests {
             StreamUse { stream: "S".into(), columns: ColumnSet::ALL, clock_only: false, key_column: Some(0) };
         let mut interest = Interest::default();
         interest.add(&UnitSpec { reads: vec![read], shard: Some(shard), ..UnitSpec::default() });
-        match entry(&Record { offset: 0, stamp: 0, body: Body::Input(input) }, &interest).unwrap().kind {
+        match entry(
+            &Record { offset: 0, stamp: 0, body: Body::Input(input) },
+            &interest,
+            &Registry::default(),
+        )
+        .unwrap()
+        .kind
+        {
             EntryKind::Events { events, .. } => events.batches()[0].ts().into(),
             other => panic!("{other:?}"),
         }

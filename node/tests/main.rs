@@ -8,6 +8,7 @@ mod commands;
 mod connectors;
 mod console;
 mod diff;
+mod editing;
 mod format;
 mod layers;
 mod live;

@@ -73,7 +73,7 @@ pub enum EditState {
     Applied,
     /// It is stored on a peer that is cut off, and takes effect when that peer reaches the others.
     Pending,
-    /// The app compiles. It was a dry run, so nothing has changed.
+    /// The app could run. It was a dry run, so nothing has changed.
     Checked,
 }
 
@@ -156,7 +156,33 @@ pub struct EditAnswer {
     /// The names of the first thousand queries that have stopped, and whose state was dropped.
     #[serde(default)]
     pub stopped_queries: Vec<String>,
+    /// The names of all queries that go on, and lose state.
+    #[serde(default)]
+    pub reset_queries: Vec<String>,
+    /// The first thousand of the kept queries that have been started anew, and have taken their state along.
+    #[serde(default)]
+    pub changed_queries: Vec<String>,
+    /// Those of them whose next results may not be what the new text would always have given: for one period of an output
+    /// rate, or for the batch that is open.
+    #[serde(default)]
+    pub adjusted_queries: Vec<String>,
+    /// Only if the edit was asked to warm its queries.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub warm: Option<Warming>,
     /// The number of the version that the edit has made, once it is applied.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub version: Option<u64>,
+}
+
+/// Whether the retained log is enough to fill the state of new and reset queries.
+#[doc(hidden)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
+pub struct Warming {
+    /// Whether it goes back far enough for all of them.
+    pub complete: bool,
+    /// When its oldest record arrived. Absent if nothing has been trimmed.
+    pub since: Option<String>,
+    /// The first thousand for which it may be too short.
+    pub short_queries: Vec<String>,
 }

@@ -136,6 +136,7 @@ impl Readers {
                 return self.read(cx, caller, reader, authority, router);
             }
             Call::States(units) => states::latest(replica, &units)?,
+            Call::LastStates(units) => states::last(replica, units)?,
             Call::StatePart(offset) => states::part(replica, offset)?,
             Call::Table { name, through } => tables::version(replica, &name, through)?,
             Call::Records(from) => Answer::Records(scan(replica, from, authority)?),
@@ -252,8 +253,10 @@ impl Reader {
             && cx.now.ms < self.until_ms;
         Ok(match &self.wants {
             Wants::Frame(covers) => {
-                let mut entries: Vec<_> =
-                    records.iter().filter_map(|record| route::entry(record, covers)).collect();
+                let mut entries: Vec<_> = records
+                    .iter()
+                    .filter_map(|record| route::entry(record, covers, cx.replica.ledger().registry()))
+                    .collect();
                 let is_due = !entries.is_empty() || !may_wait;
                 // Time moves with every record, sent or not.
                 if let Some((offset, stamp)) = self.last

@@ -49,6 +49,15 @@ pub(super) fn latest(replica: &mut Replica, units: &[UnitId]) -> Result<Answer, 
     Ok(Answer::States { saved, ended })
 }
 
+/// The last states of those units that have left one, and the units that have ended without.
+pub(super) fn last(replica: &mut Replica, mut units: Vec<UnitId>) -> Result<Answer, CallError> {
+    let registry = replica.ledger().registry();
+    units.retain(|&unit| {
+        registry.has_ended(unit) || registry.estate(unit).is_some_and(|estate| estate.is_final)
+    });
+    latest(replica, &units)
+}
+
 pub(super) fn part(replica: &mut Replica, offset: Offset) -> Result<Answer, CallError> {
     match &record_at(replica, offset)?.body {
         Body::StatePart(part) => Ok(Answer::StatePart(part.clone())),

@@ -70,8 +70,12 @@ impl Ledger {
                 }
             }
             Report::Finished(units) => {
+                // One that an heir waits for must run again, and report its last state.
+                let is_donor = |id: UnitId| self.registry.estate(id).is_some_and(|estate| !estate.is_final);
+                admission.out_of_step.extend(units.iter().map(|&(id, _)| id).filter(|&id| is_donor(id)));
                 let is_done = |(id, mark): &(UnitId, ResultMark)| {
-                    self.registry.live_unit(*id).is_some_and(|unit| unit.stopped)
+                    self.registry.estate(*id).is_none()
+                        && self.registry.live_unit(*id).is_some_and(|unit| unit.stopped)
                         && self.standing(*id).is_some_and(|standing| {
                             (self.is_connector(*id) || admission.hears(*id, standing, semantics))
                                 && standing.mark.count >= mark.count
@@ -82,8 +86,11 @@ impl Ledger {
                     admission.control(Control::Finished(done));
                 }
             }
+            Report::LastState(checkpoint) if checkpoint.through > self.end => return Err(Denial::Malformed),
+            Report::LastState(checkpoint) => self.admit_last_state(&checkpoint, semantics, &mut admission),
             Report::Failed { unit, resumptions, reason } => {
-                let is_current = |it: &Unit| it.failure.is_none() && it.resumptions == resumptions;
+                let is_current =
+                    |it: &Unit| it.failure.is_none() && !self.is_final(unit) && it.resumptions == resumptions;
                 if let Some(standing) = self.standing(unit)
                     && self.registry.unit(unit).is_some_and(is_current)
                     // A unit may fail before it has been switched, as when it is quarantined.
@@ -102,6 +109,45 @@ impl Ledger {
             }
         }
         Ok(admission)
+    }
+
+    fn is_final(&self, unit: UnitId) -> bool {
+        self.registry.estate(unit).is_some_and(|estate| estate.is_final)
+    }
+
+    /// The checkpoint and the end go into the log together, so that no other copy's checkpoint comes between them.
+    fn admit_last_state(&self, offered: &Checkpoint, semantics: u32, admission: &mut Admission) {
+        let (mut taken, mut done) =
+            (Checkpoint { through: offered.through, ..Checkpoint::default() }, Vec::new());
+        for state in offered.changed.iter().filter(|state| !self.is_final(state.unit)) {
+            let is_stopped = self.registry.live_unit(state.unit).is_some_and(|unit| unit.stopped);
+            match self
+                .standing(state.unit)
+                .filter(|it| is_stopped && admission.hears(state.unit, it, semantics))
+            {
+                Some(standing) if state.mark.count > standing.mark.count => {
+                    admission.out_of_step.push(state.unit)
+                }
+                Some(_) => {
+                    taken.changed.extend(self.registry.estate(state.unit).map(|_| state.clone()));
+                    done.push(state.unit);
+                }
+                None => {}
+            }
+        }
+        let heirs = self.heirs_among(&taken);
+        admission.bodies.extend((!taken.changed.is_empty()).then(|| Body::Checkpoint(Arc::new(taken))));
+        heirs
+            .into_iter()
+            .chain((!done.is_empty()).then_some(Control::Finished(done)))
+            .for_each(|it| admission.control(it));
+    }
+
+    /// The record that follows the first checkpoints of heirs.
+    fn heirs_among(&self, checkpoint: &Checkpoint) -> Option<Control> {
+        let heirs: Vec<_> =
+            checkpoint.changed.iter().map(|it| it.unit).filter(|&unit| self.registry.is_heir(unit)).collect();
+        (!heirs.is_empty()).then_some(Control::Inherited(heirs))
     }
 
     /// Connectors give no results, and so have no semantics.
@@ -172,7 +218,7 @@ impl Ledger {
         admission: &mut Admission,
     ) {
         let mut taken = Checkpoint { through: offered.through, ..Checkpoint::default() };
-        for changed in &offered.changed {
+        for changed in offered.changed.iter().filter(|it| !self.is_final(it.unit)) {
             match self.standing(changed.unit).filter(|it| admission.hears(changed.unit, it, semantics)) {
                 Some(standing) if changed.mark.count > standing.mark.count => {
                     admission.out_of_step.push(changed.unit)
@@ -183,13 +229,15 @@ impl Ledger {
         }
         for (since, units) in &offered.idle {
             let mut advanced = RangeSet::default();
-            for (&unit, standing) in self.among(units).filter(|(_, unit)| unit.through < offered.through) {
+            for (&unit, standing) in
+                self.among(units).filter(|(id, it)| it.through < offered.through && !self.is_final(**id))
+            {
                 if standing.semantics != semantics && !self.is_connector(unit) {
                     admission.out_of_step.push(unit);
                     continue;
                 }
                 // The stored state serves only if it is from within the stretch in which nothing changed.
-                let serves = *since <= standing.through;
+                let serves = *since <= standing.through && !self.registry.is_heir(unit);
                 if serves {
                     advanced.insert(unit.0);
                 }
@@ -202,7 +250,9 @@ impl Ledger {
             }
         }
         if !taken.changed.is_empty() || !taken.idle.is_empty() {
+            let heirs = self.heirs_among(&taken);
             admission.bodies.push(Body::Checkpoint(Arc::new(taken)));
+            heirs.into_iter().for_each(|heirs| admission.control(heirs));
         }
     }
 }

@@ -172,8 +172,7 @@ impl Ledger {
         let kept: BTreeMap<_, _> = stops.iter().filter_map(kept_by).collect();
         for id in self.registry.apply(record) {
             let unit = self.registry.live_unit(id);
-            let Some((unit, start)) = unit.and_then(|unit| Some((unit, self.registry.start_of(unit)?)))
-            else {
+            let Some((unit, start)) = unit.and_then(|unit| Some((unit, self.registry.beginning(id)?))) else {
                 self.standings.set(id, None);
                 continue;
             };

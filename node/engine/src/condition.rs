@@ -17,7 +17,7 @@ pub fn rows_where(condition: &Condition, batch: &Batch) -> Result<Vec<u32>, Stri
     let (times, meter) = (slice::times(&events, Arrival::At(0), 0), Meter::new(Limits::default()));
     let (env, mut cells, mut passing) = (Env::bare(0, &meter), Vec::new(), Vec::new());
     let test = || {
-        slice::for_each_slice(&events, &times, &[], |slice| {
+        slice::for_each_slice((&events, &[]), &times, &[], |slice| {
             for rows in &slice.parts {
                 for row in 0..rows.len() {
                     meter.start_event();

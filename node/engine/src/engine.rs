@@ -15,7 +15,10 @@ use crate::part::{PartRunner, Parts};
 use crate::runtime::{Beginning, Digests, Runtime};
 use crate::slice::{self, Arrival, Slice};
 use crate::snapshot::{self, RestoreError, Snapshot};
-use crate::state::StateMismatch;
+use crate::state::{StateMismatch, UnitState};
+use crate::views::Views;
+
+const MAX_MEASURED: usize = 16;
 
 /// Runs any number of units over one sequence of events.
 pub struct Engine {
@@ -23,12 +26,22 @@ pub struct Engine {
     pub(crate) parts: Parts,
     /// How many results were waiting when the last step began.
     rows_before_step: usize,
+    /// How many definitions of streams had readers when they were last counted.
+    views_in_use: usize,
+}
+
+/// The last snapshot of some units that have stopped.
+pub struct LastState {
+    /// Each with about how much memory its state took.
+    pub units: Vec<(UnitId, usize)>,
+    /// As [`Engine::snapshot_together`] gives it.
+    pub snapshot: Vec<u8>,
 }
 
 impl Engine {
     /// An engine without units.
     pub fn new(config: Config) -> Self {
-        Self { runtime: Runtime::new(config), parts: Parts::default(), rows_before_step: 0 }
+        Self { runtime: Runtime::new(config), parts: Parts::default(), rows_before_step: 0, views_in_use: 0 }
     }
 
     /// Starts a unit, in place of any that has this id.
@@ -61,7 +74,7 @@ impl Engine {
         units.iter().map(restore).collect()
     }
 
-    fn install(
+    pub(crate) fn install(
         &mut self,
         id: UnitId,
         plan: Arc<UnitPlan>,
@@ -71,12 +84,24 @@ impl Engine {
         if plan.cut.is_some() {
             let part = PartRunner::new(id, plan, from, &self.runtime.limits)?;
             self.runtime.remove(id);
+            self.runtime.views.add(&part.plan);
             self.parts.insert(part, &mut self.runtime.output_buffer);
         } else {
             self.runtime.add(id, plan, from, digests)?;
             self.parts.remove(id, &mut self.runtime.output_buffer);
         }
+        if self.runtime.views.count > 2 * self.views_in_use + 8 {
+            self.forget_unused_views();
+        }
         Ok(())
+    }
+
+    fn forget_unused_views(&mut self) {
+        let Runtime { views, plans, .. } = &mut self.runtime;
+        *views = Views::default();
+        plans.iter().for_each(|(.., plan)| views.add(&plan.unit));
+        self.parts.all.values().for_each(|part| views.add(&part.plan));
+        self.views_in_use = views.count;
     }
 
     /// Returns whether it was there. Results that it has already given stay in the output.
@@ -97,8 +122,8 @@ impl Engine {
         self.runtime.step(slice, clock_move);
     }
 
-    /// Runs every unit on `events`. A batch reaches the units that read a stream of exactly its schema, and
-    /// may lack the columns that none of them uses.
+    /// Runs every unit on `events`. A batch may lack the columns that none of them uses. A unit that defines the
+    /// stream otherwise finds its attributes by name, unless the type of one differs by more than its width.
     ///
     /// `origins` is empty, or names for each event the unit whose result it is. A unit has seen its own
     /// results already, and ignores them here.
@@ -109,7 +134,8 @@ impl Engine {
             Arrival::AtTs => ClockMove::Events,
         };
         let times = slice::times(events, arrival, self.runtime.clocks.arrival);
-        slice::for_each_slice(events, &times, origins, |slice| self.step(slice, clock_move));
+        let views = self.runtime.views.of(events);
+        slice::for_each_slice((events, &views), &times, origins, |slice| self.step(slice, clock_move));
     }
 
     /// Moves the time of arrival.
@@ -220,16 +246,19 @@ impl Engine {
     pub fn snapshot_together(&self, ids: &[UnitId]) -> Vec<(Vec<UnitId>, Vec<u8>)> {
         let known: Vec<_> = ids.iter().copied().filter(|&id| self.contains(id)).collect();
         let encode = |group: Vec<UnitId>| {
-            let units = match self.parts.all.get(&group[0]) {
-                Some(part) => vec![(part.id, &*part.plan, part.save())],
-                None => {
-                    let states = group.iter().zip(self.runtime.save(&group));
-                    states.map(|(&id, state)| (id, &*self.runtime.units[&id].plan, state)).collect()
-                }
-            };
-            (group, snapshot::encode(units))
+            let plan =
+                |id| self.parts.all.get(id).map_or_else(|| &*self.runtime.units[id].plan, |part| &*part.plan);
+            let units =
+                group.iter().zip(self.save(&group)).map(|(id, state)| (*id, plan(id), state)).collect();
+            let snapshot = snapshot::encode(units);
+            (group, snapshot)
         };
         self.runtime.sharing_groups(&known).into_iter().map(encode).collect()
+    }
+
+    /// The units must be one part, or else whole.
+    pub(crate) fn save(&self, group: &[UnitId]) -> Vec<UnitState> {
+        self.parts.all.get(&group[0]).map_or_else(|| self.runtime.save(group), |part| vec![part.save()])
     }
 
     /// About how much memory the unit's state would take if it shared none. Finding out takes time in proportion.
@@ -256,6 +285,8 @@ impl Engine {
         other.runtime.units.keys().chain(other.parts.all.keys()).for_each(|&id| _ = self.remove_unit(id));
         self.runtime.absorb(other.runtime);
         self.parts.ended.append(&mut other.parts.ended);
+        self.parts.finished.append(&mut other.parts.finished);
+        other.parts.all.values().for_each(|part| self.runtime.views.add(&part.plan));
         other
             .parts
             .all
@@ -281,8 +312,41 @@ impl Engine {
         }
     }
 
+    /// Stops units whose state others will inherit, and returns the last states of those that are whole. Before that, the
+    /// `released` queries, each by its unit and name, give the results that their output rates hold.
     #[doc(hidden)]
-    pub fn take_ended(&mut self) -> Vec<UnitId> {
-        take(&mut self.parts.ended)
+    pub fn hand_over(&mut self, units: &[UnitId], released: &[(UnitId, Arc<str>)]) -> Vec<LastState> {
+        let place = |(id, name): &(UnitId, Arc<str>)| {
+            Some((*id, self.runtime.units.get(id)?.plan.labels.iter().position(|label| label.name == *name)?))
+        };
+        let mut released: Vec<_> = released.iter().filter_map(place).collect();
+        released.sort_unstable_by_key(|&(id, query)| (query, id));
+        // One query may feed the rate of a later one.
+        for together in released.chunk_by(|one, next| one.1 == next.1) {
+            together.iter().for_each(|&(id, query)| self.runtime.release_held(id, query as u32));
+            self.advance(self.runtime.clocks.arrival);
+        }
+        let whole: Vec<_> = units.iter().copied().filter(|id| self.runtime.units.contains_key(id)).collect();
+        let measure = |(group, snapshot): (Vec<UnitId>, _)| {
+            // Measuring walks the state, so the rules that share one are each given its size.
+            let bytes = self.shared_state_bytes(&group);
+            let own = |&id: &UnitId| {
+                if group.len() <= MAX_MEASURED { self.state_bytes(id).unwrap_or(0) } else { bytes }
+            };
+            LastState { units: group.iter().map(|id| (*id, own(id))).collect(), snapshot }
+        };
+        let states = self.snapshot_together(&whole).into_iter().map(measure).collect();
+        units.iter().for_each(|&id| self.stop_unit(id));
+        states
+    }
+
+    /// The units that have given their last result, and the last states of the parts among them.
+    #[doc(hidden)]
+    pub fn take_ended(&mut self) -> (Vec<UnitId>, Vec<LastState>) {
+        let state = |part: PartRunner| LastState {
+            units: vec![(part.id, part.state_bytes())],
+            snapshot: snapshot::encode(vec![(part.id, &*part.plan, part.save())]),
+        };
+        (take(&mut self.parts.ended), self.parts.finished.drain(..).map(state).collect())
     }
 }

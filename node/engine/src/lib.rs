@@ -28,7 +28,7 @@
 //! A module uses only those of the layers before its own. A test holds the code to this list.
 //!
 //! 1. `config`, `exact`, `interner`, `packed`, `rows`: limits, exact sums and containers.
-//! 2. `eval`, `slice`, `state`, `watch`: expressions, input, logical state and what state waits for.
+//! 2. `eval`, `slice`, `state`, `views`, `watch`: expressions, input, logical state and what state waits for.
 //! 3. `clock`, `index`, `physical`, `writer`: time, the filter index, the physical planner and columns of results.
 //! 4. `operator`, `output`: windows, patterns, joins and selection, and the results that they give.
 //! 5. `snapshot`, `store`, `timeline`: state as bytes, tables and their like, and the times of one step.
@@ -37,7 +37,7 @@
 //! 8. `runtime`: all whole units, and the tasks that do their work.
 //! 9. `part`: the parts of units that are cut.
 //! 10. `engine`: the public face.
-//! 11. `condition`, `explain`, `request`, `tables`: questions about rows and about a running engine, and loads of shared tables.
+//! 11. `condition`, `explain`, `request`, `succession`, `tables`: questions about rows and a running engine, edits, and loads.
 #![warn(missing_docs)]
 
 mod clock;
@@ -63,8 +63,11 @@ mod slice;
 mod snapshot;
 mod state;
 mod store;
+#[doc(hidden)]
+pub mod succession;
 mod tables;
 mod timeline;
+mod views;
 mod watch;
 mod writer;
 
@@ -72,6 +75,8 @@ mod writer;
 pub use condition::rows_where;
 pub use config::{Config, Failure, Limits};
 pub use engine::Engine;
+#[doc(hidden)]
+pub use engine::LastState;
 #[doc(hidden)]
 pub use eval::time_calls_by;
 pub use explain::Explanation;

@@ -23,7 +23,7 @@ pub enum Arrival {
     AtTs,
 }
 
-/// Consecutive events. Each stream has at most one part in it.
+/// Consecutive events. Each definition of a stream has at most one part in it, and those of one stream have the same events.
 #[derive(Default)]
 pub(crate) struct Slice<'a> {
     pub parts: Vec<StreamRows<'a>>,
@@ -224,15 +224,23 @@ pub(crate) fn times(events: &Events, arrival: Arrival, clock: Timestamp) -> Vec<
     times
 }
 
+/// `views` are batches under other definitions, each with the position of the original.
 pub(crate) fn for_each_slice<'a>(
-    events: &'a Events,
+    (events, views): (&'a Events, &'a [(usize, Batch)]),
     times: &'a [Times<'a>],
     origins: &'a [UnitId],
     mut visit: impl FnMut(&Slice<'a>),
 ) {
     let batches = events.batches();
     let mut done = 0;
-    let mut finish = |parts, len| {
+    let mut finish = |mut parts: Vec<StreamRows<'a>>, len| {
+        for (original, batch) in views {
+            let same = parts.iter().find(|part| std::ptr::eq(part.batch, &batches[*original]));
+            let rows = same.map(|it| (it.first..it.first + it.len(), it.positions.clone()));
+            parts.extend(
+                rows.map(|(rows, positions)| StreamRows::new(batch, rows, &times[*original], positions)),
+            );
+        }
         visit(&Slice { parts, len, origins: origins.get(done..done + len).unwrap_or_default() });
         done += len;
     };

@@ -160,7 +160,7 @@ impl Expr {
         }
     }
 
-    fn operands_mut(&mut self) -> &mut [Expr] {
+    pub fn operands_mut(&mut self) -> &mut [Expr] {
         match self {
             Expr::Widen(_, operand) | Expr::Not(operand) | Expr::IsNull(operand) => {
                 std::slice::from_mut(operand)

@@ -49,8 +49,14 @@ impl Prelude {
 
     /// The plan that [`compile`](crate::compile) gave for this unit.
     pub fn compile_unit(&self, spec: &UnitSpec) -> Result<Arc<UnitPlan>, Diagnostics> {
+        self.compile_copy(spec, false).map(Arc::new)
+    }
+
+    /// With `is_silent`, the plan builds the unit's state and gives no results.
+    #[doc(hidden)]
+    pub fn compile_copy(&self, spec: &UnitSpec, is_silent: bool) -> Result<UnitPlan, Diagnostics> {
         if spec.is_connector() && self.connector(spec).is_some() {
-            return Ok(Arc::new(UnitPlan::new(Unit::default(), Box::default(), spec.fingerprint)));
+            return Ok(UnitPlan::new(Unit::default(), Box::default(), spec.fingerprint));
         }
         let mut queries = self.check(&spec.body)?;
         // A part's body holds the queries of the other parts. Any other unit's further queries are silent copies.
@@ -68,6 +74,7 @@ impl Prelude {
             .map_err(|problem| Diagnostics::locate(&spec.body, vec![*problem], false))?;
         // The body spells out names that the text left out, which would change the hash of its tokens.
         plan.fingerprint = spec.fingerprint;
-        Ok(Arc::new(plan.shaped(&mut self.shapes.lock().unwrap_or_else(PoisonError::into_inner))))
+        let plan = if is_silent { plan.silenced() } else { plan };
+        Ok(plan.shaped(&mut self.shapes.lock().unwrap_or_else(PoisonError::into_inner)))
     }
 }

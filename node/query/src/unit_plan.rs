@@ -3,9 +3,10 @@
 use std::sync::Arc;
 
 use dunlin_plan::{Datum, Shapes, Unit};
+use dunlin_protocol::{RangeSet, UnitId};
 
 /// The queries of an app that must run together, checked and ready for an engine.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct UnitPlan {
     #[doc(hidden)]
     pub shape: Arc<Unit>,
@@ -18,6 +19,9 @@ pub struct UnitPlan {
     /// A hash of its tokens and of the definitions that it uses. A cluster keeps a unit for as long as this stays.
     #[doc(hidden)]
     pub fingerprint: u128,
+    /// Earlier units whose results it has seen already, or works out itself, though they reach it through the log.
+    #[doc(hidden)]
+    pub forebears: Option<Arc<RangeSet>>,
 }
 
 /// What a query's text says of it, besides what it does.
@@ -31,13 +35,24 @@ pub struct Label {
 impl UnitPlan {
     /// A plan whose constants still stand in its expressions.
     pub(crate) fn new(unit: Unit, labels: Box<[Label]>, fingerprint: u128) -> Self {
-        Self { shape: Arc::new(unit), constants: Box::default(), labels, fingerprint }
+        Self { shape: Arc::new(unit), constants: Box::default(), labels, fingerprint, forebears: None }
     }
 
     /// The same plan with its constants taken out, and the rest shared with all others of its shape.
     pub(crate) fn shaped(self, shapes: &mut Shapes) -> Self {
         let (shape, constants) = shapes.intern(self.shape);
         Self { shape, constants, ..self }
+    }
+
+    /// A copy that builds the same state, and gives no results.
+    pub(crate) fn silenced(mut self) -> Self {
+        Arc::make_mut(&mut self.shape).queries.iter_mut().for_each(|query| query.is_silent = true);
+        self
+    }
+
+    #[doc(hidden)]
+    pub fn descends_from(&self, unit: UnitId) -> bool {
+        self.forebears.as_ref().is_some_and(|forebears| forebears.contains(unit.0))
     }
 
     /// Those whose results it gives, in the order of the text.

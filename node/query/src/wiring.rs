@@ -190,6 +190,7 @@ impl LoneUnits {
             fingerprint: fingerprint(members.iter(), app_clock),
             constants: std::mem::take(&mut members[0].constants),
             labels: [members[0].label.clone()].into(),
+            forebears: None,
         })
     }
 }

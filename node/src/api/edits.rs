@@ -11,15 +11,17 @@ use dunlin_protocol::ReadFrom;
 use super::grant::Grant;
 use super::params::{Params, header};
 use super::problem::Problem;
-use super::shapes::{EditAnswer, EditReceipt, EditState, Finding};
-use super::{Answer, Api, PATIENCE, RETRY_PAUSE, Start, ask, json, off_thread};
-use crate::editing::Conditions;
-use crate::format::{printable, quote};
-use crate::peer::request::{Edited, RefusalKind, Request};
+use super::shapes::{EditAnswer, EditReceipt, EditState, Finding, Warming};
+use super::{Answer, Api, PATIENCE, RETRY_PAUSE, Start, ask, json, off_thread, seek};
+use crate::editing::{Conditions, Fates, Forecast, Retained};
+use crate::format::{printable, quote, time_text};
+use crate::peer::request::cannot_run;
+use crate::peer::request::{Edited, Refusal, RefusalKind, Request};
 use crate::peer::source::{Basis, Obstacle};
 
 const MAX_NAME_BYTES: usize = 200;
 const MAX_LISTED_QUERIES: usize = 1_000;
+const NAMED_QUERIES: usize = 20;
 
 /// What a request says about an edit, besides its text.
 #[derive(Clone)]
@@ -28,6 +30,7 @@ pub(super) struct EditTerms {
     pub conditions: Conditions,
     is_dry_run: bool,
     grant: Grant,
+    warms: bool,
 }
 
 impl EditTerms {
@@ -39,17 +42,46 @@ impl EditTerms {
             }
             from => matches!(from, Some(Start(ReadFrom::Start))),
         };
+        let (keeps_state, warms) =
+            (params.flag("keep-state")?.unwrap_or(false), params.flag("warm")?.unwrap_or(false));
         params.finish()?;
+        if warms && from_start {
+            let remedy = "use `from=start` to get the old results too, and `warm` to get none";
+            return Err(Problem::invalid("`warm` and `from=start` exclude each other", remedy));
+        }
         let conditions = Conditions {
             matches: header(headers, "if-match")?,
             matches_none: header(headers, "if-none-match")?,
+            keeps_state,
         };
         Ok(Self {
             options: EditOptions { author: grant.name(), ..EditOptions::only_from_start(from_start) },
             conditions,
             is_dry_run,
+            warms,
             grant,
         })
+    }
+
+    /// Refuses what a dry run must refuse as the edit would, and what `keep-state` forbids.
+    fn check(&self, request: &Request, basis: &Basis, forecast: &Forecast) -> Result<(), Refusal> {
+        if let Request::Edit { app, definition: Some(definition), options, .. } = request
+            && self.is_dry_run
+        {
+            basis.main.vet_in_scope(app, definition, options.scope()).map_err(cannot_run)?;
+        }
+        let reset = if self.conditions.keeps_state { forecast.fates().reset } else { Vec::new() };
+        if reset.is_empty() {
+            return Ok(());
+        }
+        let names: Vec<_> = reset.iter().take(NAMED_QUERIES).map(|name| quote(name)).collect();
+        let rest = if reset.len() > names.len() {
+            format!(" and {} more", reset.len() - names.len())
+        } else {
+            String::new()
+        };
+        let remedy = "leave out `keep-state`, and perhaps add `warm` to fill the state from the log";
+        Err(RefusalKind::Conflict.because(format!("the edit would reset {}{rest}", names.join(", ")), remedy))
     }
 }
 
@@ -81,10 +113,11 @@ pub(super) async fn carry_out(
     turn: Option<&tokio::sync::Mutex<()>>,
     prepare: impl Fn(Basis, EditTerms) -> Result<Prepared, Problem> + Send + Sync + 'static,
 ) -> Answer {
-    let (is_proposed, prepare) = (turn.is_some() || !terms.conditions.is_empty(), Arc::new(prepare));
+    let (is_proposed, prepare) = (turn.is_some() || terms.conditions.needs_writer(), Arc::new(prepare));
     if let Some(turn) = turn {
         drop(turn.lock().await);
     }
+    let retained = if terms.warms { Some(seek::retention(api).await) } else { None };
     let (began, mut held) = (Instant::now(), None);
     while began.elapsed() < PATIENCE {
         let basis = *ask!(api, Request::Basis(app.into()), Basis)?;
@@ -96,20 +129,35 @@ pub(super) async fn carry_out(
             }
             None => {}
         }
-        let (prepare, own_terms) = (prepare.clone(), terms.clone());
-        let (request, warnings) = off_thread(move |_| {
+        let (prepare, own_terms, warming, based_on) =
+            (prepare.clone(), terms.clone(), retained.clone(), basis.source.number);
+        let work_out = move || {
             let (grant, known) = (&own_terms.grant, &basis.streams);
-            let prepared = grant
+            let (mut request, warnings) = grant
                 .compile(known, |streams| prepare(Basis { streams, ..basis.clone() }, own_terms.clone()))?;
-            if let Request::Edit { definition: Some(definition), .. } = &prepared.0 {
+            if let Request::Edit { definition: Some(definition), .. } = &request {
                 grant.admit(definition, known)?;
             }
-            Ok::<_, Problem>(prepared)
-        })
-        .await??;
-        let edited = if terms.is_dry_run { None } else { Some(ask!(api, request, Edited)?) };
-        if edited != Some(Edited::Overtaken) {
-            return respond(app.into(), edited, warnings);
+            let forecast = Forecast::of(&mut request, &basis, warming.as_ref())?;
+            own_terms.check(&request, &basis, &forecast)?;
+            Ok::<_, Problem>((request, warnings, forecast))
+        };
+        let (request, warnings, forecast) = off_thread(move |_| work_out()).await??;
+        let outcome = match if terms.is_dry_run { None } else { Some(ask!(api, request, Edited)?) } {
+            None => Some((EditState::Checked, None, forecast.fates())),
+            Some(Edited::Pending) => Some((EditState::Pending, None, forecast.fates())),
+            Some(Edited::Applied { version, started, kept, stopped }) => {
+                let is_foreseen = is_proposed || version == based_on + 1;
+                Some((
+                    EditState::Applied,
+                    Some(version),
+                    forecast.fates_of([started, kept, stopped], is_foreseen),
+                ))
+            }
+            Some(Edited::Overtaken) => None,
+        };
+        if let Some(outcome) = outcome {
+            return respond(app.into(), outcome, retained.as_ref(), warnings);
         }
         if let Some(turn) = turn.filter(|_| held.is_none()) {
             held = Some(turn.lock().await);
@@ -118,21 +166,41 @@ pub(super) async fn carry_out(
     Err(RefusalKind::Unavailable.because("other edits of the app kept coming first", "try again").into())
 }
 
-/// `edited` is `None` for a dry run.
-fn respond(app: String, edited: Option<Edited>, warnings: Vec<Finding>) -> Answer {
-    let (status, state, version, (started, kept, stopped)) = match edited {
-        Some(Edited::Applied { version, started, kept, stopped }) => {
-            (StatusCode::OK, EditState::Applied, Some(version), (started, kept, stopped))
-        }
-        Some(_) => (StatusCode::ACCEPTED, EditState::Pending, None, Default::default()),
-        None => (StatusCode::OK, EditState::Checked, None, Default::default()),
+fn listed(names: &[Arc<str>]) -> Vec<String> {
+    names.iter().take(MAX_LISTED_QUERIES).map(ToString::to_string).collect()
+}
+
+fn respond(
+    app: String,
+    (state, version, fates): (EditState, Option<u64>, Fates),
+    retained: Option<&Retained>,
+    warnings: Vec<Finding>,
+) -> Answer {
+    let Fates { started, kept, stopped, reset, carried, adjusted, short } = fates;
+    let receipt = EditReceipt {
+        app,
+        state,
+        started: started.len(),
+        kept: kept.len(),
+        stopped: stopped.len(),
+        started_queries: listed(&started),
+        kept_queries: listed(&kept),
+        warnings,
     };
-    let listed =
-        |names: &[Arc<str>]| names.iter().take(MAX_LISTED_QUERIES).map(ToString::to_string).collect();
-    let (started_queries, kept_queries) = (listed(&started), listed(&kept));
-    let (started, kept) = (started.len(), kept.len());
-    let (stopped_queries, stopped) = (listed(&stopped), stopped.len());
-    let receipt = EditReceipt { app, state, started, kept, stopped, started_queries, kept_queries, warnings };
-    Ok((version.map(entity_tag), json(status, &EditAnswer { receipt, stopped_queries, version })?)
-        .into_response())
+    let warming = |retained: &Retained| Warming {
+        complete: short.is_empty(),
+        since: retained.since.values().max().map(|&since| time_text(since)),
+        short_queries: listed(&short),
+    };
+    let answer = EditAnswer {
+        receipt,
+        stopped_queries: listed(&stopped),
+        reset_queries: reset.iter().map(ToString::to_string).collect(),
+        changed_queries: listed(&carried),
+        adjusted_queries: listed(&adjusted),
+        warm: retained.map(warming),
+        version,
+    };
+    let status = if state == EditState::Pending { StatusCode::ACCEPTED } else { StatusCode::OK };
+    Ok((version.map(entity_tag), json(status, &answer)?).into_response())
 }

@@ -111,13 +111,30 @@ async fn take(
     let upload = Arc::new(Upload { body, is_binary, stream, options, grant });
 
     // On an error, read again with fresh schemas: another peer may have changed the streams a moment ago.
-    let chunk = match read(api, &upload, false).await {
-        Ok(chunk) if chunk.bad_row_count == 0 => chunk,
+    let terms = Terms { producer, may_spool, partial, received_at };
+    match read(api, &upload, false).await {
+        Ok(chunk) if chunk.bad_row_count == 0 => match send(api, chunk, &terms).await {
+            Err(problem) if problem.status == StatusCode::CONFLICT => {}
+            answer => return answer,
+        },
         Err(problem) if [StatusCode::PAYLOAD_TOO_LARGE, StatusCode::FORBIDDEN].contains(&problem.status) => {
             return Err(problem);
         }
-        _ => read(api, &upload, true).await?,
-    };
+        _ => {}
+    }
+    send(api, read(api, &upload, true).await?, &terms).await
+}
+
+/// What a request says about its events.
+struct Terms {
+    producer: Option<(Arc<str>, u64)>,
+    may_spool: bool,
+    partial: bool,
+    received_at: Instant,
+}
+
+async fn send(api: &Api, chunk: Chunk, terms: &Terms) -> Answer {
+    let Terms { ref producer, may_spool, partial, received_at } = *terms;
     let Chunk { events, clock, bad_rows, bad_row_count, rejected, mut warnings, .. } = chunk;
     rejected.iter().for_each(|(stream, (rows, cause))| api.stats.reject(stream, *rows, cause));
     api.counters.rejected_rows.fetch_add(bad_row_count, Ordering::Relaxed);
@@ -132,7 +149,7 @@ async fn take(
 
     api.peer.stages.note(Stage::Intake, received_at);
     let (count, read_at) = (events.len(), Instant::now());
-    let sent = match producer {
+    let sent = match producer.clone() {
         None if events.is_empty() => Sent::Committed { offset: None },
         producer => ask!(api, Request::Send { events, producer, may_spool }, Sent)?,
     };
@@ -225,12 +242,12 @@ impl Upload {
         let named = self.stream.as_deref().map(find).transpose()?;
         if self.is_binary {
             let events = decode(&self.body.bytes)?;
-            // A client need not know which feed a stream is on.
+            // A client need not know which feed a stream is on, or that it has gained attributes.
             let bind = |batch: &Batch| {
                 let schema = batch.schema();
                 let wanted = named.clone().map_or_else(|| find(&schema.stream.name), Ok)?;
-                let fits = (&wanted.stream, &wanted.attributes) == (&schema.stream, &schema.attributes);
-                batch.with_schema(wanted.clone()).ok().filter(|_| fits).ok_or_else(|| {
+                let fits = wanted.stream == schema.stream && wanted.extends(schema);
+                fits.then(|| batch.by_name(&wanted)).ok_or_else(|| {
                     let cause = format!("the events for {} do not fit {wanted}", quote(&schema.stream.name));
                     Problem::new(StatusCode::CONFLICT, cause, "read them again under that definition")
                 })

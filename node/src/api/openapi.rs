@@ -145,8 +145,12 @@ pub(super) struct ProducerHeaders {
 pub(super) struct EditParams {
     /// With `start`, new queries first read all that the log retains.
     from: Option<String>,
-    /// Only compile it.
+    /// Change nothing, and answer as the edit would.
     dry_run: Option<bool>,
+    /// Refuse with 409 if any query would be reset.
+    keep_state: Option<bool>,
+    /// Build the state of new and reset queries from the retained log, without giving those old results.
+    warm: Option<bool>,
 }
 
 /// An edit whose condition does not hold gets 412.

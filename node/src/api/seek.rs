@@ -2,6 +2,7 @@
 //!
 //! Stamps never decrease along a feed, so a time is found by bisection, with one page of records read at each step.
 
+use std::collections::BTreeMap;
 use std::fmt;
 use std::ops::Range;
 use std::str::FromStr;
@@ -9,10 +10,11 @@ use std::sync::Arc;
 
 use axum::http::StatusCode;
 use dunlin_cluster::log::Record;
-use dunlin_protocol::{Offset, ReadFrom, Timestamp};
+use dunlin_protocol::{FeedId, Offset, ReadFrom, Timestamp};
 
 use super::problem::Problem;
 use super::{Api, Start, ask, patiently};
+use crate::editing::Retained;
 use crate::format::{moment, quote, time_text};
 use crate::peer::request::{RefusalKind, Request};
 
@@ -83,6 +85,22 @@ impl Stretch {
         let gone = |cause| RefusalKind::Gone.because(cause, "read from there, or from the start").into();
         self.shortfall.map_or(Ok(self.offsets), |cause| Err(gone(cause)))
     }
+}
+
+/// How far back each feed goes. Of one whose writer is silent, nothing is known to be left.
+pub(super) async fn retention(api: &Api) -> Retained {
+    let now = jiff::Timestamp::now().as_millisecond();
+    let feeds =
+        async { ask!(api, Request::Cluster, Cluster) }.await.map(|cluster| cluster.feeds).unwrap_or_default();
+    let mut since = BTreeMap::from_iter(feeds.is_empty().then_some((FeedId::MAIN, now)));
+    for feed in feeds.iter().filter(|feed| feed.start != Some(0)) {
+        let oldest = match feed.start {
+            Some(start) => records(api, &feed.name.as_str().into(), start).await.ok(),
+            None => None,
+        };
+        since.insert(FeedId::of(&feed.name), oldest.and_then(|it| Some(it.first()?.stamp)).unwrap_or(now));
+    }
+    Retained { since, now }
 }
 
 async fn retained(api: &Api, name: &str) -> Result<Range<Offset>, Problem> {

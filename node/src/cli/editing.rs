@@ -13,12 +13,26 @@ pub(super) struct EditFlags {
     /// With `start`, new queries first read all that the log retains
     #[arg(long, value_parser = ["start", "end"], default_value = "end")]
     from: String,
+    /// Change nothing, and say what the edit would do
+    #[arg(long)]
+    dry_run: bool,
+    /// Refuse if any query would lose its state
+    #[arg(long)]
+    keep_state: bool,
+    /// Build the state of new and reset queries from the retained log, without giving those old results
+    #[arg(long)]
+    warm: bool,
 }
 
 impl EditFlags {
     /// Only those that are set, since a peer of an earlier release refuses a parameter that it does not know.
     pub fn parameters(&self) -> String {
-        let all = [(self.from == "start", "from=start")];
+        let all = [
+            (self.from == "start", "from=start"),
+            (self.dry_run, "dry-run=true"),
+            (self.keep_state, "keep-state=true"),
+            (self.warm, "warm=true"),
+        ];
         Vec::from_iter(all.into_iter().filter_map(|(is_set, parameter)| is_set.then_some(parameter)))
             .join("&")
     }
@@ -61,36 +75,51 @@ impl Target<'_> {
     }
 }
 
-pub(super) fn report(
-    target: Target<'_>,
-    EditAnswer { receipt, stopped_queries, .. }: &EditAnswer,
-    outcome: &str,
-) {
+/// `outcome` is what the target now is, such as "is running".
+pub(super) fn report(target: Target<'_>, answer: &EditAnswer, outcome: &str) {
+    let EditAnswer {
+        receipt, stopped_queries, reset_queries, changed_queries, adjusted_queries, warm, ..
+    } = answer;
     let name = target.query.map_or(target.app.into(), |query| format!("{}/{query}", target.app));
-    let app = printable(&name);
-    if receipt.state == EditState::Pending {
-        return say(format_args!(
-            "{app} is pending: this peer is cut off, and passes the change on when it is back"
-        ));
-    }
     let figures = [(receipt.started, "started"), (receipt.kept, "kept"), (receipt.stopped, "stopped")];
     let figures = figures.into_iter().filter(|&(count, _)| count > 0);
     let figures: String =
         figures.map(|(count, fate)| format!("; {} {fate}", counted(count, "query"))).collect();
-    say(format_args!("{app} {outcome}{figures}"));
-    let list = |names: &[String], count: usize| {
-        let rest = if count > NAMED_QUERIES {
-            format!(" and {} more", count - NAMED_QUERIES)
-        } else {
-            String::new()
-        };
-        printable(&names[..names.len().min(NAMED_QUERIES)].join(", ")).into_owned() + &rest
+    let app = printable(&name);
+    match receipt.state {
+        EditState::Applied => say(format_args!("{app} {outcome}{figures}")),
+        EditState::Checked => say(format_args!("{app} is unchanged, since this was a dry run{figures}")),
+        EditState::Pending => say(format_args!(
+            "{app} is pending: this peer is cut off, and passes the change on when it is back"
+        )),
+    }
+    let list = |heading: &str, names: &[String], count: usize| {
+        let shown = &names[..names.len().min(NAMED_QUERIES)];
+        let rest =
+            if count > shown.len() { format!(" and {} more", count - shown.len()) } else { String::new() };
+        if !shown.is_empty() {
+            say(format_args!("{heading}: {}{rest}", printable(&shown.join(", "))));
+        }
     };
     if receipt.started > 0 && receipt.kept > 0 {
-        say(format_args!("started afresh: {}", list(&receipt.started_queries, receipt.started)));
-        say(format_args!("kept their state: {}", list(&receipt.kept_queries, receipt.kept)));
+        list("started afresh", &receipt.started_queries, receipt.started);
     }
-    if !stopped_queries.is_empty() {
-        say(format_args!("dropped the state of: {}", list(stopped_queries, receipt.stopped)));
+    if receipt.kept > 0 && (receipt.started > 0 || !changed_queries.is_empty()) {
+        list("kept their state", &receipt.kept_queries, receipt.kept);
+    }
+    list("may differ for one batch or period of output", adjusted_queries, adjusted_queries.len());
+    list("reset", reset_queries, reset_queries.len());
+    list("dropped the state of", stopped_queries, receipt.stopped);
+    match warm.as_ref().map(|warm| (warm.complete, &warm.since, &warm.short_queries)) {
+        Some((true, ..)) => say("the log goes back far enough to fill all new state"),
+        Some((false, since, short)) => list(
+            &format!(
+                "the log goes back to {}, which may be too short for",
+                since.as_deref().unwrap_or_default()
+            ),
+            short,
+            short.len(),
+        ),
+        None => {}
     }
 }

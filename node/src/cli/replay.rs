@@ -51,10 +51,10 @@ fn replay(path: &Path, mut show: impl FnMut(Vec<Results>) -> anyhow::Result<()>)
             warn(format_args!("the export starts at offset {}; earlier queries give nothing", record.offset));
         }
         show(replay.push(&record).map_err(anyhow::Error::msg)?)?;
-        if Replay::history_needed(&record).is_some() {
+        if replay.history_needed().is_some() {
             anyhow::ensure!(
                 path.is_file(),
-                "an app in it was submitted from the start, so it must be a file, to be read twice"
+                "an app in it was warmed or submitted from the start, so it must be a file, to be read twice"
             );
             let history = archives::open(path)?.records().map(|earlier| earlier.map_err(ReplayError));
             replay

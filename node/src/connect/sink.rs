@@ -108,7 +108,15 @@ impl Sink<'_> {
     async fn run(mut self) -> anyhow::Result<Infallible> {
         let mut busy_at = Instant::now();
         loop {
-            let page = self.read().await?;
+            let (mut page, view) = (self.read().await?, &self.context.connector.stream);
+            // The other end gets the attributes that this app defines, whatever other apps add to the stream.
+            for slice in
+                page.slices.iter_mut().filter(|it| it.batch.schema() != view && view.stream.app.is_none())
+            {
+                if view.agrees_with(slice.batch.schema()) {
+                    slice.batch = slice.batch.by_name(view);
+                }
+            }
             loop {
                 let messages = self.encoder.encode(&page, self.next.load(Ordering::Relaxed))?;
                 self.deliver(&messages).await?;

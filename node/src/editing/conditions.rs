@@ -36,11 +36,14 @@ impl Tags {
 pub struct Conditions {
     pub matches: Option<Tags>,
     pub matches_none: Option<Tags>,
+    /// No query may be reset, which holds only of the version that the edit was compared with.
+    pub keeps_state: bool,
 }
 
 impl Conditions {
-    pub fn is_empty(&self) -> bool {
-        self.matches.is_none() && self.matches_none.is_none()
+    /// Whether only the writer of `main` can tell that they hold.
+    pub fn needs_writer(&self) -> bool {
+        self.matches.is_some() || self.matches_none.is_some() || self.keeps_state
     }
 
     /// Whether any other edit of the app could change the outcome.

@@ -4,6 +4,7 @@
 //! [`Proposal`], which holds only if the app is still as the [`Basis`] has it.
 
 mod conditions;
+mod forecast;
 mod index;
 mod query;
 
@@ -11,6 +12,7 @@ use std::sync::Arc;
 
 pub use conditions::{Conditions, Tags};
 use dunlin_cluster::crdt::Proposal;
+pub use forecast::{Fates, Forecast, Retained};
 pub use query::{QueryEditor, QueryError};
 
 use crate::peer::request::{Refusal, RefusalKind, Request};
@@ -20,7 +22,7 @@ use crate::peer::source::Basis;
 pub fn whole(mut request: Request, basis: &Basis, conditions: &Conditions) -> Result<Request, Refusal> {
     let Request::Edit { app, definition, options, .. } = &mut request else { return Ok(request) };
     options.earlier_text = definition.as_ref().and_then(|_| basis.source.unrecorded_text());
-    if conditions.is_empty() {
+    if !conditions.needs_writer() {
         return Ok(request);
     }
     conditions.check(&format!("app '{app}'"), basis.exists, basis)?;

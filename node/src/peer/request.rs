@@ -133,6 +133,11 @@ pub enum Request {
     },
 }
 
+/// The refusal of an app that clashes with the others.
+pub fn cannot_run(reason: impl Into<String>) -> Refusal {
+    RefusalKind::Conflict.because(reason, "change this app, or update or remove the other one first")
+}
+
 impl Request {
     pub fn submit(app: &dunlin_query::App, options: EditOptions) -> Self {
         let mut definition = app.definition();
@@ -228,7 +233,7 @@ pub struct Backup {
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Edited {
-    /// Later events are seen. These queries start afresh, these have kept their state, and these have stopped and lost theirs.
+    /// Later events are seen. These are the queries of the units that it has started, left alone and stopped.
     Applied { version: u64, started: Vec<Arc<str>>, kept: Vec<Arc<str>>, stopped: Vec<Arc<str>> },
     /// Stored in this peer's catalog, to take effect once it reaches the feed's writer.
     Pending,

@@ -72,6 +72,8 @@ pub struct Basis {
     pub source: AppSource,
     pub exists: bool,
     pub main: Registry,
+    /// Those of the other feeds that the app has used.
+    pub further: Vec<Registry>,
     /// Registries of different eras cannot be compared.
     pub era: u64,
     pub streams: KnownStreams,

@@ -37,7 +37,7 @@ impl Hints {
     }
 
     /// Undoes the split of each unit that runs whole and is unchanged, since splitting it would drop its state.
-    pub(super) fn keep_whole(&self, definition: &mut Arc<AppDefinition>, app: &str, main: &Registry) {
+    pub fn keep_whole(&self, definition: &mut Arc<AppDefinition>, app: &str, main: &Registry) {
         let Some(state) = main.app(app).filter(|_| !self.unsplit.is_empty()) else { return };
         let running: BTreeSet<_> = main.specs(state).map(|spec| (spec.fingerprint, &spec.queries)).collect();
         let runs = |spec: &&Arc<UnitSpec>| running.contains(&(spec.fingerprint, &spec.queries));

@@ -5,7 +5,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use dunlin_cluster::log::{Checkpoint, State, UnitState};
+use dunlin_cluster::log::{Checkpoint, ResultMark, State, UnitState};
 use dunlin_cluster::wire::Report;
 use dunlin_protocol::{Offset, RangeSet, UnitId};
 use hashbrown::{HashMap, HashSet};
@@ -46,6 +46,60 @@ impl Schedule {
             last_through: through,
             next_idle: None,
         }
+    }
+}
+
+/// Turns snapshots into reports. Small ones go together in a record, and the others are uploaded in parts.
+pub(super) struct Saving {
+    through: Offset,
+    report: fn(Arc<Checkpoint>) -> Report,
+    /// Those that have yet to be reported, and their size.
+    pub changed: Vec<UnitState>,
+    record_bytes: usize,
+    /// Of all that are not large.
+    total_bytes: usize,
+}
+
+impl Saving {
+    pub fn new(through: Offset, report: fn(Arc<Checkpoint>) -> Report) -> Self {
+        Self { through, report, changed: Vec::new(), record_bytes: 0, total_bytes: 0 }
+    }
+
+    /// Each unit comes with its mark, and with about how much memory its state takes.
+    pub fn add(
+        &mut self,
+        units: Vec<(UnitId, ResultMark, u64)>,
+        snapshot: Vec<u8>,
+        context: &mut RunContext,
+    ) {
+        let (bytes, count, part_bytes) = (snapshot.len(), units.len(), context.config.part_bytes);
+        let is_uploaded =
+            bytes > part_bytes || count.saturating_sub(1) * bytes > part_bytes / COPIES_PER_PART;
+        let state =
+            || if is_uploaded { State::Parts(Vec::new()) } else { State::Whole(snapshot.clone().into()) };
+        let saved = units.into_iter().map(|(unit, mark, memory_bytes)| UnitState {
+            unit,
+            mark,
+            state: state(),
+            memory_bytes,
+        });
+        if is_uploaded {
+            self.total_bytes += if bytes <= part_bytes { bytes } else { 0 };
+            let saved = saved.collect();
+            return context.reports.upload((self.through, self.report), saved, snapshot, part_bytes);
+        }
+        self.changed.extend(saved);
+        (self.record_bytes, self.total_bytes) =
+            (self.record_bytes + bytes * count, self.total_bytes + bytes * count);
+        if self.record_bytes >= part_bytes {
+            self.flush(context);
+        }
+    }
+
+    pub fn flush(&mut self, context: &mut RunContext) {
+        let (through, changed) = (self.through, std::mem::take(&mut self.changed));
+        context.reports.push((self.report)(Arc::new(Checkpoint { through, changed, idle: Vec::new() })));
+        self.record_bytes = 0;
     }
 }
 
@@ -103,11 +157,10 @@ impl ScanGroup {
 
     /// Reports all but the last record's worth of states. Returns those, and the bytes of all that are not large.
     fn save(&mut self, units: &[UnitId], context: &mut RunContext) -> (Vec<UnitState>, usize) {
-        let (through, part_bytes) = (self.cursor(), context.config.part_bytes);
-        let (mut changed, mut record_bytes, mut total_bytes) = (Vec::new(), 0, 0);
+        let through = self.cursor();
+        let mut saving = Saving::new(through, Report::Checkpoint);
         for (units, snapshot) in self.engine_set.snapshot_together(units) {
             let bytes = snapshot.len();
-            let is_uploaded = bytes > part_bytes || (units.len() - 1) * bytes > part_bytes / COPIES_PER_PART;
             let (mut saved, mut sizes) = (Vec::with_capacity(units.len()), HashMap::new());
             for unit in units {
                 let Some(member) = self.members.get_mut(&unit) else { continue };
@@ -122,34 +175,13 @@ impl ScanGroup {
                 member.usage.state_bytes = memory_bytes;
                 context.declines_size(&member.assignment, memory_bytes);
                 member.save_at_ms = context.now_ms + pause_after_saving_ms(bytes as u64);
-                let state = if is_uploaded {
-                    State::Parts(Vec::new())
-                } else {
-                    State::Whole(snapshot.clone().into())
-                };
-                saved.push(UnitState { unit, mark: member.mark, state, memory_bytes });
+                saved.push((unit, member.mark, memory_bytes));
             }
-            if is_uploaded {
-                total_bytes += if bytes <= part_bytes { bytes } else { 0 };
-                context.reports.upload(through, saved, snapshot, part_bytes);
-                if context.reports.upload_bytes() >= MAX_UPLOAD_BYTES {
-                    break;
-                }
-                continue;
-            }
-            (record_bytes, total_bytes) =
-                (record_bytes + bytes * saved.len(), total_bytes + bytes * saved.len());
-            changed.extend(saved);
-            if record_bytes >= part_bytes {
-                let changed = std::mem::take(&mut changed);
-                context.reports.push(Report::Checkpoint(Arc::new(Checkpoint {
-                    through,
-                    changed,
-                    idle: Vec::new(),
-                })));
-                record_bytes = 0;
+            saving.add(saved, snapshot, context);
+            if context.reports.upload_bytes() >= MAX_UPLOAD_BYTES {
+                break;
             }
         }
-        (changed, total_bytes)
+        (saving.changed, saving.total_bytes)
     }
 }

@@ -76,10 +76,12 @@ pub(super) struct SharedState {
 pub struct LargestStates(Arc<Mutex<BTreeMap<Lane, u64>>>);
 
 impl LargestStates {
-    /// Returns the largest of the other lanes.
-    fn exchange(&self, lane: Lane, bytes: u64) -> u64 {
-        let mut table = self.0.lock().unwrap_or_else(PoisonError::into_inner);
-        table.insert(lane, bytes);
+    fn set(&self, lane: Lane, bytes: u64) {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner).insert(lane, bytes);
+    }
+
+    fn beside(&self, lane: Lane) -> u64 {
+        let table = self.0.lock().unwrap_or_else(PoisonError::into_inner);
         table.iter().filter(|(other, _)| **other != lane).map(|(_, &bytes)| bytes).max().unwrap_or(0)
     }
 }
@@ -88,8 +90,11 @@ pub(super) struct MemoryGuard {
     pub reading: Memory,
     /// Units have come or gone since the last measurement.
     pub is_stale: bool,
+    pub has_lost_units: bool,
     lane: Lane,
     largest: LargestStates,
+    /// The largest state of the other lanes at the last measurement.
+    elsewhere: u64,
     /// The lowest share in use since the last measurement, and the time of that measurement.
     lowest: f32,
     measured_at_ms: u64,
@@ -102,8 +107,10 @@ impl MemoryGuard {
         Self {
             reading: Memory::default(),
             is_stale: false,
+            has_lost_units: false,
             lane,
             largest,
+            elsewhere: 0,
             lowest: 0.0,
             measured_at_ms: 0,
             overhead: None,
@@ -122,14 +129,19 @@ impl MemoryGuard {
         self.lowest = self.lowest.min(used);
         let may_be_wrong =
             (self.is_stale || used > MEMORY_CEILING) && now_ms >= self.measured_at_ms + REMEASURE_MS;
-        if used < self.lowest + GROWTH && !may_be_wrong {
+        // The lanes give way in turn, and each must learn at once that its turn has come, or that it holds the others up.
+        let has_turned =
+            used > MEMORY_CEILING && (self.largest.beside(self.lane) < self.elsewhere || self.has_lost_units);
+        if used < self.lowest + GROWTH && !may_be_wrong && !has_turned {
             return Vec::new();
         }
         (self.lowest, self.measured_at_ms, self.is_stale) = (used, now_ms, false);
         let mut states = if used < SAFE { Vec::new() } else { measure() };
         states.sort_by_key(|state| state.bytes);
         let largest = |states: &[SharedState]| states.last().map_or(0, |state| state.bytes);
-        let elsewhere = self.largest.exchange(self.lane, largest(&states));
+        self.largest.set(self.lane, largest(&states));
+        let elsewhere = self.largest.beside(self.lane);
+        (self.elsewhere, self.has_lost_units) = (elsewhere, false);
         let mut total = memory.share(states.iter().map(|state| state.bytes).sum());
         let before = self.overhead.filter(|&(_, until_ms)| now_ms < until_ms);
         let overhead = before.map_or(used - total, |(overhead, _)| overhead.min(used - total));
@@ -154,7 +166,7 @@ impl MemoryGuard {
         }
         if !declines.is_empty() {
             (self.overhead, self.is_stale) = (Some((overhead, now_ms + RELEASE_MS)), true);
-            self.largest.exchange(self.lane, largest(&states));
+            self.largest.set(self.lane, largest(&states));
         }
         declines
     }
@@ -210,6 +222,17 @@ mod tests {
         assert_eq!(dropped(&mut slow, 0, 500, &[250]), [0; 0]);
         assert_eq!(dropped(&mut main, 0, 800, &[100, 100]), [0; 0]);
         assert_eq!(dropped(&mut slow, 0, 800, &[550]), [0]);
+    }
+
+    #[test]
+    fn a_lane_gives_way_as_soon_as_the_larger_state_elsewhere_has_gone() {
+        let mut main = guard();
+        let mut slow = MemoryGuard::new(Lane(1), main.largest.clone());
+        assert_eq!(dropped(&mut slow, 0, 500, &[250]), [0; 0]);
+        assert_eq!(dropped(&mut main, 0, 1_450, &[200; 6]), [0; 0]);
+        slow.has_lost_units = true;
+        assert_eq!(dropped(&mut slow, 1, 1_200, &[]), [0; 0]);
+        assert_eq!(dropped(&mut main, 1, 1_200, &[200; 6]).len(), 4);
     }
 
     #[test]

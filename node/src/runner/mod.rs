@@ -4,17 +4,20 @@
 //! A node has one [`Runner`] for each [`Lane`]. Every unit starts in the main lane, and one that would hold up the
 //! others there is [moved](isolation) to a slow lane.
 //!
-//! A runner has a [part for each feed](feed_runner). A unit is [loaded](loader) from its checkpoint, and joins a
+//! A runner has a [part for each feed](feed_runner). A unit is [loaded](loader) from its checkpoint, or [inherits](heirs) its state, and joins a
 //! [scan group](scan_group): units that stand at one offset, and share an engine and a scan. A scan group that catches up
 //! with another [merges](scan_queue) with it, so there is mostly one. Results and [checkpoints](checkpoint) go back to
 //! the writer as [reports]. A unit that the node has no [memory] for, or cannot load, is declined.
 
 mod activity;
+mod assignment;
 mod backlog;
 mod channel;
 mod checkpoint;
 mod engine_set;
 mod feed_runner;
+mod fetcher;
+mod heirs;
 mod inquiry;
 mod isolation;
 mod loader;
@@ -32,15 +35,17 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 pub use activity::{Activity, Usage};
+pub(crate) use assignment::Compiler;
+pub use assignment::{Assignment, Descent};
 pub use channel::Token;
-use dunlin_cluster::log::{QueryLimits, Start};
+use dunlin_cluster::log::QueryLimits;
 use dunlin_cluster::wire::{Answer, Call, Denial, Finding, Topic};
 use dunlin_engine::Limits;
-use dunlin_protocol::{FeedId, PeerId, UnitId, UnitSpec};
+use dunlin_protocol::{FeedId, PeerId, UnitId};
 pub use engine_set::{EngineSet, InTurn, Job, ThreadPool};
 use feed_runner::{FeedRunner, RunContext};
+pub(crate) use heirs::first_state;
 pub use isolation::{Isolation, Lane};
-pub(crate) use loader::Compiler;
 pub use memory::{LargestStates, MEMORY_CEILING, Memory};
 pub use quarantine::{CrashMarker, MarkerWriter};
 pub use shadow::{ShadowCommand, ShadowEvent, ShadowUnit};
@@ -50,17 +55,6 @@ use crate::sharing::Sharing;
 const STATUS_INTERVAL_MS: u64 = 500;
 /// How long a driver may leave an idle runner without a step.
 pub const IDLE_MS: u64 = 250;
-
-/// All that it takes to run a unit, besides its checkpoint.
-#[derive(Clone, Debug)]
-pub struct Assignment {
-    pub id: UnitId,
-    pub spec: Arc<UnitSpec>,
-    pub start: Arc<Start>,
-    /// None stands for the node's own.
-    pub limits: Option<QueryLimits>,
-    pub resumptions: u32,
-}
 
 pub fn recorded_limits(&Limits { state_bytes, work_per_event, results_per_event }: &Limits) -> QueryLimits {
     QueryLimits { state_bytes: state_bytes as u64, work_per_event, results_per_event }
@@ -208,6 +202,7 @@ impl Runner {
     pub fn handle(&mut self, command: Command, now_ms: u64) {
         self.memory.is_stale |=
             matches!(command, Command::Reset(..) | Command::Start(_) | Command::Release(_));
+        self.memory.has_lost_units |= matches!(command, Command::Reset(..) | Command::Release(_));
         match command {
             Command::Reset(feed, era) => self.feed(feed, now_ms).reset(era),
             Command::Start(mut assignments) => {

@@ -36,6 +36,7 @@ pub(super) struct Reports {
 
 struct Upload {
     through: Offset,
+    report: fn(Arc<Checkpoint>) -> Report,
     /// Those whose snapshot it is. Their states are filled in at the end.
     units: Vec<UnitState>,
     state: Vec<u8>,
@@ -52,7 +53,7 @@ impl Upload {
         self.units.chunks(OFFSETS_PER_RECORD.div_ceil(self.parts.len().max(1))).map(|units| {
             let saved = |unit: &UnitState| UnitState { state: State::Parts(self.parts.clone()), ..*unit };
             let changed = units.iter().map(saved).collect();
-            Report::Checkpoint(Arc::new(Checkpoint { through: self.through, changed, idle: Vec::new() }))
+            (self.report)(Arc::new(Checkpoint { through: self.through, changed, idle: Vec::new() }))
         })
     }
 }
@@ -65,7 +66,9 @@ fn size_bytes(report: &Report) -> usize {
     REPORT_OVERHEAD_BYTES
         + match report {
             Report::Results(results) => results.events.size_bytes() + 96 * results.runs.len(),
-            Report::Checkpoint(checkpoint) => checkpoint.changed.iter().map(state_bytes).sum(),
+            Report::Checkpoint(checkpoint) | Report::LastState(checkpoint) => {
+                checkpoint.changed.iter().map(state_bytes).sum()
+            }
             _ => 0,
         }
 }
@@ -90,8 +93,14 @@ impl Reports {
     }
 
     /// Stores a snapshot in parts, and then the checkpoint in which its units name them.
-    pub fn upload(&mut self, through: Offset, units: Vec<UnitState>, state: Vec<u8>, part_bytes: usize) {
-        self.uploads.push_back(Upload { through, units, state, part_bytes, parts: Vec::new() });
+    pub fn upload(
+        &mut self,
+        (through, report): (Offset, fn(Arc<Checkpoint>) -> Report),
+        units: Vec<UnitState>,
+        state: Vec<u8>,
+        part_bytes: usize,
+    ) {
+        self.uploads.push_back(Upload { through, report, units, state, part_bytes, parts: Vec::new() });
     }
 
     pub fn uploading(&self) -> impl Iterator<Item = UnitId> {

@@ -1,14 +1,14 @@
 //! Runs copies of units on a cut-off node's spool. Their results are tentative, and never enter the log.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use dunlin_cluster::log::{Record, ResultMark, Results};
 use dunlin_engine::{Arrival, Config, Engine};
 use dunlin_protocol::{TableRows, Timestamp, UnitId};
 
-use super::loader::{self, Compiler, Joiner};
-use super::{Assignment, Event, FeedRunner, RunnerConfig, engine_limits, results};
+use super::loader::{self, Joiner};
+use super::{Assignment, Compiler, Event, FeedRunner, RunnerConfig, engine_limits, first_state, results};
 
 /// The most state that the copies may start with.
 const BUDGET_BYTES: usize = 256 << 20;
@@ -34,6 +34,8 @@ pub struct ShadowUnit {
     pub assignment: Assignment,
     /// Its checkpoint, if a keeper was within reach: `Some(None)` is a unit that is as it started.
     pub state: Option<Option<Arc<Vec<u8>>>>,
+    /// It is of a pending edit, and takes its state from the copies of its donors, which leave with that.
+    pub inherits: bool,
 }
 
 #[derive(Debug)]
@@ -70,10 +72,11 @@ impl FeedRunner {
             state_bytes: 0,
         });
         let mut event = ShadowEvent { results: Vec::new(), skipped: Vec::new() };
-        for unit in leaving {
-            shadow.engine.remove_unit(unit);
-            shadow.units.remove(&unit);
-        }
+        let has_entered = !entering.is_empty();
+        let (heirs, entering): (Vec<_>, Vec<_>) = entering.into_iter().partition(|it| it.inherits);
+        let donors: BTreeSet<_> =
+            heirs.iter().flat_map(|it| it.assignment.donors()).map(|it| it.id).collect();
+        leaving.into_iter().filter(|unit| !donors.contains(unit)).for_each(|unit| shadow.remove(unit));
         let (ids, mut own): (Vec<_>, _) =
             (entering.iter().map(|it| it.assignment.id).collect(), BTreeMap::new());
         for (units, state) in self.scan_groups().flat_map(|group| group.engine_set.snapshot_together(&ids)) {
@@ -81,7 +84,7 @@ impl FeedRunner {
             own.extend(units.into_iter().map(|unit| (unit, state.clone())));
         }
         let mut joiners = Vec::new();
-        for ShadowUnit { assignment, state } in entering {
+        for ShadowUnit { assignment, state, .. } in entering {
             match shadow.prepare(&assignment, own.remove(&assignment.id).map(Some).or(state)) {
                 Some(joiner) => joiners.push(joiner),
                 None => event.skipped.push(assignment),
@@ -90,7 +93,10 @@ impl FeedRunner {
         for (_, joiners) in loader::by_snapshot(joiners, |joiner| (joiner.state.as_ref(), 0)) {
             shadow.enter(joiners, &mut event);
         }
-        if !ids.is_empty() || shadow.tables != tables {
+        heirs.into_iter().for_each(|heir| shadow.inherit(heir.assignment, &mut event));
+        donors.iter().for_each(|&unit| shadow.remove(unit));
+        event.skipped.retain(|unit| !donors.contains(&unit.id));
+        if has_entered || shadow.tables != tables {
             tables.iter().for_each(|rows| shadow.engine.load_table(rows));
             shadow.tables = tables;
         }
@@ -108,6 +114,23 @@ impl FeedRunner {
 }
 
 impl Shadow {
+    fn remove(&mut self, unit: UnitId) {
+        self.engine.remove_unit(unit);
+        self.units.remove(&unit);
+    }
+
+    fn inherit(&mut self, heir: Assignment, event: &mut ShadowEvent) {
+        let states: BTreeMap<_, _> =
+            heir.donors().iter().map(|it| (it.id, self.engine.snapshot(it.id))).collect();
+        let state = self.compiler.compile(&heir).and_then(|plan| {
+            first_state(&[(&heir, plan)], &mut self.compiler, |donor| states.get(&donor)?.as_deref())
+        });
+        match self.prepare(&heir, state.ok().map(|state| Some(Arc::new(state)))) {
+            Some(joiner) => self.enter(vec![joiner], event),
+            None => event.skipped.push(heir),
+        }
+    }
+
     fn prepare(&mut self, assignment: &Assignment, state: Option<Option<Arc<Vec<u8>>>>) -> Option<Joiner> {
         // The states of a unit's parts that can be reached are not of one moment.
         assignment.spec.part.is_none().then_some(())?;

@@ -31,6 +31,14 @@ pub(super) struct FeedChecker {
     stopped: BTreeSet<UnitId>,
     /// The parts that fail with each part.
     parts: BTreeMap<UnitId, Vec<UnitId>>,
+    /// The units that each heir waits for.
+    donors: BTreeMap<UnitId, Vec<UnitId>>,
+    /// They have ended before their last result: paused ones that were stopped, and those that were given up.
+    excused: BTreeSet<UnitId>,
+    /// They end early if their heirs do.
+    warmers: BTreeSet<UnitId>,
+    /// Those of the paused ones that an edit does not set going.
+    failed: BTreeSet<UnitId>,
     history: Option<Vec<Record>>,
     summary: Summary,
     /// The hashes of the results for each other feed, with their offsets here, and of those from each.
@@ -148,19 +156,22 @@ impl FeedChecker {
             Control::Finished(units) => {
                 for unit in units {
                     self.stopped.remove(unit);
+                    self.donors.remove(unit);
                     let missing = self.missing.remove(unit).map_or(0, |it| it.len());
                     ensure!(missing == 0, "unit {} has finished with {missing} results missing", unit.0);
                 }
             }
             Control::GaveUp { unit, reason } if EXCUSES.iter().any(|excuse| reason.contains(excuse)) => {
-                self.parts.remove(unit).into_iter().flatten().for_each(|unit| _ = self.missing.remove(&unit));
-                self.missing.remove(unit);
+                self.excused.extend(self.parts.remove(unit).into_iter().flatten().chain([*unit]));
             }
             // Its replay goes on, and so shows any state that the unit has lost when it is resumed.
             Control::Failed { unit, cause }
                 if self.allows_failures && OVER_LIMIT.iter().any(|it| cause.contains(it)) =>
             {
-                self.paused.extend(self.parts.get(unit).into_iter().flatten().chain([unit]));
+                let parts: Vec<_> =
+                    self.parts.get(unit).into_iter().flatten().chain([unit]).copied().collect();
+                self.failed.extend(&parts);
+                self.paused.extend(parts);
             }
             Control::GaveUp { unit, reason } | Control::Failed { unit, cause: reason } => {
                 bail!("unit {} has failed: {reason}", unit.0)
@@ -169,7 +180,10 @@ impl FeedChecker {
                 self.paused.extend(units.iter().filter(|unit| !self.stopped.contains(unit)));
             }
             Control::Pause { units, paused: false } => {
-                self.paused.retain(|unit| !units.contains(unit) || self.stopped.contains(unit))
+                let resumed = units.iter().copied().filter(|unit| !self.stopped.contains(unit));
+                let resumed: Vec<_> = resumed.flat_map(|unit| self.with_donors(unit)).collect();
+                self.paused.retain(|unit| !resumed.contains(unit));
+                self.failed.retain(|unit| !resumed.contains(unit));
             }
             Control::Change(change) => {
                 let ids = (change.first_unit.0..)
@@ -177,15 +191,21 @@ impl FeedChecker {
                     .zip(&change.starts)
                     .filter(|(_, it)| it.part.is_some());
                 self.parts.extend(ids.map(|(id, spec)| (id, spec.kin(id).collect())));
-                // A unit that is stopped while it is paused has nothing more to give.
+                let succession = change.additions.succession.as_ref();
                 for unit in &change.stops {
-                    if self.paused.remove(unit) {
-                        _ = self.missing.remove(unit)
-                    } else {
-                        _ = self.stopped.insert(*unit)
+                    // A unit that is stopped while it is paused has nothing more to give, unless it has heirs.
+                    if self.paused.contains(unit) && succession.is_none_or(|it| !it.donors.contains(unit)) {
+                        self.excused.insert(*unit);
+                    } else if !self.with_donors(*unit).iter().any(|it| self.failed.contains(it)) {
+                        self.paused.remove(unit);
                     }
+                    self.stopped.insert(*unit);
                 }
+                self.warmers.extend(change.started().filter(|&(.., is_warmer)| is_warmer).map(|(id, ..)| id));
+                let lineages = succession.into_iter().flat_map(|it| &it.lineages);
+                self.donors.extend(lineages.map(|(heir, lineage)| (*heir, lineage.donors().collect())));
             }
+            Control::Inherited(heirs) => heirs.iter().for_each(|heir| _ = self.donors.remove(heir)),
             Control::Refused { .. }
             | Control::Forgot(_)
             | Control::Opened(_)
@@ -194,6 +214,17 @@ impl FeedChecker {
             | Control::Protocol(_) => {}
         }
         Ok(())
+    }
+
+    /// The unit and its other parts, and all that they wait for, directly or not.
+    fn with_donors(&self, unit: UnitId) -> BTreeSet<UnitId> {
+        let (mut all, mut open) = (BTreeSet::new(), vec![unit]);
+        while let Some(unit) = open.pop() {
+            if all.insert(unit) {
+                open.extend(self.donors.get(&unit).into_iter().chain(self.parts.get(&unit)).flatten());
+            }
+        }
+        all
     }
 
     /// Timers go on firing, so what was caused after the last barrier may still be on its way.
@@ -218,7 +249,10 @@ impl FeedChecker {
             }
             summary.spooled_batches += u64::from(fate == Fate::Spooled);
         }
-        for (unit, missing) in self.missing.iter().filter(|(unit, _)| !self.paused.contains(unit)) {
+        let is_held_up = |unit: &UnitId| self.paused.contains(unit) || self.excused.contains(unit);
+        let must_give =
+            |unit: &UnitId| !self.warmers.contains(unit) && !self.with_donors(*unit).iter().any(is_held_up);
+        for (unit, missing) in self.missing.iter().filter(|(unit, _)| must_give(unit)) {
             if let Some((_, cause)) = missing.front().filter(|(_, cause)| self.is_due(*cause)) {
                 bail!("unit {} lacks {} results, from that of offset {cause} on", unit.0, missing.len());
             }

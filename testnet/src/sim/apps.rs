@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use dunlin_protocol::{Events, EventsBuilder, Schema, Timestamp, Value};
+use dunlin_protocol::{Attribute, Events, EventsBuilder, Schema, Timestamp, Type, Value};
 use fastrand::Rng;
 
 use crate::workload::{EventSource, Workload};
@@ -23,6 +23,17 @@ const HOMES: [(&str, &str); 3] = [
     ("{notes}", "@feed('notes')"),
     ("{wide}", "@feed('wide', key='key', shards='2')"),
 ];
+
+/// Ways to define the inputs, each as a change to the prelude.
+const EVOLVED: [(&str, &str); 5] = [
+    ("label string", "label string"),
+    ("label string", "label string, extra int"),
+    ("label string", "label string, extra long"),
+    ("value double, label string", "extra long, value double, label string"),
+    ("value double, label string", "label string, value double"),
+];
+const READS_EXTRA: &str =
+    "@info(name='extra') from Left#window.length(3) select label, max(extra) as top insert into Extra;";
 
 /// An app has one of these. One that had both would read two feeds in one unit.
 const NOTES: [&str; 2] = [
@@ -67,6 +78,12 @@ const QUERIES: &[&str] = &[
      @dist(execGroup='second') from every c=Counts$ -> r=Right[key == c.key] within #00 millisec select c.n, r.value insert into Out$",
     "@dist(operators='true') from pattern seq(seq(Left a, Right b), Left c) where a.key == b.key and b.key == c.key
      and a.value > b.value and c.value > 8# within #00 millisec select a.value as x, c.value as y insert into Out$",
+    // A change of the number keeps the state of each of these.
+    "from Left#window.length(12) select key, sum(value) * # as total group by key output all every # events insert into Out$",
+    "@dist(parallel='2') partition with (key of Right) begin
+     from Right#window.time(800) select key, count() as n having n > # / 3 insert into Out$; end",
+    "@dist(execGroup='first') from Left#window.length(9) select key, count() as n group by key insert into Counts$;
+     @dist(execGroup='second') from Counts$#window.time(600) select sum(n) + # as total insert into Out$",
     // The rules of each of these share work, with each other and with those of other apps.
     "from Left#window.time(900) select key, sum(value) as total group by key having total > #0 insert into Out$;
      from Left#window.time(900) select key, sum(value) as total group by key having total < #0 insert into Low$;
@@ -96,6 +113,8 @@ pub(super) enum Traffic {
         prelude: String,
         streams: Vec<Arc<Schema>>,
         ts: Timestamp,
+        /// Events have one more attribute, which apps define in several ways or not at all.
+        evolves: bool,
     },
     Workload {
         workload: Workload,
@@ -115,7 +134,16 @@ impl Traffic {
     fn under(prelude: String) -> Self {
         let app = dunlin_query::compile(&prelude, &Default::default()).expect("the prelude is sound");
         let streams = app.streams().iter().filter(|schema| INPUTS.contains(&&*schema.stream.name)).cloned();
-        Self::Random { streams: streams.collect(), prelude, ts: 0 }
+        Self::Random { streams: streams.collect(), prelude, ts: 0, evolves: false }
+    }
+
+    pub fn evolving(mut self) -> Self {
+        if let Self::Random { streams, evolves, .. } = &mut self {
+            let extra = Attribute { name: "extra".into(), ty: Type::Long };
+            streams.iter_mut().for_each(|schema| Arc::make_mut(schema).attributes.push(extra.clone()));
+            *evolves = true;
+        }
+        self
     }
 
     #[cfg(test)]
@@ -140,6 +168,11 @@ impl Traffic {
         match *self {
             Self::Workload { workload, .. } if edition == 0 => workload.variant(name, 0),
             Self::Workload { workload, .. } => Workload { queries: 12, ..workload }.variant(name, edition),
+            Self::Random { ref prelude, evolves: true, .. } if edition > 0 => {
+                let (old, new) = EVOLVED[rng.usize(..EVOLVED.len())];
+                let reader = if new.contains("extra") { READS_EXTRA } else { "" };
+                random_app(name, &prelude.replace(old, new), rng) + reader
+            }
             Self::Random { ref prelude, .. } => random_app(name, prelude, rng),
         }
     }
@@ -166,22 +199,26 @@ impl Traffic {
                 Value::Double(f64::from(rng.u32(..1_000)) / 10.0)
             };
             let row = [Value::Int(rng.i32(0..10)), value, format!("k{}", rng.u8(..10)).as_str().into()];
+            let schema = &streams[rng.usize(..streams.len())];
+            let row = row.into_iter().chain([Value::Long(*ts << 22)]).take(schema.attributes.len());
             builder
-                .push(&streams[rng.usize(..streams.len())], *ts, &row.map(Into::into))
+                .push(schema, *ts, &row.map(Into::into).collect::<Vec<_>>())
                 .expect("the row is of that schema");
         }
         builder.finish()
     }
 }
 
-/// Editions of one app share most of their queries, so an update keeps some units and replaces others.
+/// Editions of one app share most of their queries, and some but for a number. So an update leaves some units alone, has
+/// some inherit, and replaces others.
 fn random_app(name: &str, prelude: &str, rng: &mut Rng) -> String {
     let mut shared = Rng::with_seed(dunlin_protocol::hash::bytes(name.as_bytes()));
     let mut text = format!("{}{prelude}", if shared.u8(..3) == 0 { "@app:playback" } else { "" });
     for position in 0..rng.usize(3..=14) {
-        let mut rng = Rng::with_seed(if rng.bool() { shared.get_seed() } else { rng.u64(..) });
+        let mut own = Rng::with_seed(if rng.u8(..4) > 0 { shared.get_seed() } else { rng.u64(..) });
         shared.u64(..);
-        text += &query(QUERIES[rng.usize(..QUERIES.len())], rng.u8(1..=9), position);
+        let (template, usual) = (QUERIES[own.usize(..QUERIES.len())], own.u8(1..=9));
+        text += &query(template, if rng.bool() { usual } else { rng.u8(1..=9) }, position);
     }
     text + &query(NOTES[rng.usize(..2)], rng.u8(1..=9), 99)
 }

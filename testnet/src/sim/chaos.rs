@@ -17,7 +17,7 @@ use super::apps::{HOG, Traffic};
 use super::clients::Errand;
 use super::host::{self, name};
 use super::operations::{LAST_RELEASE, MAIN_APP, NEXT_RELEASE, submission_of};
-use super::proposals::Wish;
+use super::proposals::{Manner, Wish};
 use super::world::{IDLE_LOAD, World};
 
 const MAX_HOSTS: usize = 6;
@@ -64,7 +64,7 @@ const WEIGHTS: [(Fault, usize); 30] = {
         (Kill, 4), (KillAll, 1), (PowerCutInWrite, 3), (Restart, 8), (Stop, 1), (Freeze, 3), (HangEngine, 1),
         (Partition, 3), (CutOneWay, 2), (CutOneLink, 2), (BreakLinks, 2), (Storm, 3), (Heal, 5), (MendAll, 3),
         (ClockJump, 1), (FillDisk, 2), (Wipe, 1), (Damage, 2), (Overload, 2), (Join, 1),
-        (Submit, 5), (Remove, 1), (Pause, 2), (Move, 3), (Drain, 1), (Hog, 1), (Upgrade, 3),
+        (Submit, 8), (Remove, 1), (Pause, 2), (Move, 3), (Drain, 1), (Hog, 1), (Upgrade, 3),
         (Propose, 2), (EditQueries, 4),
         (Table, 10),
     ]
@@ -83,6 +83,7 @@ pub(super) fn world(seed: u64, nodes: Option<usize>) -> World {
     };
     template.balance.policy = PolicyName::value_variants()[if rng.bool() { 0 } else { rng.usize(1..7) }];
     let traffic = if rng.u8(..3) == 0 { Traffic::on_several_feeds() } else { Traffic::random() };
+    let traffic = if rng.u8(..3) == 0 { traffic.evolving() } else { traffic };
     let mut world = World::new(rng.fork(), nodes, template, traffic);
     world.tuning.part_bytes = [200, 1 << 20][rng.usize(..2)];
     // With a small budget, ordinary queries go back and forth between the lanes.
@@ -246,17 +247,19 @@ fn strike(world: &mut World, fault: Fault) -> anyhow::Result<Option<String>> {
         }
         Fault::Join => return Ok(None),
         Fault::Submit => {
-            let from_start = world.rng.u8(..4) == 0;
-            let request = world.submission(app, from_start)?;
-            world.ask(host, request, Errand::Edit(app.into()));
-            format!("submit {app} via {who}{}", if from_start { ", from the start" } else { "" })
+            let way = world.rng.usize(..5);
+            let text = Some(world.clients.traffic.app(app, world.clients.editions, &mut world.rng));
+            world.clients.editions += 1;
+            let manner = Manner { is_plain: true, from_start: way == 0, warms: way == 1 };
+            world.propose(host, Wish { app: app.into(), query: None, text, manner });
+            format!("submit {app} via {who}{}", [", from the start", ", warmed"].get(way).unwrap_or(&""))
         }
         Fault::Propose => {
             for host in [host, other] {
                 let text = world.clients.traffic.app(app, world.clients.editions, &mut world.rng);
                 let text = Some(text).filter(|_| world.rng.u8(..6) > 0);
                 world.clients.editions += 1;
-                world.propose(host, Wish { app: app.into(), query: None, text });
+                world.propose(host, Wish { app: app.into(), query: None, text, manner: Manner::default() });
             }
             format!("edit {app} on a condition via {who} and {}", name(other))
         }
@@ -266,7 +269,8 @@ fn strike(world: &mut World, fault: Fault) -> anyhow::Result<Option<String>> {
                 let query = Some(format!("q{}", world.rng.u8(..20)));
                 let text =
                     (world.rng.u8(..4) > 0).then(|| Traffic::query(world.rng.usize(..6), &mut world.rng));
-                world.propose(host, Wish { app: app.into(), query, text });
+                let manner = Manner { warms: world.rng.u8(..5) == 0, ..Manner::default() };
+                world.propose(host, Wish { app: app.into(), query, text, manner });
             }
             format!("edit queries of {app} via {who} and others")
         }

@@ -213,13 +213,21 @@ impl World {
         let is_pending = |app: &str, entry: &dunlin_cluster::crdt::AppEntry| {
             entry.winner().is_some_and(|edit| registries[0].is_pending(app, edit.version))
         };
+        // Its predecessors stay for as long as it is paused.
+        let has_paused_heir = registries
+            .iter()
+            .any(|it| it.live_units().any(|(id, unit)| unit.paused && !unit.stopped && it.is_heir(id)));
         if let Some((app, _)) = catalog.entries().find(|(app, entry)| is_pending(app, entry)) {
             Some(format!("app '{app}' has not reached the log"))
         } else if let Some(app) = unfollowed_app(first) {
             Some(format!("app '{app}' has not reached a further feed"))
         } else if let Some(feed) = self.feed_with_other_tables() {
             Some(format!("{feed:?} has not repeated a load"))
-        } else if registries.iter().flat_map(|registry| registry.live_units()).any(|(_, unit)| unit.stopped) {
+        } else if registries
+            .iter()
+            .flat_map(|registry| registry.live_units())
+            .any(|(_, unit)| unit.stopped && !(unit.paused && has_paused_heir))
+        {
             Some("a stopped unit has not finished".into())
         } else if !self.clients.are_done_sending() {
             Some("a client is still waiting".into())

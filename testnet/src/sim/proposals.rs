@@ -1,10 +1,10 @@
-//! Conditional edits and edits of one query, made as the HTTP API makes them, and what must hold of them.
+//! Edits, made as the HTTP API makes them, and what must hold of them.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use anyhow::{Context, ensure};
-use dunlin::editing::{self, Conditions, QueryEditor, QueryError, Tags};
+use dunlin::editing::{self, Conditions, Forecast, QueryEditor, QueryError, Retained, Tags};
 use dunlin::peer::request::{Edited, Refusal, RefusalKind, Reply, Request};
 use dunlin::peer::source::Basis;
 use dunlin_cluster::crdt::EditOptions;
@@ -21,6 +21,15 @@ pub(super) struct Wish {
     pub app: String,
     pub query: Option<String>,
     pub text: Option<String>,
+    pub manner: Manner,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct Manner {
+    /// A whole app goes through the catalog, without a condition.
+    pub is_plain: bool,
+    pub from_start: bool,
+    pub warms: bool,
 }
 
 #[derive(Default)]
@@ -32,18 +41,28 @@ pub(super) struct Proposals {
 }
 
 impl World {
-    /// A whole app is edited only if it is as the basis has it.
     pub fn work_out(&mut self, host: usize, wish: &Wish, basis: &Basis) -> Result<Request, Refusal> {
-        let Wish { app, query, text } = wish;
+        let mut request = self.prepare(host, wish, basis)?;
+        // Whether the log is whole decides only which of two states a query prefers, so either answer must be safe.
+        let since = self.rng.bool().then_some((FeedId::MAIN, 0)).into_iter().collect();
+        let retained = Some(Retained { since, now: 0 }).filter(|_| wish.manner.warms);
+        Forecast::of(&mut request, basis, retained.as_ref()).map(|_| request)
+    }
+
+    /// Unless it is plain, a whole app is edited only if it is as the basis has it.
+    fn prepare(&mut self, host: usize, wish: &Wish, basis: &Basis) -> Result<Request, Refusal> {
+        let Wish { app, query, text, manner } = wish;
         let Some(query) = query else {
-            let request =
-                text.as_ref().map(|text| submission_of(app, text, false).expect("the app is sound"));
+            let request = text
+                .as_ref()
+                .map(|text| submission_of(app, text, manner.from_start).expect("the app is sound"));
             let conditions = match basis.exists {
+                _ if manner.is_plain => Conditions::default(),
                 true => Conditions {
                     matches: Some(Tags::Versions(vec![basis.source.number])),
-                    matches_none: None,
+                    ..Conditions::default()
                 },
-                false => Conditions { matches: None, matches_none: Some(Tags::Any) },
+                false => Conditions { matches_none: Some(Tags::Any), ..Conditions::default() },
             };
             return editing::whole(request.unwrap_or_else(|| Request::remove(app)), basis, &conditions);
         };
@@ -64,10 +83,15 @@ impl World {
     }
 
     pub fn on_basis(&mut self, host: usize, wish: Wish, basis: &Basis) {
-        if basis.obstacle.is_none()
+        if (basis.obstacle.is_none() || wish.manner.is_plain)
             && let Ok(request) = self.work_out(host, &wish, basis)
         {
-            self.ask(host, request, Errand::Proposal(wish, basis.source.number));
+            let errand = if wish.manner.is_plain {
+                Errand::Edit(wish.app)
+            } else {
+                Errand::Proposal(wish, basis.source.number)
+            };
+            self.ask(host, request, errand);
         }
     }
 
@@ -110,8 +134,11 @@ impl World {
             Options { name: Some(app.into()), streams: basis.source.streams.clone(), ..Options::default() };
         let wanted =
             dunlin_query::compile(&text, &options).with_context(|| format!("in {text}"))?.definition();
+        // The writer widens the columns of a unit that has them in another order than the cluster.
+        let streams =
+            |spec: &UnitSpec| Vec::from_iter(spec.reads.iter().map(|it| (it.stream.clone(), it.clock_only)));
         let key = |spec: &UnitSpec| -> (FeedId, Vec<Arc<str>>, _) {
-            (spec.feed, spec.labels().collect(), is_exact.then(|| (spec.fingerprint, spec.reads.clone())))
+            (spec.feed, spec.labels().collect(), is_exact.then(|| (spec.fingerprint, streams(spec))))
         };
         let state = basis.main.app(app);
         let here = state.iter().flat_map(|it| &it.units).filter_map(|&id| Some(&*basis.main.unit(id)?.spec));

@@ -104,9 +104,14 @@ impl Writer {
         }
         let registry = self.tip.registry();
         let mut schemas = input.events.batches().iter().map(|batch| batch.schema());
-        if let Some(outdated) =
-            schemas.find(|&schema| !spooled && registry.stream(&schema.stream).as_ref() != Some(schema))
-        {
+        // A source, whose records hold its position too, gives just the attributes that its own app defines.
+        let is_of_source = schemas.clone().any(|schema| schema.stream.app.is_some());
+        let is_view =
+            |schema: &Schema| registry.streams().get(&schema.stream).is_some_and(|it| it.agrees_with(schema));
+        let fits = |schema| {
+            registry.is_complete(schema) || is_of_source && schema.stream.app.is_none() && is_view(schema)
+        };
+        if let Some(outdated) = schemas.find(|&schema| !spooled && !fits(schema)) {
             return Err(Denial::Schema(outdated.stream.clone()).into());
         }
         Ok(Some(self.append(cx, Body::Input(input))?))
@@ -209,14 +214,21 @@ impl Writer {
     }
 
     fn append_change(&mut self, cx: &mut Context, mut control: Control, edit: &Edit) -> io::Result<()> {
-        if let (Control::Change(change), true) = (&mut control, edit.options.from_start) {
+        if let Control::Change(change) = &mut control
+            && (edit.options.from_start
+                || change.additions.succession.as_ref().is_some_and(|it| it.warmers > 0))
+        {
             let start = cx.replica.start();
             let oldest = cx.replica.log.read(start..start + 1, 1)?.pop();
             if oldest.is_none() && start < cx.replica.log.end() {
                 // The oldest record is damaged. The edit is offered again, by when it will have been repaired.
                 return Ok(());
             }
-            change.backdated = oldest.map(|record| (record.offset, record.stamp));
+            let oldest = oldest.map(|record| (record.offset, record.stamp));
+            match change.additions.succession.as_mut().filter(|it| it.warmers > 0) {
+                Some(succession) => succession.warmed_from = oldest.unwrap_or((start, self.tip.stamp())),
+                None => change.backdated = oldest,
+            }
         }
         self.append_control(cx, control).map(drop)
     }

@@ -12,10 +12,14 @@ use crate::output::Cause;
 use crate::rows::Kind;
 
 impl Graph {
-    /// Without the timers of the queries that other parts run.
-    pub fn of_part(physical: &Physical, env: &Env<'_>) -> Self {
-        let (mut graph, plan) = (Self::new(physical, env, true), &*physical.unit);
-        graph.timers.retain(|due| match *due {
+    /// Starts it if need be, without the timers of the queries that other parts run.
+    pub fn start_part(&mut self, physical: &Physical, env: &Env<'_>) {
+        let plan = &*physical.unit;
+        if !self.has_started {
+            self.timers.retain(|due| *due != Due::Start);
+            self.start(physical, env);
+        }
+        self.timers.retain(|due| match *due {
             Due::Query { query, .. } => plan.runs(query),
             Due::Purge(partition) => plan.runs(plan.partitions[partition as usize].queries.start),
             Due::Trigger(channel) => {
@@ -23,7 +27,6 @@ impl Graph {
             }
             _ => true,
         });
-        graph
     }
 
     /// Its deadline, and numbers that sort as the timers of one deadline fire, whichever part has them.

@@ -117,10 +117,10 @@ impl Graph {
         let Head { has_started, draws, timers_set, credit_bytes, ref held, clock: _, backlog: _ } =
             saved.head;
         let mut graph = Self { draws, credit_bytes, ..Self::new(plan, env, has_started) };
-        if !has_started {
-            return Ok(graph);
+        // One that has not started has a state only if it has inherited that from a unit without a clock.
+        if has_started {
+            graph.timers = Timers::default();
         }
-        graph.timers = Timers::default();
         for (index, planned) in (0..).zip(plan.unit.queries.iter().zip(&plan.queries)) {
             let instances = &mut graph.queries[index as usize];
             for (place, operator) in QueryState::operators(index).into_iter().enumerate() {
@@ -141,7 +141,7 @@ impl Graph {
                 .ok_or(StateMismatch)?;
             graph.timers.set(until, Due::Event { number, channel, reader, is_filtered, row: row.clone() });
         }
-        graph.timers.numbered = timers_set;
+        graph.timers.numbered = timers_set.max(u64::from(!has_started));
         graph.set_missing_timers(plan, env.now);
         Ok(graph)
     }

@@ -6,7 +6,8 @@ use std::collections::BinaryHeap;
 use dunlin_plan::{Datum, Query, RelationKind, Trigger, Unit};
 use dunlin_protocol::{NO_TIME, Timestamp};
 
-use super::Run;
+use super::instances::Instances;
+use super::{Graph, Run};
 use crate::config::abandon;
 use crate::eval::Env;
 use crate::operator::QueryState;
@@ -121,6 +122,19 @@ fn next_firing(trigger: &Trigger, now: Timestamp) -> Timestamp {
         Trigger::Start => NEVER,
         Trigger::Every(period) => now.saturating_add(*period),
         Trigger::Cron(schedule) => schedule.next_after(now).unwrap_or(NEVER),
+    }
+}
+
+impl Graph {
+    /// Sets timers at which the output rate of a query gives what it holds, whether its period is over or not.
+    pub fn hasten_rate(&mut self, query: u32, now: Timestamp) {
+        let mut states: Vec<_> =
+            self.queries.get_mut(query as usize).into_iter().flat_map(Instances::iter_mut).collect();
+        states.sort_unstable_by_key(|&(key, _)| key);
+        for (key, state) in states {
+            state.hasten_rate(now);
+            self.timers.set(now, Due::Query { query, number: self.timers.numbered, key: key.clone() });
+        }
     }
 }
 

@@ -265,6 +265,12 @@ impl QueryState {
         self.rate.as_ref().map_or(of_source, |rate| rate.deadline().min(of_source))
     }
 
+    /// Its timer at `now` releases what its output rate holds.
+    pub fn hasten_rate(&mut self, now: Timestamp) {
+        self.rate.iter_mut().for_each(|rate| rate.is_hastened = true);
+        self.armed = now;
+    }
+
     /// Notes all that it waits for.
     pub fn note_waits(&self, (query, physical): Planned<'_>, env: &Env<'_>, waits: &mut Waits) {
         let needs = &*physical.needs;

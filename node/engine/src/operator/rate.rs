@@ -23,6 +23,8 @@ pub(crate) struct RateState {
     /// The end of some period. The others line up with it.
     boundary: Timestamp,
     is_waiting: bool,
+    /// Its query is about to be replaced by one that cannot take the results that it holds.
+    pub is_hastened: bool,
 }
 
 fn is_aggregated(column: &Expr) -> bool {
@@ -38,7 +40,7 @@ fn shows_only_latest(select: &Select) -> bool {
 impl RateState {
     pub fn new(now: Timestamp) -> Self {
         let (count, marks, rows, latest) = Default::default();
-        Self { count, marks, rows, latest, boundary: now, is_waiting: false }
+        Self { count, marks, rows, latest, boundary: now, is_waiting: false, is_hastened: false }
     }
 
     pub fn save(&self) -> state::Rate {
@@ -58,7 +60,7 @@ impl RateState {
     pub fn load(saved: &state::Rate) -> Self {
         let state::Rate { count, marks, rows, latest, boundary, is_waiting } = saved.clone();
         let (marks, latest) = (marks.into_iter().collect(), latest.into_iter().collect());
-        Self { count, marks, rows: rows.into(), latest, boundary, is_waiting }
+        Self { count, marks, rows: rows.into(), latest, boundary, is_waiting, is_hastened: false }
     }
 
     /// Takes in `results`, and puts what may pass now into `out`.
@@ -169,7 +171,7 @@ impl RateState {
     }
 
     pub fn fire(&mut self, (query, rate): (&Query, Rate), env: &Env<'_>, out: &mut Chunks) {
-        if self.deadline() > env.now {
+        if !std::mem::take(&mut self.is_hastened) && self.deadline() > env.now {
             return;
         }
         self.is_waiting = false;

@@ -33,7 +33,9 @@ impl Worker<'_> {
             } else if !self.part.backlog.is_stopped {
                 let is_read = |channel: &Channel| channel.is_external() && channel.relation.schema == *schema;
                 if let Some(channel) = plan.channels.iter().position(is_read) {
-                    let outside = senders.filter(|(_, sender)| sender.is_none());
+                    let is_forebear =
+                        |row| slice.origins.get(rows.position(row)).is_some_and(|&it| plan.descends_from(it));
+                    let outside = senders.filter(|&(row, sender)| sender.is_none() && !is_forebear(row));
                     events.extend(outside.map(|(row, _)| (rows.position(row), channel, rows, row)));
                 }
                 // The clock must not fire timers in the middle of a record.

@@ -173,6 +173,8 @@ pub(crate) struct Parts {
     pub all: BTreeMap<UnitId, PartRunner>,
     /// The units that were stopped and have given their last result, until they are taken.
     pub ended: Vec<UnitId>,
+    /// The parts among those, whose last states may be wanted.
+    pub finished: Vec<PartRunner>,
 }
 
 impl Parts {
@@ -187,9 +189,13 @@ impl Parts {
 
     /// Returns whether it was there.
     pub fn remove(&mut self, id: UnitId, output_buffer: &mut OutputBuffer) -> bool {
-        let Some(part) = self.all.remove(&id) else { return false };
+        self.take(id, output_buffer).is_some()
+    }
+
+    fn take(&mut self, id: UnitId, output_buffer: &mut OutputBuffer) -> Option<PartRunner> {
+        let part = self.all.remove(&id)?;
         part.outlets.iter().flatten().chain(&part.links).for_each(|&outlet| output_buffer.release(outlet));
-        true
+        Some(part)
     }
 
     pub fn end_record(&mut self, runtime: &mut Runtime) {
@@ -228,6 +234,9 @@ impl Parts {
             }
             gone.push(id);
         }
-        gone.into_iter().for_each(|id| _ = self.remove(id, output_buffer));
+        for id in gone {
+            let part = self.take(id, output_buffer);
+            self.finished.extend(part.filter(|_| self.ended.contains(&id)));
+        }
     }
 }

@@ -6,7 +6,7 @@ use dunlin_protocol::{NO_TIME, Timestamp};
 use super::{Backlog, Chunk, OrderingKey, PartRunner, Watermark};
 use crate::config::abandon;
 use crate::eval::Env;
-use crate::graph::{Exit, Export, Graph, Moment, Run};
+use crate::graph::{Exit, Export, Moment, Run};
 use crate::output::{Cause, Origin, OutputBuffer};
 use crate::rows::{NEVER, time_of};
 use crate::runtime::cost;
@@ -61,7 +61,7 @@ impl Worker<'_> {
             (Some(start), _) => start,
         };
         let env = Env::bare(start, &self.part.meter).with_constants(&plan.constants);
-        self.part.graph = Graph::of_part(&self.part.physical, &env);
+        self.part.graph.start_part(&self.part.physical, &env);
         self.part.backlog.start = None;
         true
     }

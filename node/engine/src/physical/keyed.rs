@@ -53,7 +53,7 @@ pub(crate) struct Wait {
     pub rest: Option<Expr>,
 }
 
-fn is_independent(pattern: &Pattern) -> bool {
+pub(crate) fn is_independent(pattern: &Pattern) -> bool {
     let Some((first, later)) = pattern.steps.split_first() else { return false };
     let is_untimed = |step: &Step| step.began.is_none() && !step.restarts_on_timeout;
     (!pattern.is_sequence && pattern.starts_lazily && first.began.is_none() && later.iter().all(is_untimed))

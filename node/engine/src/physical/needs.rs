@@ -184,7 +184,7 @@ pub(super) fn has_constant(expr: &Expr) -> bool {
     expr.any(&mut |expr| expr.is_constant())
 }
 
-pub(super) fn side_filter(query: &Query, sides: &[Side; 2], slot: u16) -> Option<Expr> {
+pub(crate) fn side_filter(query: &Query, sides: &[Side; 2], slot: u16) -> Option<Expr> {
     let (side, input) = (&sides[usize::from(slot)], &query.inputs[usize::from(slot)]);
     let stays_alone = matches!(side.windowed.window, None | Some(Window::Time(_)));
     if !stays_alone || !acts_only_by_pairs(query, sides, slot) {

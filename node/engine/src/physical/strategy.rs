@@ -203,7 +203,7 @@ impl Selector {
     }
 }
 
-pub(super) fn reads_stamp(expr: &Expr) -> bool {
+pub(crate) fn reads_stamp(expr: &Expr) -> bool {
     expr.any(&mut |expr| matches!(expr, Expr::Stamp(..)))
 }
 

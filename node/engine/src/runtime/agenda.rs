@@ -19,6 +19,7 @@ use crate::packed::Packed;
 use crate::rows::{OrderedMap, set};
 use crate::shared::mailbox::Message;
 use crate::slice::Slice;
+use dunlin_protocol::UnitId;
 
 /// After so many rows of one step, a watch's filter is scanned for all.
 const TESTS_PER_SCAN: usize = 48;
@@ -204,7 +205,8 @@ impl Agenda<'_, '_> {
             };
             next = if own.is_separate { None } else { self.peek().filter(is_together) };
         }
-        let is_own_result = matches!(self.run.exit, Exit::Unit(id, _) if self.inputs.slice.origins.get(position) == Some(&id));
+        let is_own = |id, &origin: &UnitId| origin == id || self.run.labels.descends_from(origin);
+        let is_own_result = matches!((&self.run.exit, self.inputs.slice.origins.get(position)), (&Exit::Unit(id, _), Some(origin)) if is_own(id, origin));
         let AgendaScratch { targets, cells, derived, .. } = &mut *self.agenda_scratch;
         let (Some(&first), Some(input), false) =
             (targets.first(), self.inputs.get(self.streams[own.channel as usize]), is_own_result)

@@ -49,11 +49,13 @@ use crate::shared::matcher::Matcher;
 use crate::shared::projection::Templates;
 use crate::shared::reader::{Address, Reader};
 use crate::state::{Reading, State, StateMismatch, UnitState};
+use crate::views::Views;
 
 pub(crate) struct Runtime {
     pub units: HashMap<UnitId, Unit>,
     /// By the address of their shape.
     pub plans: Interner<usize, Arc<Physical>>,
+    pub views: Views,
     pub tasks: Slab<Task>,
     pub buffers: Slab<SharedBuffer>,
     pub streams: Interner<Arc<Schema>, Index<Target>>,
@@ -157,6 +159,7 @@ impl Runtime {
         Self {
             units,
             plans,
+            views: Views::default(),
             tasks,
             buffers,
             streams,
@@ -186,7 +189,10 @@ impl Runtime {
     }
 
     fn acquire_plan(&mut self, plan: &UnitPlan) -> u32 {
-        self.plans.acquire(&Arc::as_ptr(&plan.shape).addr(), || Arc::new(Physical::new(plan.shape.clone())))
+        self.plans.acquire(&Arc::as_ptr(&plan.shape).addr(), || {
+            self.views.add(plan);
+            Arc::new(Physical::new(plan.shape.clone()))
+        })
     }
 
     /// Takes the place of any unit with this id. If its state does not fit, nothing changes.
@@ -276,6 +282,16 @@ impl Runtime {
             });
         }
         Ok(())
+    }
+
+    /// Has the output rate of a query give what it holds in the next step.
+    pub fn release_held(&mut self, id: UnitId, query: u32) {
+        let Some(task) = self.tasks_of(id).and_then(|tasks| tasks.graph) else { return };
+        let now = self.domain_of(task).map_or(NO_TIME, |_| self.now_of(task));
+        if let Job::Graph(pipeline) = &mut self.tasks[task as usize].job {
+            pipeline.graph.hasten_rate(query, now);
+        }
+        self.scratch.wake(task);
     }
 
     /// Returns whether it was there.

@@ -216,6 +216,13 @@ impl Matcher {
     /// Puts the visits of a step in order, and hashes their keys.
     pub fn prepare<'a, 'v: 'a>(&mut self, view_of: impl Fn(u32) -> Option<&'a View<'v>>) {
         let (mut visits, mut cells) = (in_order(&self.visits), std::mem::take(&mut self.cells));
+        // One event is visited under each definition of its stream in turn.
+        if visits
+            .windows(2)
+            .any(|pair| pair[0].position == pair[1].position && pair[0].stream != pair[1].stream)
+        {
+            visits.sort_by_key(|visit| (visit.position, visit.stream));
+        }
         self.hash_keys(&mut visits, view_of, &mut cells);
         (self.visits, self.cells) = (visits, cells);
     }
@@ -239,7 +246,9 @@ impl Matcher {
                 false if is_loaded => self.offer_to_list(visit, &event, host),
                 false => {}
             }
-            if visits.get(at + 1).is_none_or(|next| next.position != visit.position)
+            if visits
+                .get(at + 1)
+                .is_none_or(|next| (next.position, next.stream) != (visit.position, visit.stream))
                 && std::mem::take(&mut is_loaded)
             {
                 self.go_on(&event, host);

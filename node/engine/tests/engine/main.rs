@@ -4,6 +4,7 @@ mod bounds;
 mod brute_force;
 mod conformance;
 mod distribution;
+mod edits;
 mod harness;
 mod index;
 mod lifecycle;

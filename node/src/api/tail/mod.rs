@@ -93,8 +93,7 @@ pub(super) async fn get(
         None if follow => ReadFrom::End,
         None => ReadFrom::Start,
     };
-    let target =
-        Target { api, stream: schema.stream.clone(), feed, condition, framing, response: Arc::default() };
+    let target = Target { api, schema, feed, condition, framing, response: Arc::default() };
     let mut tentative = None;
     if wants_tentative {
         // Tentative results have offsets of their own, so an offset in the log says nothing about them.

@@ -11,7 +11,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
-use dunlin_protocol::{Offset, Page, ReadFrom, StreamName};
+use dunlin_protocol::{Offset, Page, ReadFrom, Schema};
 use dunlin_query::Condition;
 use futures::Stream;
 use tokio::sync::{Mutex, OwnedMutexGuard};
@@ -51,7 +51,7 @@ pub(super) enum Framing {
 #[derive(Clone)]
 pub(super) struct Target {
     pub api: Arc<Api>,
-    pub stream: StreamName,
+    pub schema: Arc<Schema>,
     pub feed: Arc<str>,
     pub condition: Option<Arc<Condition>>,
     pub framing: Framing,
@@ -103,7 +103,7 @@ impl Reader {
             Origin::Tentative => Some(self.request_page(ReadFrom::End, false).await?.next),
             _ => Some(ask!(
                 self.target.api,
-                self.on_feed(Request::SettleFor(self.target.stream.clone())),
+                self.on_feed(Request::SettleFor(self.target.schema.stream.clone())),
                 Settled
             )?),
         };
@@ -173,12 +173,21 @@ impl Reader {
     }
 
     async fn request_page(&self, from: ReadFrom, wait: bool) -> Result<Page, Problem> {
-        let stream = self.target.stream.clone();
+        let stream = self.target.schema.stream.clone();
         let request = match self.origin {
             Origin::Tentative => Request::Tentative { stream, from, wait },
             _ => self.on_feed(Request::Read { stream, from, wait }),
         };
-        super::condition::apply(self.target.condition.as_ref(), ask!(self.target.api, request, Page)?).await
+        let (mut page, schema) = (ask!(self.target.api, request, Page)?, &self.target.schema);
+        // Rows from before the stream gained an attribute have null in it.
+        for slice in
+            page.slices.iter_mut().filter(|it| it.batch.schema() != schema && schema.stream.app.is_none())
+        {
+            if schema.extends(slice.batch.schema()) {
+                slice.batch = slice.batch.by_name(schema);
+            }
+        }
+        super::condition::apply(self.target.condition.as_ref(), page).await
     }
 
     fn on_feed(&self, request: Request) -> Request {

@@ -199,6 +199,7 @@ impl Calls {
             Call::Pull { .. }
                 | Call::Read { .. }
                 | Call::States(_)
+                | Call::LastStates(_)
                 | Call::StatePart(_)
                 | Call::Records(_)
                 | Call::Table { .. }

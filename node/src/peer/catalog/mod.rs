@@ -248,9 +248,16 @@ impl Catalog {
         let (main, mut present) = (feeds.main(), feeds.main().streams().clone());
         for (app, edit) in self.pending_edits(FeedId::MAIN, feeds) {
             for new in edit.definition.iter().filter(|new| main.vet(app, new).is_ok()) {
-                for schema in &new.streams {
-                    if present.get(&schema.stream) != Some(schema) && !main.is_narrower_table(app, schema) {
-                        present.insert(schema.stream.clone(), schema.clone());
+                for schema in new
+                    .streams
+                    .iter()
+                    .filter(|it| !main.is_narrower_table(app, it))
+                    .map(|schema| main.definition_with(app, schema))
+                {
+                    if ![present.get(&schema.stream), main.streams().get(&schema.stream)]
+                        .contains(&Some(&schema))
+                    {
+                        present.insert(schema.stream.clone(), schema);
                     }
                 }
             }

@@ -222,9 +222,7 @@ impl Feeds {
     /// None unless some node should be running the unit.
     pub fn assignment(&self, id: UnitId) -> Option<Assignment> {
         let registry = self.registry(id.feed())?;
-        let unit = registry.active_unit(id)?;
-        let (spec, start) = (unit.spec.clone(), registry.start_of(unit)?.clone());
-        Some(Assignment { id, spec, start, limits: unit.limits, resumptions: unit.resumptions })
+        registry.active_unit(id).and_then(|_| Assignment::of(id, registry))
     }
 
     pub fn has_ended(&self, id: UnitId) -> bool {

@@ -32,7 +32,9 @@ fn size_bytes(record: &Record) -> usize {
             let texts: usize = texts.map(|(_, text)| text.size_bytes()).sum();
             starts + texts + change.prelude.len() + 8 * change.stops.len()
         }
-        Control::Finished(units) | Control::Pause { units, .. } => 8 * units.len(),
+        Control::Finished(units) | Control::Inherited(units) | Control::Pause { units, .. } => {
+            8 * units.len()
+        }
         Control::Load(load) => load.rows.batch().size_bytes(),
         _ => 0,
     }

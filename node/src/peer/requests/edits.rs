@@ -15,7 +15,7 @@ use super::{Awaited, Outcome, Progress};
 use crate::peer::Ticket;
 use crate::peer::catalog::Catalog;
 use crate::peer::effects::Effects;
-use crate::peer::request::{Edited, Refusal, RefusalKind, Reply};
+use crate::peer::request::{Edited, Refusal, RefusalKind, Reply, cannot_run};
 use crate::peer::view::ClusterView;
 
 /// An app of many thousand queries takes a while to reach the writer and the keepers.
@@ -29,10 +29,6 @@ pub(in crate::peer) struct PendingEdit {
     earlier: Vec<(UnitId, Arc<UnitSpec>)>,
     /// Set if the edit has a scope: the units that take the place of `earlier`, and those of `earlier` that have failed.
     scoped: Option<(Vec<Arc<UnitSpec>>, BTreeSet<UnitId>)>,
-}
-
-pub(super) fn cannot_run(reason: impl Into<String>) -> Refusal {
-    RefusalKind::Conflict.because(reason, "change this app, or update or remove the other one first")
 }
 
 pub(in crate::peer) struct NewEdit {
@@ -100,7 +96,11 @@ fn prepare(
         None => {}
         Some(definition) => view.feeds.main().vet(app, definition).map_err(cannot_run)?,
     }
-    let options = if main.protocol() >= EDITING { options.clone() } else { options.without_history() };
+    let options = if main.protocol() >= EDITING {
+        options.clone()
+    } else {
+        EditOptions::only_from_start(options.from_start)
+    };
     let entry = entry.edited(view.me, applied.map(|state| state.version), definition.clone(), options);
     let version = entry.winner().ok_or_else(not_found)?.version;
     Ok((entry, version))

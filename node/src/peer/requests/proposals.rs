@@ -7,11 +7,11 @@ use dunlin_cluster::release::EDITING;
 use dunlin_cluster::wire::{Answer, Call};
 use dunlin_protocol::FeedId;
 
-use super::edits::{NewEdit, PATIENCE_MS, PendingEdit, cannot_run};
+use super::edits::{NewEdit, PATIENCE_MS, PendingEdit};
 use super::{Awaited, FeedCalls, Outcome, Parts, Progress, apps};
 use crate::peer::Ticket;
 use crate::peer::effects::Effects;
-use crate::peer::request::{Edited, Refusal, RefusalKind, Reply};
+use crate::peer::request::{Edited, Refusal, RefusalKind, Reply, cannot_run};
 use crate::peer::source::{Basis, Obstacle};
 use crate::peer::view::ClusterView;
 
@@ -32,21 +32,24 @@ pub(super) fn basis(app: Arc<str>, is_fresh: bool, Parts { view, catalog, .. }: 
         winner.filter(is_applied).filter(|_| is_unrecorded).and_then(|edit| edit.definition.clone());
     let obstacle = if !is_fresh {
         Some(Obstacle::Lasting(RefusalKind::Unavailable.because(
-            "this peer cannot reach the feed's writer, which decides on a conditional edit and on an edit of one query",
+            "this peer cannot reach the feed's writer, which decides on a conditional edit, on one that must keep state, and on an edit of one query",
             "try again, or ask another peer",
         )))
     } else if main.protocol() < EDITING && view.membership.common_protocol().is_none_or(|it| it < EDITING) {
         Some(Obstacle::Lasting(RefusalKind::Conflict.because(
-            "conditional edits and edits of one query need protocol 3, which not every peer speaks",
+            "conditional edits, `keep-state` and edits of one query need protocol 3, which not every peer speaks",
             "upgrade all peers, and `dunlin forget` those that will not be back",
         )))
     } else {
         (main.protocol() < EDITING || catalog.is_pending_on_main(&app)).then_some(Obstacle::Passing)
     };
+    let feeds = main.app(&app).into_iter().flat_map(|it| &it.other_feeds).flat_map(|it| it.feeds.keys());
+    let further = feeds.filter_map(|&feed| view.feeds.registry(feed).cloned()).collect();
     Basis {
         exists: is_recorded || submitted.is_some() || state.is_some_and(|state| !state.streams.is_empty()),
         source: apps::source(&app, submitted, main),
         main: main.clone(),
+        further,
         era: view.feeds[FeedId::MAIN].era(),
         streams: catalog.streams(&view.feeds),
         obstacle,

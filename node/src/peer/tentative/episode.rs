@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::sync::Arc;
 
-use dunlin_cluster::log::{AppState, Start, State};
+use dunlin_cluster::log::{AppState, Lineage, PlannedHeir, QueryKey, Start, State};
 use dunlin_cluster::wire::{Answer, Call, Denial, Saved};
 use dunlin_dispatcher::Spool;
 use dunlin_protocol::{FeedId, Offset, UnitId, UnitSpec, hash};
@@ -14,7 +14,7 @@ use crate::peer::calls::Purpose;
 use crate::peer::catalog::Catalog;
 use crate::peer::effects::{Effect, Effects};
 use crate::peer::view::ClusterView;
-use crate::runner::{Assignment, ShadowCommand, ShadowUnit};
+use crate::runner::{Assignment, Descent, ShadowCommand, ShadowUnit};
 
 const MAX_UNITS: usize = 100_000;
 const STATES_PATIENCE_MS: u64 = 1_000;
@@ -49,6 +49,11 @@ impl Episode {
             Ok(Answer::States { saved, .. }) => {
                 for Saved { unit, state, .. } in saved {
                     match state {
+                        // An heir without a checkpoint is not as it started.
+                        None if self
+                            .entering
+                            .get(&unit)
+                            .is_some_and(|it| !it.assignment.donors().is_empty()) => {}
                         None => states.push((unit, None)),
                         Some(State::Whole(bytes)) => states.push((unit, Some(Arc::new(bytes.into_vec())))),
                         // A shared state is stored in parts even if it is small.
@@ -136,14 +141,29 @@ impl Episode {
                 if copied.len() >= MAX_UNITS {
                     self.skip(&assignment);
                 } else if copied.insert(assignment.id) && !self.copied.contains(&assignment.id) {
-                    let state = (assignment.id.0 & UNSTARTED != 0).then_some(None);
-                    self.entering.insert(assignment.id, ShadowUnit { assignment, state });
+                    self.enter(assignment);
                 }
             }
         }
         self.leaving.extend(self.copied.difference(&copied));
-        self.entering.retain(|unit, _| copied.contains(unit));
+        let heirs = self.entering.values().filter(|it| it.inherits && copied.contains(&it.assignment.id));
+        let donors: BTreeSet<_> = heirs.flat_map(|it| it.assignment.donors()).map(|donor| donor.id).collect();
+        self.entering.retain(|unit, _| copied.contains(unit) || donors.contains(unit));
         self.copied = copied;
+    }
+
+    fn enter(&mut self, assignment: Assignment) {
+        let is_pending = assignment.id.0 & UNSTARTED != 0;
+        let inherits = is_pending && assignment.descent.is_some();
+        for donor in assignment.donors().iter().filter(|donor| inherits && !self.copied.contains(&donor.id)) {
+            self.entering.entry(donor.id).or_insert(ShadowUnit {
+                assignment: donor.clone(),
+                state: None,
+                inherits: false,
+            });
+        }
+        self.entering
+            .insert(assignment.id, ShadowUnit { assignment, state: is_pending.then_some(None), inherits });
     }
 
     /// Asks a keeper on this side for the checkpoints that are lacking. Returns whether it did.
@@ -186,8 +206,9 @@ fn intended_units(feed: FeedId, view: &ClusterView, catalog: &Catalog) -> Vec<As
     let Some(registry) = view.feeds.registry(feed) else { return Vec::new() };
     let pending: BTreeMap<_, _> = catalog
         .pending_edits(feed, &view.feeds)
-        .map(|(app, edit)| (app, edit.definition.as_ref()))
-        .filter(|(app, new)| new.is_none_or(|new| view.feeds.main().vet(app, new).is_ok()))
+        .filter(|(app, edit)| {
+            edit.definition.as_ref().is_none_or(|new| view.feeds.main().vet(app, new).is_ok())
+        })
         .collect();
     let mut units = Vec::new();
     let running =
@@ -195,10 +216,13 @@ fn intended_units(feed: FeedId, view: &ClusterView, catalog: &Catalog) -> Vec<As
     units.extend(
         registry.apps().filter(|(app, _)| !pending.contains_key(app)).flat_map(|(_, state)| running(state)),
     );
-    for (app, definition) in pending.into_iter().filter_map(|(app, definition)| Some((app, definition?))) {
+    for (app, edit) in pending {
+        let Some(definition) = &edit.definition else { continue };
         let old = registry.app(app).map(running).unwrap_or_default();
         let kept: BTreeMap<_, _> =
             old.iter().map(|unit| ((unit.spec.fingerprint, &unit.spec.queries), unit)).collect();
+        let by_query: BTreeMap<_, _> =
+            old.iter().flat_map(|unit| QueryKey::all_of(&unit.spec).map(move |key| (key, unit))).collect();
         let start = Arc::new(Start {
             app: app.clone(),
             prelude: definition.prelude.clone(),
@@ -209,12 +233,28 @@ fn intended_units(feed: FeedId, view: &ClusterView, catalog: &Catalog) -> Vec<As
         units.extend(definition.units.iter().filter(|spec| spec.feed == feed).map(|spec| {
             let names = spec.queries.iter().chain([app]).map(|name| hash::bytes(name.as_bytes()));
             let id = UnitId(names.fold(spec.fingerprint as u64, hash::mix) | UNSTARTED);
-            let new =
-                || Assignment { id, spec: spec.clone(), start: start.clone(), limits: None, resumptions: 0 };
+            let new = || {
+                let planned = edit.options.succession.as_ref().and_then(|plan| plan.heir(spec));
+                let descent = planned.map(|heir| Arc::new(descent(heir, &by_query)));
+                Assignment { descent, ..Assignment::new(id, spec.clone(), start.clone()) }
+            };
             kept.get(&(spec.fingerprint, &spec.queries)).map_or_else(new, |&unit| unit.clone())
         }));
     }
     units
+}
+
+/// No warmer runs before the log has the edit, so a unit that needs one waits for an id that no copy has.
+fn descent(heir: &PlannedHeir, by_query: &BTreeMap<QueryKey, &Assignment>) -> Descent {
+    let donors: Vec<_> =
+        heir.predecessors.iter().filter_map(|key| by_query.get(key)).map(|&it| it.clone()).collect();
+    let lineage = Lineage {
+        predecessors: donors.iter().map(|donor| donor.id).collect(),
+        formers: heir.formers.clone(),
+        warmer: heir.is_warmed.then_some(UnitId(UNSTARTED)),
+        ..Lineage::default()
+    };
+    Descent { lineage: Arc::new(lineage), donors }
 }
 
 #[cfg(test)]

@@ -1,14 +1,15 @@
 //! Turns what a scan group's engines have produced into reports.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use dunlin_cluster::log::Results;
 use dunlin_cluster::wire::Report;
-use dunlin_engine::{Engine, Failure};
-use dunlin_protocol::UnitId;
+use dunlin_engine::{Engine, Failure, LastState};
+use dunlin_protocol::{Offset, UnitId};
 
 use super::{Member, ScanGroup};
+use crate::runner::checkpoint::Saving;
 use crate::runner::{Event, RunContext, results};
 
 impl ScanGroup {
@@ -30,6 +31,11 @@ impl ScanGroup {
 
     /// Reports the engine's results, failures and ends, and returns how many results there were.
     pub(super) fn collect(&mut self, context: &mut RunContext) -> usize {
+        self.collect_with(Vec::new(), context)
+    }
+
+    /// `handed` are the last states of the units that the present record has stopped.
+    pub(super) fn collect_with(&mut self, handed: Vec<LastState>, context: &mut RunContext) -> usize {
         let mut count = 0;
         for results in self.take_results().into_iter().flatten() {
             count += results.event_sources.len();
@@ -41,14 +47,40 @@ impl ScanGroup {
             context.reports.push(Report::Results(Arc::new(results)));
         }
         self.drop_removed(context);
-        let ended: Vec<_> = self.engine_set.engines().flat_map(Engine::take_ended).collect();
+        let (mut ended, mut of_parts) = (BTreeSet::new(), Vec::new());
+        for (units, states) in self.engine_set.engines().map(Engine::take_ended) {
+            ended.extend(units);
+            // A part may have been loaded after its stop, and so cannot know whether it has heirs.
+            of_parts.extend(states.into_iter().filter(|_| context.is_pipelined));
+        }
         if !ended.is_empty() {
-            let marks =
+            let all: Vec<_> = ended.iter().copied().collect();
+            // A unit that is loaded from its last state has to meet its stop again. A part has that in its state.
+            for (states, through) in [(handed, self.entry_offset), (of_parts, self.cursor)] {
+                states.iter().flat_map(|state| &state.units).for_each(|(unit, _)| _ = ended.remove(unit));
+                self.leave(states, through, context);
+            }
+            let marks: Vec<_> =
                 ended.iter().filter_map(|&unit| Some((unit, self.members.get(&unit)?.mark))).collect();
-            context.parked.extend(self.remove(&ended).into_iter().map(|it| (it.id, it)));
-            context.reports.push(Report::Finished(marks));
+            context.parked.extend(self.remove(&all).into_iter().map(|it| (it.id, it)));
+            if !marks.is_empty() {
+                context.reports.push(Report::Finished(marks));
+            }
         }
         count
+    }
+
+    /// Reports last states.
+    fn leave(&self, states: Vec<LastState>, through: Offset, context: &mut RunContext) {
+        let mut saving = Saving::new(through, Report::LastState);
+        for LastState { units, snapshot } in states {
+            let saved =
+                |(unit, bytes): (UnitId, usize)| Some((unit, self.members.get(&unit)?.mark, bytes as u64));
+            saving.add(units.into_iter().filter_map(saved).collect(), snapshot, context);
+        }
+        if !saving.changed.is_empty() {
+            saving.flush(context);
+        }
     }
 
     /// Only in a slow lane does a unit fail. See [`isolation`](crate::runner::isolation).

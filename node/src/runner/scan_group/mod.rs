@@ -314,14 +314,16 @@ impl ScanGroup {
     ) {
         let (unit, state_bytes) = (assignment.id, state.map_or(0, |state| state.len() as u64));
         self.repeats.expect(unit, logged.as_deref().unwrap_or_default());
+        // Its predecessors keep the log until it has a checkpoint.
+        let is_heir = !assignment.donors().is_empty();
         let member = Member {
             assignment,
             plan,
             mark,
             saved_through: through,
             // Only a checkpoint of this release tells the next owner that the switch of semantics is over.
-            has_changed: logged.is_some(),
-            save_at_ms: now_ms + pause_after_saving_ms(state_bytes),
+            has_changed: logged.is_some() || is_heir,
+            save_at_ms: now_ms + if is_heir { 0 } else { pause_after_saving_ms(state_bytes) },
             usage: Usage { state_bytes, ..Usage::default() },
             results: ResultRate::after(mark.count),
             // What sent it to a slow lane lies before the feed's present end.
@@ -345,6 +347,14 @@ impl ScanGroup {
             EntryKind::Stop(units) => {
                 units.into_iter().for_each(|unit| self.engine_set.stop(unit));
                 self.collect(context);
+            }
+            EntryKind::Handover { mut stops, mut donors, released } => {
+                stops.retain(|unit| donors.binary_search(unit).is_err());
+                stops.into_iter().for_each(|unit| self.engine_set.stop(unit));
+                donors.retain(|unit| self.members.contains_key(unit));
+                let states =
+                    self.engine_set.engines().flat_map(|it| it.hand_over(&donors, &released)).collect();
+                self.collect_with(states, context);
             }
             EntryKind::Barrier => {
                 self.collect(context);

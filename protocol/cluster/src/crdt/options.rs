@@ -5,7 +5,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use super::{Proposal, Scope};
-use crate::log::Text;
+use crate::log::{SuccessionPlan, Text};
 
 /// Only `from_start` may be set while the cluster's protocol is below [`EDITING`](crate::release::EDITING).
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -20,6 +20,7 @@ pub struct EditOptions {
     /// The whole text of an earlier version, by its number, which the history lacks.
     pub earlier_text: Option<(u64, Text)>,
     pub proposal: Option<Arc<Proposal>>,
+    pub succession: Option<Arc<SuccessionPlan>>,
 }
 
 /// Up to format 2 there was only `from_start`, and its two values are the first two variants.

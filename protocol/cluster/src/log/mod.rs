@@ -7,6 +7,7 @@ mod record;
 mod registry;
 mod results;
 mod segment;
+mod succession;
 mod terms;
 mod version;
 
@@ -15,8 +16,9 @@ pub use other_feeds::{Opening, OtherFeeds, Relayed};
 pub use record::{
     AppChange, Body, ChangeAdditions, Checkpoint, Control, InputBatch, Producer, Record, State, UnitState,
 };
-pub use registry::{AppState, History, Registry, RemovedApps, Start, Unit};
+pub use registry::{AppState, Estate, History, Registry, RemovedApps, Start, Unit, lines_up};
 pub use results::{ResultMark, Results, Run, row_hashes};
 pub use segment::Segment;
+pub use succession::{Formers, Lineage, PlannedHeir, QueryKey, Succession, SuccessionPlan};
 pub use terms::{QueryLimits, Terms};
 pub use version::{AppVersion, NewVersion, QueryEdit, Text};

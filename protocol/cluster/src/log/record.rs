@@ -5,7 +5,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use serde_bytes::ByteBuf;
 
-use super::{Load, NewVersion, Opening, OtherFeeds, Relayed, ResultMark, Results, Terms};
+use super::{Load, NewVersion, Opening, OtherFeeds, Relayed, ResultMark, Results, Succession, Terms};
 use crate::crdt::Version;
 use dunlin_protocol::{Events, FeedId, Offset, PeerId, RangeSet, Schema, Timestamp, UnitId, UnitSpec};
 
@@ -129,6 +129,8 @@ pub enum Control {
     Protocol(u8),
     /// Replaces the rows of a shared table.
     Load(Box<Load>),
+    /// These heirs have checkpoints of their own, and no longer need those of their predecessors.
+    Inherited(Vec<UnitId>),
 }
 
 /// Stops and starts an app's units, all at one offset.
@@ -160,6 +162,7 @@ pub struct AppChange {
 pub struct ChangeAdditions {
     /// Only on `main`.
     pub version: Option<NewVersion>,
+    pub succession: Option<Succession>,
 }
 
 /// Up to format 2 a change ended with the option `other_feeds`, whose two values are the first two variants.
@@ -197,6 +200,15 @@ impl<'de> Deserialize<'de> for AppChange {
 }
 
 impl AppChange {
+    /// The units that it starts, each with whether it is a warmer.
+    pub fn started(&self) -> impl Iterator<Item = (UnitId, &Arc<UnitSpec>, bool)> {
+        let warmers = self.additions.succession.as_ref().map_or(0, |it| it.warmers);
+        let first_warmer = self.starts.len().saturating_sub(warmers);
+        let started =
+            move |(at, spec)| (UnitId(self.first_unit.0.saturating_add(at as u64)), spec, at >= first_warmer);
+        self.starts.iter().enumerate().map(started)
+    }
+
     pub fn is_proposed(&self) -> bool {
         self.additions.version.as_ref().is_some_and(|new| new.version.is_proposed)
     }

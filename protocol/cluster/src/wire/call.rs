@@ -91,6 +91,8 @@ pub enum Call {
         name: Arc<str>,
         through: Offset,
     },
+    /// As [`Call::States`], for stopped units whose last state the log holds. The answer waits until some have one.
+    LastStates(Vec<UnitId>),
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -112,6 +114,8 @@ pub enum Report {
     },
     /// Asks that these units pass to the sender's semantics. They are then out of step, and must be loaded again.
     Switch(RangeSet),
+    /// These stopped units have given their last result, and leave this state to their heirs.
+    LastState(Arc<Checkpoint>),
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -102,4 +102,10 @@ pub enum EntryKind {
     Stop(Vec<UnitId>),
     Barrier,
     Load(TableRows),
+    /// A stop at which some units leave their state to heirs. The fields are those of [`Succession`](crate::log::Succession).
+    Handover {
+        stops: Vec<UnitId>,
+        donors: Vec<UnitId>,
+        released: Vec<(UnitId, Arc<str>)>,
+    },
 }

@@ -54,6 +54,9 @@ impl Answer {
         let of_entry = |entry: &Entry| match &entry.kind {
             EntryKind::Events { events, origins } => events.size_bytes() + size_of_val(&**origins),
             EntryKind::Load(rows) => rows.batch().size_bytes(),
+            EntryKind::Handover { stops, donors, released } => {
+                8 * (stops.len() + donors.len()) + 32 * released.len()
+            }
             EntryKind::Stop(units) => size_of_val(&**units),
             EntryKind::Tick | EntryKind::Barrier => 0,
         };

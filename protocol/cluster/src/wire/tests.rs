@@ -185,6 +185,13 @@ fn samples() -> Vec<Message> {
     let answers = [Answer::Loaded((7, 3)), Answer::Records(loads.into()), Answer::Frame(Frame { from: 3, to: 4, covers: Arc::default(), entries, commit: 5, fresh: true })];
     let versions = [VersionRows::None, VersionRows::Rows(rows), VersionRows::Present(9)].map(|rows| Answer::Table(TableVersion { throughs: 3..=4, rows }));
     samples.extend(answers.into_iter().chain(versions).map(|answer| Message::Answer { id: 2, answer: Ok(answer) }));
+
+    let handover = EntryKind::Handover { stops: vec![UNIT], donors: vec![UNIT], released: vec![(UNIT, "q".into())] };
+    let frame = Frame { from: 3, to: 4, covers: Arc::default(), entries: vec![Entry { offset: 3, stamp: 7, kind: handover }], commit: 5, fresh: true };
+    let inherited = Record { offset: 3, stamp: 7, body: Body::Control(Arc::new(Control::Inherited(vec![UNIT]))) };
+    samples.extend([Answer::Frame(frame), Answer::Records(vec![Arc::new(inherited)])].map(|answer| Message::Answer { id: 2, answer: Ok(answer) }));
+    let calls = [Call::LastStates(vec![UNIT]), Call::Report { semantics: 2, reports: vec![Report::LastState(Arc::default())] }];
+    samples.extend(calls.map(|call| Message::Call { feed, era: 1, id: 2, call }));
     samples
 }
 

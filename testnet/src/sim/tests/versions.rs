@@ -10,7 +10,12 @@ use crate::sim::operations::LAST_RELEASE;
 use crate::sim::proposals::Wish;
 
 fn wish(query: Option<&str>, text: Option<&str>) -> Wish {
-    Wish { app: "a".into(), query: query.map(String::from), text: text.map(String::from) }
+    Wish {
+        app: "a".into(),
+        query: query.map(String::from),
+        text: text.map(String::from),
+        manner: Default::default(),
+    }
 }
 
 impl World {

@@ -82,6 +82,10 @@ impl Scratch {
         self.for_task = TaskScratch::new(limits, budget);
     }
 
+    pub fn wake(&mut self, task: u32) {
+        self.inboxes.wake(task);
+    }
+
     pub fn note_phase(&mut self, task: u32, phase: Phase) {
         let Inboxes { due, by_task } = &mut self.inboxes;
         by_task.resize_with(by_task.len().max(task as usize + 1), || Inbox {

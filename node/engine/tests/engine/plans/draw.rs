@@ -42,6 +42,19 @@ impl Draw {
         other
     }
 
+    /// The same but for one aspect. Most edits leave the constants before the aggregates alone.
+    pub fn edited(&self, aspect: u8, random: &mut Rng) -> Self {
+        let mut other = self.clone();
+        *match aspect {
+            0 => &mut other.constants,
+            1 | 2 => &mut other.extents,
+            3 | 4 => &mut other.tail,
+            5 | 6 => &mut other.thresholds,
+            _ => return other,
+        } = random.fork();
+        other
+    }
+
     /// For one of several queries in a rule, which are often akin to the one before.
     pub fn sibling(&mut self, before: Option<&Self>) -> Self {
         let mut random = self.shape.fork();

@@ -6,6 +6,7 @@
 //! A failure prints its seed and a reduced scenario. `DUNLIN_SEEDS=100..2000` runs those seeds in place of the usual.
 
 mod draw;
+mod edits;
 mod input;
 mod patterns;
 mod queries;

@@ -44,7 +44,7 @@ fn trial(case: &Case, cut: &Cut, snapshots: &[Vec<u8>], seed: u64) -> bool {
         let rest = &case.input[cut.after..];
         replay.feed(&rest[..rest.len().min(LINES_AFTER)]);
         // The damage may have told a part that it was stopped.
-        let is_gone = !replay.failures.is_empty() || !replay.engine.take_ended().is_empty();
+        let is_gone = !replay.failures.is_empty() || !replay.engine.take_ended().0.is_empty();
         assert_eq!(replay.engine.snapshot(id).is_none(), is_gone);
     }
     is_taken

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::History;
+use super::estates::Estates;
 use crate::collections::SharedMap;
 use crate::log::Loaded;
 use crate::pages::Window;
@@ -14,6 +15,7 @@ pub(super) struct Additions {
     pub history: History,
     /// The rows of the shared tables, by name.
     pub tables: SharedMap<Arc<str>, Loaded>,
+    pub estates: Estates,
 }
 
 impl Additions {
@@ -22,11 +24,16 @@ impl Additions {
     }
 
     pub fn page(&self, window: &mut Window) -> Self {
-        Self { history: self.history.page(window), tables: window.take(&self.tables) }
+        Self {
+            history: self.history.page(window),
+            tables: window.take(&self.tables),
+            estates: self.estates.page(window),
+        }
     }
 
     pub fn absorb(&mut self, page: Self) {
         self.history.absorb(&page.history);
         self.tables.extend(page.tables.iter());
+        self.estates.absorb(&page.estates);
     }
 }

@@ -1,6 +1,6 @@
 //! How each control record changes the registry.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use dunlin_protocol::{FeedId, Schema, TableDefinition, UnitId};
@@ -54,12 +54,29 @@ impl Registry {
             Control::Failed { unit, cause } => self.fail(*unit, cause, false),
             Control::GaveUp { unit, reason } => self.fail(*unit, reason, true),
             Control::Finished(units) => {
-                units.iter().for_each(|&id| self.remove(id));
-                units.clone()
+                let mut changed = Vec::new();
+                units.iter().for_each(|&id| self.finish(id, &mut changed));
+                changed
+            }
+            Control::Inherited(heirs) => {
+                let (done, mut changed): (Vec<_>, _) =
+                    (heirs.iter().flat_map(|&id| self.release_donors(id)).collect(), Vec::new());
+                done.into_iter().for_each(|id| self.remove(id, &mut changed));
+                changed
             }
             Control::Pause { units, paused } => {
-                units.iter().for_each(|&id| self.set_paused(id, *paused));
-                units.clone()
+                let (mut changed, mut next) = (units.clone(), 0);
+                while let Some(&id) = changed.get(next) {
+                    self.set_paused(id, *paused);
+                    // An heir cannot go on before the predecessors that have failed do.
+                    let has_failed =
+                        |id: &UnitId| self.live_unit(*id).is_some_and(|unit| unit.failure.is_some());
+                    let failed: Vec<_> =
+                        self.donors_of(id).into_iter().filter(|it| !paused && has_failed(it)).collect();
+                    changed.extend(failed);
+                    next += 1;
+                }
+                changed
             }
             Control::Opened(opening) => {
                 self.feeds.entry(FeedId::of(&opening.name)).or_insert_with(|| opening.clone());
@@ -88,33 +105,52 @@ impl Registry {
         }
     }
 
-    /// The parts of a unit that is cut fail together. A unit that an edit has already stopped just ends.
+    /// The parts of a unit that is cut fail together, and so do the heirs that wait for it. A unit that an edit has stopped,
+    /// and that nobody waits for, just ends.
     fn fail(&mut self, id: UnitId, cause: &str, is_given_up: bool) -> Vec<UnitId> {
-        let parts = self.unit(id).map_or(vec![id], |unit| unit.spec.kin(id).collect());
-        for id in &parts {
-            match self.unit(*id).cloned() {
-                Some(mut unit) if !unit.stopped => {
-                    // A unit that is given up after a failure still shows that failure.
-                    let earlier = unit.failure.take().filter(|_| is_given_up && !unit.is_given_up);
-                    let cause =
-                        earlier.map_or_else(|| cause.into(), |first| format!("{first}; then {cause}").into());
-                    (unit.failure, unit.paused, unit.pause_revision) = (Some(cause), true, self.revision);
-                    unit.is_given_up |= is_given_up;
-                    self.put_unit(*id, unit);
-                }
-                _ => self.remove(*id),
+        let (mut changed, mut seen) = (Vec::new(), BTreeSet::new());
+        let mut failing: Vec<_> = self.kin(id).into_iter().rev().map(|id| (id, false)).collect();
+        while let Some((id, is_heir)) = failing.pop() {
+            if !seen.insert(id) || !is_given_up && self.estate(id).is_some_and(|estate| estate.is_final) {
+                continue;
             }
+            let Some(mut unit) =
+                self.unit(id).filter(|unit| !unit.stopped || self.estate(id).is_some()).cloned()
+            else {
+                self.remove(id, &mut changed);
+                continue;
+            };
+            let cause = if is_heir {
+                format!("the state that it is to take over never came: {cause}")
+            } else {
+                cause.into()
+            };
+            // A unit that is given up after a failure still shows that failure.
+            let earlier = unit.failure.take().filter(|_| is_given_up && !unit.is_given_up);
+            let cause = earlier
+                .map_or_else(|| cause.as_str().into(), |first| format!("{first}; then {cause}").into());
+            (unit.failure, unit.paused, unit.pause_revision) = (Some(cause), true, self.revision);
+            unit.is_given_up |= is_given_up;
+            self.put_unit(id, unit);
+            changed.push(id);
+            failing.extend(
+                self.heirs_of(id).into_iter().flat_map(|heir| self.kin(heir)).map(|heir| (heir, true)),
+            );
         }
-        parts
+        let lost: Vec<_> =
+            seen.into_iter().filter(|_| is_given_up).flat_map(|id| self.release_donors(id)).collect();
+        lost.into_iter().for_each(|id| self.remove(id, &mut changed));
+        changed
     }
 
     fn set_paused(&mut self, id: UnitId, paused: bool) {
-        let Some(mut unit) = self.live_unit(id).cloned() else { return };
+        let is_final = self.estate(id).is_some_and(|estate| estate.is_final);
+        let Some(mut unit) = self.live_unit(id).filter(|_| !is_final).cloned() else { return };
         if unit.paused && !paused {
             (unit.failure, unit.resumptions) = (None, unit.resumptions.wrapping_add(1));
             unit.limits = unit.limits.zip(self.terms).map(|(own, terms)| own.union(terms.limits));
         }
-        (unit.paused, unit.pause_revision) = (paused && !unit.stopped, self.revision);
+        (unit.paused, unit.pause_revision) = (paused && (!unit.stopped || unit.paused), self.revision);
         self.put_unit(id, unit);
     }
 
@@ -154,21 +190,30 @@ impl Registry {
     }
 
     fn change(&mut self, record: &Record, change: &AppChange) -> Vec<UnitId> {
-        let (mut stopped_queries, mut ended) = (0, Vec::new());
+        let (mut stopped_queries, mut changed, mut failed) = (0, Vec::new(), Vec::new());
+        let succession = change.additions.succession.as_ref();
         for id in &change.stops {
-            let Some(unit) = self.unit(*id) else { continue };
+            let Some(unit) = self.unit(*id).cloned() else { continue };
             stopped_queries += unit.spec.queries.len();
-            if unit.is_given_up || unit.paused {
-                ended.push(*id);
-                self.remove(*id);
-            } else {
-                self.put_unit(*id, Unit { stopped: true, ..unit.clone() });
+            let is_donor = succession.is_some_and(|it| it.donors.binary_search(id).is_ok());
+            if unit.paused && !is_donor {
+                self.remove(*id, &mut changed);
+                continue;
+            }
+            failed.extend(unit.failure.clone().map(|cause| (*id, cause, unit.is_given_up)));
+            // A paused unit has to reach the edit before it can hand over.
+            let goes_on = unit.paused && unit.failure.is_none();
+            self.put_unit(*id, Unit { stopped: true, ..unit });
+            if goes_on {
+                self.set_paused(*id, false);
+                changed.push(*id);
             }
         }
         let first_offset = record.end();
         let mut started = Vec::with_capacity(change.starts.len());
         self.next_unit = self.next_unit.max(change.first_unit.0);
-        for spec in &change.starts {
+        let mut warmers = Vec::new();
+        for (_, spec, is_warmer) in change.started() {
             let id = UnitId(self.next_unit);
             self.next_unit = self.next_unit.saturating_add(1);
             self.units_needing_ticks += usize::from(spec.needs_ticks);
@@ -177,7 +222,7 @@ impl Registry {
                 Unit {
                     spec: spec.clone(),
                     first_offset,
-                    stopped: false,
+                    stopped: is_warmer,
                     paused: false,
                     pause_revision: 0,
                     resumptions: 0,
@@ -186,16 +231,19 @@ impl Registry {
                     limits: self.terms.map(|terms| terms.limits),
                 },
             );
-            started.push(id);
+            if is_warmer { &mut warmers } else { &mut started }.push(id);
         }
         if !started.is_empty() {
-            self.starts.insert(first_offset, (Arc::new(Start::of(record, change)), started.len()));
+            let start = Arc::new(Start::of(record, change));
+            succession.into_iter().for_each(|succession| self.open_estates(change, succession, &start));
+            self.starts.insert(first_offset, (start, change.starts.len()));
         }
+        let in_force = change.streams.iter().filter(|it| !self.is_narrower_table(&change.app, it));
+        let streams: Vec<_> = in_force.map(|schema| self.definition_with(&change.app, schema)).collect();
 
         let before = self.take_app(&change.app).unwrap_or_else(|| AppState::blank(change.version));
+        self.add_streams(&streams);
         let (AppState { mut units, streams, .. }, new) = (before, change.additions.version.as_ref());
-        let in_force = change.streams.iter().filter(|it| !self.is_narrower_table(&change.app, it));
-        self.add_streams(&Vec::from_iter(in_force.cloned()));
         let streams = match new.and_then(|new| new.released.as_deref()) {
             Some(released) => {
                 remove_sorted(&mut units, &change.stops);
@@ -215,21 +263,30 @@ impl Registry {
             refusal: None,
             streams,
             units,
-            started: change.starts.iter().map(|spec| spec.queries.len()).sum(),
+            started: change.starts[..started.len()].iter().map(|spec| spec.queries.len()).sum(),
             stopped: stopped_queries,
             other_feeds: change.other_feeds.clone(),
         };
         self.put_app(&change.app, state);
-        [started, ended].concat()
+        for (id, cause, is_given_up) in failed {
+            changed.extend(self.fail(id, &cause, is_given_up));
+        }
+        [started, warmers, changed].concat()
     }
 
-    fn remove(&mut self, id: UnitId) {
-        let Some(unit) = self.units.remove(&id) else { return };
-        self.index.count_unit(id, &unit, -1);
-        self.units_needing_ticks = self.units_needing_ticks.saturating_sub(unit.spec.needs_ticks.into());
-        match self.starts.get_mut(&unit.first_offset) {
-            Some((_, left)) if *left > 1 => *left -= 1,
-            _ => _ = self.starts.remove(&unit.first_offset),
+    /// Adds it to `changed`, with the predecessors that stayed only for its sake.
+    pub(super) fn remove(&mut self, id: UnitId, changed: &mut Vec<UnitId>) {
+        let mut leaving = vec![id];
+        while let Some(id) = leaving.pop() {
+            changed.push(id);
+            let Some(unit) = self.units.remove(&id) else { continue };
+            self.index.count_unit(id, &unit, -1);
+            self.units_needing_ticks = self.units_needing_ticks.saturating_sub(unit.spec.needs_ticks.into());
+            match self.starts.get_mut(&unit.first_offset) {
+                Some((_, left)) if *left > 1 => *left -= 1,
+                _ => _ = self.starts.remove(&unit.first_offset),
+            }
+            leaving.extend(self.release_donors(id));
         }
     }
 }

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use dunlin_protocol::UnitId;
+use dunlin_protocol::{Schema, UnitId};
 
 use super::{AppState, Unit};
 use crate::collections::SharedMap;
@@ -13,8 +13,8 @@ use crate::log::flow::Flows;
 pub(super) struct Index {
     /// Of the units that are neither stopped nor given up, on any feed.
     pub flows: Flows,
-    /// How many apps have each cluster-wide stream.
-    pub users: SharedMap<Arc<str>, u32>,
+    /// The definitions that apps have of each cluster-wide stream, in the order of their texts, each with how many have it.
+    pub views: SharedMap<Arc<str>, Vec<(Arc<Schema>, u32)>>,
     /// The further feeds that any app has ever named.
     pub named_feeds: BTreeSet<Arc<str>>,
     pub refused: SharedMap<Arc<str>, u32>,
@@ -27,7 +27,16 @@ pub(super) struct Index {
 impl Index {
     pub fn count_app(&mut self, name: &Arc<str>, app: &AppState, change: i32) {
         for schema in app.streams.iter().filter(|schema| schema.stream.app.is_none()) {
-            self.users.count(&schema.stream.name, change);
+            let mut views = self.views.remove(&schema.stream.name).unwrap_or_default();
+            match views.iter_mut().find(|(view, _)| view == schema) {
+                Some((_, users)) => *users = users.saturating_add_signed(change),
+                None => {
+                    views.push((schema.clone(), change.max(0) as u32));
+                    views.sort_by_cached_key(|(view, _)| view.definition());
+                }
+            }
+            views.retain(|&(_, users)| users > 0);
+            self.views.extend((!views.is_empty()).then(|| (schema.stream.name.clone(), views)));
         }
         if app.refusal.is_some() {
             self.refused.count(name, change);

@@ -4,9 +4,12 @@
 
 mod additions;
 mod apply;
+mod estates;
+mod evolve;
 mod format;
 mod history;
 mod index;
+mod inherit;
 mod reconcile;
 mod removed;
 mod tables;
@@ -18,6 +21,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use additions::Additions;
+pub use estates::Estate;
+pub use evolve::lines_up;
 pub use history::History;
 use index::Index;
 pub use removed::RemovedApps;
@@ -76,7 +81,7 @@ impl AppState {
 }
 
 /// What the units of one start record share.
-#[derive(Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Start {
     pub app: Arc<str>,
     pub prelude: Arc<str>,

@@ -31,28 +31,14 @@ impl Registry {
         scope.map(|it| &it.replaces).or(self.app(app).map(|state| &state.units)).map_or(&[], Vec::as_slice)
     }
 
-    fn vet_in_scope(
+    pub fn vet_in_scope(
         &self,
         app: &str,
         definition: &AppDefinition,
         scope: Option<&Scope>,
     ) -> Result<(), String> {
         let present = self.app(app);
-        for schema in &definition.streams {
-            let Some(held) = self.streams.get(&schema.stream).filter(|held| *held != schema) else {
-                continue;
-            };
-            let users = self.index.users.get(&schema.stream.name).filter(|_| schema.stream.app.is_none());
-            let is_user =
-                |(name, other): &(&Arc<str>, &AppState)| ***name != *app && other.streams.contains(held);
-            if users
-                .is_some_and(|&users| users > u32::from(present.is_some_and(|it| it.streams.contains(held))))
-                && let Some((user, _)) = self.apps().find(is_user)
-            {
-                let (new, held) = (schema.definition(), held.definition());
-                return Err(format!("the app has `{new}`, but app '{user}' has `{held}`"));
-            }
-        }
+        definition.streams.iter().try_for_each(|schema| self.vet_stream(app, schema))?;
         self.vet_tables(app, &definition.streams)?;
         self.vet_feeds(definition.further_feeds())?;
         let here =
@@ -117,7 +103,8 @@ impl Registry {
             .collect();
         let wanted = definition.into_iter().flat_map(|it| &it.units).filter(|spec| spec.feed == feed);
         let starts = wanted.filter(|spec| keepable.remove(&(spec.fingerprint, &spec.queries)).is_none());
-        let starts = starts.cloned().collect();
+        let mut starts: Vec<_> = starts.cloned().collect();
+        self.with_own_positions(app, definition.map_or(&[], |it| &it.streams), &mut starts);
         // Starting afresh is the only way past an event that a query always fails on.
         let failed =
             present.iter().copied().filter(|&id| self.unit(id).is_none_or(|it| it.failure.is_some()));
@@ -126,7 +113,7 @@ impl Registry {
         let other_feeds =
             || OtherFeeds::of(edit, number, before.and_then(|it| it.other_feeds.as_deref()), self.revision);
         let unchanged = before.map_or(Version { counter: 0, ..version }, |state| state.version);
-        Some(Control::Change(AppChange {
+        let mut change = AppChange {
             app: app.clone(),
             version: if is_proposed { unchanged } else { version },
             receiver: version.peer,
@@ -137,7 +124,11 @@ impl Registry {
             starts,
             backdated: None,
             other_feeds: is_main.then(other_feeds).flatten().map(Arc::new),
-            additions: Box::new(ChangeAdditions { version: new }),
-        }))
+            additions: Box::new(ChangeAdditions { version: new, succession: None }),
+        };
+        if let Some(plan) = &edit.options.succession {
+            self.plan_succession(&mut change, plan);
+        }
+        Some(Control::Change(change))
     }
 }
