@@ -66,6 +66,21 @@ fn a_diff_reads_the_results_of_other_apps_and_works_out_its_own_again() {
 }
 
 #[test]
+fn old_events_have_null_in_a_new_attribute_for_a_diff_and_for_a_condition() {
+    let peer = shop("110 120");
+    let wider = SHOP.replace("(symbol string,", "(venue string, symbol string,");
+    let edited = wider.replace("price > 100", "price > 100 and venue is null");
+    assert_eq!(counts(&peer, "", &edited)[1], json!(["Dear", 2, 2, 0, 0]));
+    peer.pipe("submit -", &wider).succeeds();
+    peer.pipe("send Trades=-", "venue,symbol,price\nX,A,130").succeeds();
+    assert_eq!(counts(&peer, "", &edited)[1], json!(["Dear", 3, 2, 0, 1]));
+    let prices = |test: &str| {
+        column(&peer.get(&format!("/v1/streams/Trades/events?where=venue{test}")).body, "/event/price")
+    };
+    assert_eq!(["+is+null", "=='X'"].map(prices), ["110.0 120.0", "130.0"]);
+}
+
+#[test]
 fn a_new_app_is_tried_on_every_feed_and_its_timers_fire_up_to_now() {
     let peer = shop("1 2");
     let sales = "@app:name('sales') @feed('sales', key='shop', shards='2') define stream Sales (shop string);

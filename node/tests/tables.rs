@@ -92,6 +92,79 @@ fn single_queries_borrow_a_table_and_keep_it_through_later_edits_and_a_rollback(
     peer.pipe("diff - --name alerts", GREET).exits(0, "would vanish");
 }
 
+/// Each is a query, its new `having` or columns, and whether the edit must keep its state.
+const EDITS: [(&str, &str, bool); 6] = [
+    (
+        "Logins#window.length(3) join Users on Logins.id == Users.id select count() as n having n > 9",
+        "having n > 0",
+        true,
+    ),
+    (
+        "Logins#window.length(3) join Users on Logins.id == Users.id select count() as n",
+        "distinctCount(name) as n",
+        false,
+    ),
+    (
+        "Logins[Users.id == id in Users]#window.length(3) select sum(id) as n having n > 9",
+        "having n > 0",
+        true,
+    ),
+    ("Logins#window.length(3) select id, sum(id) as n having n > 9", "having Users.id == id in Users", true),
+    ("Logins#window.length(3)[Users.id == id in Users] select sum(id) as n", "count() as n", false),
+    (
+        "every a=Logins[Users.id == id in Users] -> b=Logins[id == a.id] select a.id as n",
+        "a.id + 1 as n",
+        true,
+    ),
+];
+
+#[test]
+fn a_reader_whose_state_is_kept_or_warmed_goes_on_as_if_it_had_always_had_the_new_text() {
+    let peer = cluster("");
+    let text = |is_new: bool| -> String {
+        let query = |(number, (old, ending, _)): (usize, &(&str, &str, bool))| {
+            let start = old.rfind(if ending.starts_with("having") { "having" } else { "select" }).unwrap();
+            let select = if ending.starts_with("having") { "" } else { "select " };
+            let query = if is_new { format!("{}{select}{ending}", &old[..start]) } else { old.to_string() };
+            format!("@info(name='q{number}') from {query} insert into Out{number};")
+        };
+        EDITS.iter().enumerate().map(query).collect()
+    };
+    let put = |path: &str, is_new| peer.http(&format!("PUT /v1/apps/{path}"), &[], text(is_new)).json(200);
+    let traffic = |rounds: std::ops::Range<u32>| {
+        for round in rounds {
+            let rows = format!("id,name\n{},a{round}\n{},b", round % 3, 3 + round % 2);
+            peer.http("PUT /v1/tables/Users/rows", &[], rows).json(200);
+            peer.http("POST /v1/streams/Logins/events", &[], "id\n0\n3\n1\n4\n2").json(200);
+        }
+    };
+    for (app, is_new) in [("always", true), ("edited", false), ("warmed", false)] {
+        put(app, is_new);
+    }
+    traffic(0..4);
+    let settle = |app| peer.get(&format!("/v1/streams/Out0/events?app={app}&from=end")).headers;
+    let [.., last] = ["always", "edited", "warmed"].map(settle);
+    let end = last["dunlin-from"].to_str().unwrap();
+    let answer = put("edited", true);
+    put("warmed?warm=true", true);
+    peer.http("POST /v1/streams/Logins/events", &[], "id\n0\n4").json(200);
+    traffic(4..7);
+    for (number, (old, _, is_kept)) in EDITS.into_iter().enumerate() {
+        let results = |app| {
+            column(&peer.get(&format!("/v1/streams/Out{number}/events?app={app}&from={end}")).body, "/event")
+        };
+        let is_reset = answer["reset_queries"].as_array().unwrap().contains(&format!("q{number}").into());
+        assert!(!(is_kept && is_reset) && !results("always").is_empty(), "{old}");
+        assert!(
+            is_reset || results("edited") == results("always"),
+            "{old}: {}\n{}",
+            results("edited"),
+            results("always")
+        );
+        assert_eq!(results("warmed"), results("always"), "{old}");
+    }
+}
+
 #[test]
 fn a_load_is_taken_whole_or_not_at_all() {
     let peer = cluster("");

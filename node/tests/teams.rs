@@ -126,6 +126,8 @@ fn an_app_reads_and_writes_only_what_its_submitter_may() {
             ask(&peer, "shop", line, query).is_problem(403, refusal);
         }
     }
+    ask(&peer, "full", "PUT /v1/apps/shop-c", "from Secrets insert into Out").json(200);
+    ask(&peer, "shop", "POST /v1/apps/shop-c/diff", SHOP).is_problem(403, "read \"Secrets\"");
     for (text, refusal) in [
         ("define stream Mine (n int);", "define \"Mine\""),
         ("define stream Trades (price double, more int);", "define \"Trades\""),

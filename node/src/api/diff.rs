@@ -85,7 +85,8 @@ pub(super) async fn post(
             apps::compile(name.clone(), &body.bytes, streams, (&permits, &grant))
         })?;
         if grant.team().is_some() {
-            grant.admit(&new.definition(), &streams)?;
+            // The present text may be another token's, and the answer shows its results too.
+            present.iter().chain([&new]).try_for_each(|app| grant.admit(&app.definition(), &streams))?;
         }
         Ok::<_, Problem>(plans_by_feed(present.as_ref(), &new))
     });

@@ -8,43 +8,50 @@ use dunlin_protocol::{EventsBuilder, FeedId, Schema, StreamName, TableDefinition
 
 use super::clients::Errand;
 use super::host::name;
-use super::operations::submission_of;
+use super::proposals::{Manner, Wish};
 use super::world::World;
 
 const APP: &str = "rated";
 const TABLE: &str = "@shared define table Rates (key int, label string, rate long);";
+/// `$` stands for a small number, so that an edit keeps the state of some.
 const READERS: [&str; 7] = [
     "from Left join Rates on Left.key == Rates.key select value, rate insert into Rated",
     "from Wide left outer join Rates on Wide.label == Rates.label select Wide.key, rate insert into Spread",
     "from Right[not (Rates.key == key in Rates)] select key insert into Unrated",
-    "from Left#window.time(700) join Rates on Left.key == Rates.key select sum(rate) as total insert all events into Totals",
-    "from every a=Left[Rates.label == label in Rates] -> b=Right[key == a.key] within 400 millisec select b.value insert into Pairs",
+    "from Left#window.time(700) join Rates on Left.key == Rates.key select sum(rate) as total having total != $ insert all events into Totals",
+    "from every a=Left[Rates.label == label in Rates] -> b=Right[key == a.key] within 400 millisec select b.value + $ as value insert into Pairs",
     "@dist(parallel='2') partition with (key of Right) begin
-     from Right join Rates on Right.key == Rates.key select max(rate) as top insert into Tops; end",
+     from Right join Rates on Right.key == Rates.key select max(rate) as top having top != $ insert into Tops; end",
     "from Beat join Rates on Rates.key < 3 select rate insert into Polled",
 ];
 
 impl World {
-    /// Mostly loads the table through this host, and otherwise changes or moves its readers. Says which.
+    /// Changes or moves the table's readers through this host, and then loads it a few times through any. Says what it did.
     pub fn use_shared_table(&mut self, host: usize) -> anyhow::Result<String> {
         let main = self.best_informed(FeedId::MAIN).map(|peer| peer.tables().2[0]);
-        let (is_read, who) = (main.is_some_and(|main| main.app(APP).is_some()), name(host));
-        Ok(match self.rng.u8(..8) {
-            0 if is_read => {
-                let request = self.move_request_in(APP, host)?;
-                self.ask(host, request, Errand::Ignored);
-                format!("move a reader of the table to {who}")
-            }
-            2.. if is_read => format!("load {} rows via {who}", self.load_rates(host)),
-            _ => {
-                let readers = READERS.iter().filter(|_| self.rng.u8(..4) > 0);
-                let text = readers.fold(TABLE.to_owned(), |text, reader| text + reader + ";");
-                let from_start = self.rng.u8(..3) == 0;
-                let request = submission_of(APP, &self.clients.traffic.app_of(&text), from_start)?;
-                self.ask(host, request, Errand::Edit(APP.into()));
-                format!("submit {APP} via {who}{}", if from_start { ", from the start" } else { "" })
-            }
-        })
+        let mut done = if main.is_some_and(|main| main.app(APP).is_some()) && self.rng.bool() {
+            let request = self.move_request_in(APP, host)?;
+            self.ask(host, request, Errand::Ignored);
+            format!("move a reader of the table to {}", name(host))
+        } else {
+            self.edit_readers(host)
+        };
+        for _ in 0..self.rng.u8(1..=3) {
+            let (pause_ms, host) = (self.rng.u64(..300), self.rng.usize(..self.hosts.len()));
+            self.wait(pause_ms)?;
+            done += &format!("; load {} rows via {}", self.load_rates(host), name(host));
+        }
+        Ok(done)
+    }
+
+    fn edit_readers(&mut self, host: usize) -> String {
+        let readers = READERS.iter().filter(|_| self.rng.u8(..4) > 0);
+        let text = readers.fold(TABLE.to_owned(), |text, reader| text + reader + ";");
+        let text = self.clients.traffic.app_of(&text.replace('$', &self.rng.u8(..3).to_string()));
+        let way = self.rng.usize(..4);
+        let manner = Manner { is_plain: true, from_start: way == 0, warms: way == 1 };
+        self.propose(host, Wish { app: APP.into(), query: None, text: Some(text), manner });
+        format!("submit {APP} via {}{}", name(host), [", from the start", ", warmed"].get(way).unwrap_or(&""))
     }
 
     /// Each load's rates differ from all others, so a result shows which load it has met. Some are asked for twice.
