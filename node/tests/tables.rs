@@ -154,7 +154,8 @@ fn a_reader_whose_state_is_kept_or_warmed_goes_on_as_if_it_had_always_had_the_ne
             column(&peer.get(&format!("/v1/streams/Out{number}/events?app={app}&from={end}")).body, "/event")
         };
         let is_reset = answer["reset_queries"].as_array().unwrap().contains(&format!("q{number}").into());
-        assert!(!(is_kept && is_reset) && !results("always").is_empty(), "{old}");
+        assert!(!is_kept || !is_reset, "{old}");
+        assert!(!results("always").is_empty(), "{old}");
         assert!(
             is_reset || results("edited") == results("always"),
             "{old}: {}\n{}",
