@@ -18,7 +18,7 @@ use super::shapes::{EditAnswer, Finding};
 use super::teams::Right;
 use super::{Answer, Api, MAX_APP_BYTES, Shared, ask, json, off_thread, versions};
 use crate::connect::{Permits, read_options};
-use crate::editing;
+use crate::editing::{self, Prepared};
 use crate::format::{decode_text, near_miss, quote};
 use crate::peer::request::Request;
 use crate::peer::source::Basis;
@@ -168,7 +168,8 @@ pub(super) async fn put(
     let prepare = move |basis: Basis, EditTerms { conditions, options, .. }| {
         let app =
             compile(basis.source.app.to_string(), &body.bytes, basis.streams.clone(), (&permits, &grant))?;
-        Ok((editing::whole(Request::submit(&app, options), &basis, &conditions)?, findings(app.warnings())))
+        let request = editing::whole(Request::submit(&app, options), &basis, &conditions)?;
+        Ok(Prepared { request, warnings: app.warnings().clone(), basis })
     };
     edits::carry_out(&api, &name, terms, None, prepare).await
 }
@@ -191,7 +192,8 @@ pub(super) async fn delete(
 ) -> Answer {
     params.finish()?;
     let prepare = |basis: Basis, terms: EditTerms| {
-        Ok((editing::whole(Request::remove(&basis.source.app), &basis, &terms.conditions)?, Vec::new()))
+        let request = editing::whole(Request::remove(&basis.source.app), &basis, &terms.conditions)?;
+        Ok(Prepared { request, warnings: Diagnostics::default(), basis })
     };
     edits::carry_out(&api, &name, EditTerms::read(Params::default(), &headers, grant)?, None, prepare).await
 }

@@ -13,7 +13,7 @@ use super::params::{Params, header};
 use super::problem::Problem;
 use super::shapes::{EditAnswer, EditReceipt, EditState, Finding, Warming};
 use super::{Answer, Api, PATIENCE, RETRY_PAUSE, Start, ask, json, off_thread, seek};
-use crate::editing::{Conditions, Fates, Forecast, Retained};
+use crate::editing::{Conditions, Fates, Forecast, Prepared, Retained};
 use crate::format::{printable, quote, time_text};
 use crate::peer::request::cannot_run;
 use crate::peer::request::{Edited, Refusal, RefusalKind, Request};
@@ -99,9 +99,6 @@ pub(super) fn entity_tag(number: u64) -> [(header::HeaderName, String); 1] {
     [(header::ETAG, format!("\"{number}\""))]
 }
 
-/// The request to the peer, and the warnings about the text.
-pub(super) type Prepared = (Request, Vec<Finding>);
-
 /// Works an edit out and makes it. One that another edit overtakes is worked out again.
 ///
 /// An edit of one query has its app's `turn`. One that has been overtaken holds that until it is through, so that edits
@@ -133,14 +130,14 @@ pub(super) async fn carry_out(
             (prepare.clone(), terms.clone(), retained.clone(), basis.source.number);
         let work_out = move || {
             let (grant, known) = (&own_terms.grant, &basis.streams);
-            let (mut request, warnings) = grant
+            let Prepared { mut request, warnings, basis } = grant
                 .compile(known, |streams| prepare(Basis { streams, ..basis.clone() }, own_terms.clone()))?;
             if let Request::Edit { definition: Some(definition), .. } = &request {
                 grant.admit(definition, known)?;
             }
             let forecast = Forecast::of(&mut request, &basis, warming.as_ref())?;
             own_terms.check(&request, &basis, &forecast)?;
-            Ok::<_, Problem>((request, warnings, forecast))
+            Ok::<_, Problem>((request, super::apps::findings(&warnings), forecast))
         };
         let (request, warnings, forecast) = off_thread(move |_| work_out()).await??;
         let outcome = match if terms.is_dry_run { None } else { Some(ask!(api, request, Edited)?) } {

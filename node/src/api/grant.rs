@@ -203,10 +203,7 @@ impl Grant {
             }
             let covers = |held: Arc<Schema>| match TableDefinition::from_listed(&held).zip(table.as_ref()) {
                 Some((held, table)) => held.covers(table),
-                None => {
-                    held.home == schema.home
-                        && schema.attributes.iter().all(|it| held.attributes.contains(it))
-                }
+                None => held.home == schema.home && held.extends(schema),
             };
             let changes_nothing = || {
                 self.sees(schema)

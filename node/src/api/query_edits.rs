@@ -128,7 +128,7 @@ async fn edit(api: &Api, app: &str, query: String, text: Option<String>, terms: 
         &conditions,
         options,
     ) {
-        Ok((request, warnings)) => Ok((request, apps::findings(&warnings))),
+        Ok(prepared) => Ok(prepared),
         Err(QueryError::Invalid(errors)) => Err(apps::invalid_text(&errors, "query")),
         Err(QueryError::Refused(refusal)) => Err(refusal.into()),
     };

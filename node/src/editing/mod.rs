@@ -12,11 +12,20 @@ use std::sync::Arc;
 
 pub use conditions::{Conditions, Tags};
 use dunlin_cluster::crdt::Proposal;
+use dunlin_query::Diagnostics;
 pub use forecast::{Fates, Forecast, Retained};
 pub use query::{QueryEditor, QueryError};
 
 use crate::peer::request::{Refusal, RefusalKind, Request};
 use crate::peer::source::Basis;
+
+/// An edit that has been worked out.
+pub struct Prepared {
+    pub request: Request,
+    pub warnings: Diagnostics,
+    /// The units that the request names are those of this. It may be later than the one that the caller had.
+    pub basis: Basis,
+}
 
 /// Completes the request that submits or removes a whole app.
 pub fn whole(mut request: Request, basis: &Basis, conditions: &Conditions) -> Result<Request, Refusal> {

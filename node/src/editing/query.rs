@@ -12,7 +12,7 @@ use dunlin_query::{App, Diagnostics};
 use hashbrown::{HashMap, HashSet};
 
 use super::index::AppIndex;
-use super::{Conditions, no_such_app};
+use super::{Conditions, Prepared, no_such_app};
 use crate::format::quote;
 use crate::peer::request::{Refusal, RefusalKind, Request};
 use crate::peer::source::Basis;
@@ -70,15 +70,14 @@ impl QueryEditor {
         Self { index: Mutex::default(), max_app_bytes }
     }
 
-    /// The request that gives a query this text, or without one removes it, and the warnings about the text. An app
-    /// that does not exist is created.
+    /// The edit that gives a query this text, or without one removes it. An app that does not exist is created.
     pub fn prepare(
         &self,
         basis: &Basis,
         (name, text): (&str, Option<&str>),
         conditions: &Conditions,
         options: EditOptions,
-    ) -> Result<(Request, Diagnostics), QueryError> {
+    ) -> Result<Prepared, QueryError> {
         let mut edit = QueryEdit { name: name.into(), text: text.map(Into::into), moves_to_end: false };
         let (mut is_whole, mut first_error, mut earlier_text) = (false, None, None);
         loop {
@@ -96,7 +95,12 @@ impl QueryEditor {
                     let earlier_text = earlier_text.map(|(number, text)| (number, Text::pack(&text)));
                     let earlier_text = earlier_text.or_else(|| draft.basis.source.unrecorded_text());
                     let options = EditOptions { earlier_text, ..options };
-                    return Ok((draft.propose(&app, edit, conditions, options), warnings));
+                    let basis = draft.basis.clone();
+                    return Ok(Prepared {
+                        request: draft.propose(&app, edit, conditions, options),
+                        warnings,
+                        basis,
+                    });
                 }
                 Err(error) if draft.can_move && !edit.moves_to_end => {
                     (edit.moves_to_end, first_error) = (true, Some(error));

@@ -42,15 +42,15 @@ pub(super) struct Proposals {
 
 impl World {
     pub fn work_out(&mut self, host: usize, wish: &Wish, basis: &Basis) -> Result<Request, Refusal> {
-        let mut request = self.prepare(host, wish, basis)?;
+        let (mut request, basis) = self.prepare(host, wish, basis)?;
         // Whether the log is whole decides only which of two states a query prefers, so either answer must be safe.
         let since = self.rng.bool().then_some((FeedId::MAIN, 0)).into_iter().collect();
         let retained = Some(Retained { since, now: 0 }).filter(|_| wish.manner.warms);
-        Forecast::of(&mut request, basis, retained.as_ref()).map(|_| request)
+        Forecast::of(&mut request, &basis, retained.as_ref()).map(|_| request)
     }
 
     /// Unless it is plain, a whole app is edited only if it is as the basis has it.
-    fn prepare(&mut self, host: usize, wish: &Wish, basis: &Basis) -> Result<Request, Refusal> {
+    fn prepare(&mut self, host: usize, wish: &Wish, basis: &Basis) -> Result<(Request, Basis), Refusal> {
         let Wish { app, query, text, manner } = wish;
         let Some(query) = query else {
             let request = text
@@ -64,13 +64,14 @@ impl World {
                 },
                 false => Conditions { matches_none: Some(Tags::Any), ..Conditions::default() },
             };
-            return editing::whole(request.unwrap_or_else(|| Request::remove(app)), basis, &conditions);
+            let request = request.unwrap_or_else(|| Request::remove(app));
+            return Ok((editing::whole(request, basis, &conditions)?, basis.clone()));
         };
         let editors = &mut self.clients.proposals.editors;
         let editor = editors.entry((host, app.clone())).or_insert_with(|| QueryEditor::new(1 << 20));
         match editor.prepare(basis, (query, text.as_deref()), &Conditions::default(), EditOptions::default())
         {
-            Ok((request, _)) => Ok(request),
+            Ok(prepared) => Ok((prepared.request, prepared.basis)),
             Err(QueryError::Refused(refusal)) => Err(refusal),
             Err(QueryError::Invalid(errors)) => {
                 Err(RefusalKind::Invalid.because(errors.to_string(), "correct it"))

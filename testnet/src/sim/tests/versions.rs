@@ -142,6 +142,22 @@ fn edits_of_different_queries_go_side_by_side_and_the_history_stays_bounded() {
     texts[32..].iter().for_each(|(number, text)| assert_eq!(source.text_of(*number).unwrap(), *text));
 }
 
+#[test]
+fn an_edit_keeps_state_even_if_its_peer_has_meanwhile_seen_a_later_version() {
+    let mut world = cluster(1);
+    let text = "define stream In (n int); define table T (n int);
+        from In[not (T.n == n in T)] select count() as seen insert into Out;";
+    world.submit_text(0, "a", text).unwrap();
+    world.send(0, 1).unwrap();
+    let (early, reader) = (world.basis(0), Some("from In[T.n == n in T] insert into Found"));
+    ["x", "y"].into_iter().for_each(|name| _ = world.put(name, reader).unwrap());
+    world.put("other", Some("from In insert into Other")).unwrap();
+    let request = world.work_out(0, &wish(Some("z"), reader), &early).unwrap();
+    assert!(matches!(world.request(0, request), Ok(Reply::Edited(Edited::Applied { .. }))));
+    world.send(0, 1).unwrap();
+    assert_eq!(world.results("a"), [1, 2]);
+}
+
 /// Its streams are so few that most queries are tied to others, in every way that there is.
 fn tied_query(rng: &mut Rng) -> String {
     let mut pick = |names: &[&'static str]| names[rng.usize(..names.len())];
