@@ -1,10 +1,10 @@
 //! What an edit of one query costs in a small app, and in a large one.
 
 use std::sync::{Mutex, PoisonError};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use dunlin::cli::terminal::grouped;
-use dunlin::client::Operate;
+use dunlin::client::{Client, Operate};
 
 use super::edits::{cpu_time, in_parallel};
 use super::{Peers, Report, percentile};
@@ -13,6 +13,7 @@ use crate::real::Cluster;
 const INSTALLED: [usize; 2] = [1_000, 100_000];
 const IN_FLIGHT: [usize; 2] = [1, 16];
 const EDITED: usize = 256;
+const INSTALL_LIMIT: Duration = Duration::from_secs(120);
 const HEAD: &str =
     "define stream Trades (user int, price double); from Trades[price > 0] insert into Valid;\n";
 
@@ -33,7 +34,8 @@ pub(super) fn edits(peers: Peers<'_>, report: Report<'_>) -> anyhow::Result<()> 
     for ((name, shape), installed) in SHAPES.into_iter().flat_map(|it| INSTALLED.map(|count| (it, count))) {
         let mut cluster = peers.start(1, &[])?;
         let alerts = (0..installed).map(|n| format!("@info(name='u{n}') {};\n", shape(n, 0)));
-        cluster.client()?.submit("alerts", &(HEAD.to_owned() + &alerts.collect::<String>()))?;
+        let patient = Client::plain([cluster.nodes[0].process.address], INSTALL_LIMIT)?;
+        patient.submit("alerts", &(HEAD.to_owned() + &alerts.collect::<String>()))?;
         cluster.wait_until("the alerts run", Cluster::is_running)?;
         let began = Instant::now();
         cluster.client()?.edit_query("alerts", "first", Some(&shape(0, 1)))?;
