@@ -39,8 +39,9 @@ async fn connect(context: &Context, nats: &Nats) -> anyhow::Result<Connection> {
     };
     // A server advertises the other servers of its cluster, which the operator may not have allowed.
     let options = ConnectOptions::new().name("dunlin").ignore_discovered_servers().max_reconnects(1);
-    let options =
-        options.event_callback(on_event).require_tls(nats.is_tls).tls_client_config(context.permits.tls()?);
+    let options = options.event_callback(on_event).tls_client_config(context.permits.tls()?);
+    // The client takes a TLS configuration for a demand, unless it is told to leave the choice to the server.
+    let options = if nats.is_tls { options.require_tls(true) } else { options.tls_optional() };
     let options = match context.permits.credential(&nats.servers)? {
         Some(Credential::Login { user, password }) => {
             options.user_and_password(user.clone(), password.clone())

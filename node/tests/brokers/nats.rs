@@ -73,6 +73,31 @@ impl Broker for Nats {
 
 #[test]
 #[ignore = "needs nats-server"]
+fn a_server_without_tls_or_password_is_read_and_written_unless_tls_is_asked_for() {
+    let mut server = Server::new();
+    let (address, mut command) = (server.address, Command::new("nats-server"));
+    command.args("--addr 127.0.0.1 --jetstream --store_dir data --port".split(' '));
+    command.arg(address.port().to_string());
+    server.start(command);
+    block_on(async {
+        let jetstream = jetstream::new(async_nats::connect(address.to_string()).await.unwrap());
+        jetstream.create_stream("plain").await.unwrap();
+    });
+    let flags = format!("--allow-host {address}");
+    let elements = format!("type='nats', server.urls='nats://{address}', destination='plain'");
+    let peer = Peer::node("n1", &flags);
+    let app = format!(
+        "define stream In (n long); @sink({elements}) define stream Out (n long);
+        @source({elements}) define stream Back (n long); from In insert into Out;"
+    );
+    peer.pipe("submit - --name a", &app).succeeds();
+    peer.pipe("send In=-", "n\n7\n").succeeds();
+    assert_eq!(super::numbers(&await_events(&peer, "Back", 1)), [7]);
+    is_refused(&flags, &elements.replace("nats://", "tls://"), "TLS");
+}
+
+#[test]
+#[ignore = "needs nats-server"]
 fn jetstream_loses_and_repeats_nothing() {
     let mut nats = Nats(Server::new());
     nats.start();
@@ -87,6 +112,12 @@ fn jetstream_loses_and_repeats_nothing() {
     starts_at_the_latest(&nats, "");
 
     let [source, _] = nats.elements();
+    // The server demands TLS, which `nats://` then uses too.
+    is_refused(
+        &nats.0.peer_flags(),
+        &source.replace("tls://", "nats://").replace("in.*", "none"),
+        "stores none",
+    );
     is_refused(&nats.0.peer_flags(), &source.replace("in.*", "none"), "stream that stores none");
     is_refused(&format!("--allow-host {}", nats.0.address), &source, "certificate");
     is_refused(&nats.0.peer_flags(), &source.replace("in.*", "*.a"), "spans the streams in, out");
