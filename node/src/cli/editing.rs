@@ -16,7 +16,7 @@ pub(super) struct EditFlags {
     /// Change nothing, and say what the edit would do
     #[arg(long)]
     dry_run: bool,
-    /// Refuse if any query would lose its state
+    /// Refuse if any query that goes on would lose its state
     #[arg(long)]
     keep_state: bool,
     /// Build the state of new and reset queries from the retained log, without giving those old results

@@ -67,7 +67,7 @@ impl Conditions {
             ),
             (_, Some(tags)) if exists && tags.holds(*number) => (
                 format!("{subject} exists, at version {number}"),
-                "choose another name, or leave out If-None-Match",
+                "choose another name, or leave out --if-new (If-None-Match)",
             ),
             _ => return Ok(()),
         };

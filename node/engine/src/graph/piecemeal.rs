@@ -17,6 +17,10 @@ impl Graph {
         let plan = &*physical.unit;
         if !self.has_started {
             self.timers.retain(|due| *due != Due::Start);
+            if self.timers.peek().is_none() {
+                // Parts send the numbers of their timers to each other, so every release must count from 0.
+                self.timers.numbered = 0;
+            }
             self.start(physical, env);
         }
         self.timers.retain(|due| match *due {

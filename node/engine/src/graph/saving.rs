@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use dunlin_plan::{Datum, Operator, Source};
+use dunlin_plan::{Datum, Operator, RelationKind, Source};
 use dunlin_protocol::Timestamp;
 
 use super::Graph;
@@ -188,6 +188,13 @@ impl Graph {
                     };
                     *armed = if kind == TimerKind::Armed { deadline } else { *armed };
                     self.timers.set(deadline, Due::Window(channel));
+                }
+                // The timer of a window that has been shortened is too late.
+                if let (RelationKind::Window(windowed, _), Store::Window(state, armed)) = (kind, store)
+                    && state.deadline(windowed) < *armed
+                {
+                    *armed = state.deadline(windowed);
+                    self.timers.set(*armed, Due::Window(channel));
                 }
             }
             Operator::Source { .. }

@@ -8,6 +8,7 @@ use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 
 use dunlin_plan::Datum;
+use dunlin_protocol::UnitId;
 
 use super::task::{Inlet, Target, inlet_of};
 use super::watches::Watches;
@@ -19,7 +20,6 @@ use crate::packed::Packed;
 use crate::rows::{OrderedMap, set};
 use crate::shared::mailbox::Message;
 use crate::slice::Slice;
-use dunlin_protocol::UnitId;
 
 /// After so many rows of one step, a watch's filter is scanned for all.
 const TESTS_PER_SCAN: usize = 48;

@@ -63,6 +63,18 @@ pub struct Inheritance {
 /// A unit's position, and a query or a channel in it.
 type Member = (usize, u32);
 
+/// What two queries must have in common to be paired, from the strictest on.
+#[derive(Clone, Copy)]
+enum Round {
+    MeaningAndName,
+    Meaning,
+    Name,
+    Totals,
+    Input,
+    /// A name such as `query2`, which says only where a query stands.
+    Position,
+}
+
 struct Side<'a> {
     parties: &'a [Party],
     outlines: Vec<Outline>,
@@ -90,16 +102,15 @@ impl<'a> Side<'a> {
         &self.parties[unit].plan.channels[channel as usize].relation.schema.stream
     }
 
-    /// What pairs queries, from the strictest on: all that they mean with the name and without, the name, and what they read.
-    fn likeness(&self, member @ (unit, query): Member, round: usize) -> Term {
+    fn likeness(&self, member @ (unit, query): Member, round: Round) -> Term {
         let (plan, own) = self.outlines[unit].query(query);
         let meaning = (own.results, &own.columns[..], &plan.target.schema.stream);
         let likeness = match round {
-            0 => hash((meaning, self.name(member))),
-            1 => hash(meaning),
-            2 => hash(self.name(member)),
-            3 => own.totals,
-            _ => own.inputs[0].rows,
+            Round::MeaningAndName => hash((meaning, self.name(member))),
+            Round::Meaning => hash(meaning),
+            Round::Name | Round::Position => hash(self.name(member)),
+            Round::Totals => own.totals,
+            Round::Input => own.inputs[0].rows,
         };
         hash((self.parties[unit].scope, likeness))
     }
@@ -188,7 +199,8 @@ pub fn foresee(stopped: &[Party], started: &[Party], is_rebuilt: bool) -> Vec<In
 /// For each started query that has one, the stopped query that it follows. No two follow the same.
 fn pair(old: &Side<'_>, new: &Side<'_>) -> HashMap<Member, Member> {
     let (mut pairs, mut followed) = (HashMap::new(), HashSet::new());
-    for round in 0..5 {
+    use Round::*;
+    for round in [MeaningAndName, Meaning, Name, Totals, Input, Position] {
         let mut free = HashMap::<Term, VecDeque<Member>>::new();
         for member in old.queries().filter(|it| !followed.contains(it) && !old.parties[it.0].has_failed) {
             free.entry(old.likeness(member, round)).or_default().push_back(member);
@@ -199,8 +211,13 @@ fn pair(old: &Side<'_>, new: &Side<'_>) -> HashMap<Member, Member> {
             else {
                 continue;
             };
+            let is_enough = match round {
+                MeaningAndName | Meaning | Position => true,
+                Name => new.name(member).strip_prefix("query").is_none_or(|it| it.parse::<u32>().is_err()),
+                Totals | Input => false,
+            };
             let fits = |&former: &Member| {
-                round < 3
+                is_enough
                     || fate_of((old, former), (new, member)).is_some_and(|(fate, _)| fate <= Fate::Adjusted)
             };
             if let Some(former) = alike.iter().take(MAX_TRIALS).position(fits).and_then(|at| alike.remove(at))

@@ -5,8 +5,8 @@
 use std::sync::Arc;
 
 use dunlin_plan::{
-    Action, Channel, Clock, Datum, Expr, Field, Keep, Pick, Query, Rate, Reader, RelationKind, Source,
-    Windowed,
+    Action, Channel, Clock, Datum, Expr, Field, Keep, Pick, Query, QueryInput, Rate, Reader, RelationKind,
+    Source, Windowed,
 };
 use dunlin_query::UnitPlan;
 use hashbrown::HashMap;
@@ -30,6 +30,11 @@ impl Flow {
     /// One past the last attribute is the time.
     pub fn column(&self, column: u16) -> Term {
         self.columns.get(usize::from(column)).copied().unwrap_or(TIME)
+    }
+
+    /// A cell of the row that a query keeps of its input. One past the last is the time.
+    fn cell(&self, input: &QueryInput, cell: u16) -> Term {
+        input.columns.get(usize::from(cell)).map_or(TIME, |&column| self.column(column))
     }
 }
 
@@ -219,7 +224,7 @@ impl Outline {
     pub fn row_terms(&self, query: u32, slot: usize) -> impl Terms + '_ {
         let (input, flow) =
             (&self.plan.queries[query as usize].inputs[slot], &self.queries[query as usize].inputs[slot]);
-        self.terms(move |expr| one_row(expr, |column| flow.column(input.columns[usize::from(column)])))
+        self.terms(move |expr| one_row(expr, |cell| flow.cell(input, cell)))
     }
 
     /// Of the expressions of `select`, and of a join's condition.
@@ -227,7 +232,7 @@ impl Outline {
         let (query, own) = self.query(index);
         let kept = move |slot: u16, column: u16| {
             let slot = usize::from(slot);
-            own.inputs[slot].column(query.inputs[slot].columns[usize::from(column)])
+            own.inputs[slot].cell(&query.inputs[slot], column)
         };
         let registers = patterns::registers(self, index);
         self.terms(move |expr| match (expr, &query.source) {

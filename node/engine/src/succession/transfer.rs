@@ -175,13 +175,31 @@ impl<'a> Transfer<'a> {
         let source = fit.as_ref().map(|(from, fit)| (*from, fit));
         source.into_iter().try_for_each(|(from, fit)| self.carry_source(from, query, fit, draft))?;
         self.count_named_window(query, source, draft)?;
+        self.carry_rate(query, former, warmed, draft);
 
+        let held = |from| Some((from, HeldFit::all(place(from), own)?));
+        let first = if self.is_rebuilt { [warmed, former] } else { [former, warmed] };
+        if let Some(((donor, _), fits)) = first.into_iter().flatten().find_map(held) {
+            fits.iter().for_each(|fit| draft.take_held(fit, &donor.state.head.held));
+        }
+        Ok(())
+    }
+
+    fn carry_rate(
+        &self,
+        query: u32,
+        former: Option<(&Donor, u32)>,
+        warmed: Option<(&Donor, u32)>,
+        draft: &mut Draft<'_>,
+    ) {
+        let own = (self.heir, query);
         let keeps_own = |fit| matches!(fit, RateFit::Exact) || !self.is_rebuilt && fit != RateFit::Lost;
         let is_reset = |&(donor, from): &(&Donor, u32)| {
             has_source_state(donor.outline.query(from).0)
                 && !SourceFit::of((&donor.outline, from), own).is_whole()
         };
-        let rate = former.filter(|it| !is_reset(it)).map(|it| (it, RateFit::of(place(it), own)));
+        let rate = former.filter(|it| !is_reset(it));
+        let rate = rate.map(|(donor, from)| ((donor, from), RateFit::of((&donor.outline, from), own)));
         if let Some(((donor, from), fit)) =
             rate.filter(|(_, fit)| keeps_own(*fit)).or(warmed.map(|it| (it, RateFit::Exact)))
             && self.heir.query(query).0.rate.is_some()
@@ -200,13 +218,6 @@ impl<'a> Transfer<'a> {
             }
             draft.set(Operator::Rate(query), state);
         }
-
-        let held = |from| Some((from, HeldFit::all(place(from), own)?));
-        let first = if self.is_rebuilt { [warmed, former] } else { [former, warmed] };
-        if let Some(((donor, _), fits)) = first.into_iter().flatten().find_map(held) {
-            fits.iter().for_each(|fit| draft.take_held(fit, &donor.state.head.held));
-        }
-        Ok(())
     }
 
     fn carry_source(

@@ -125,6 +125,7 @@ impl<'a> WindowOutline<'a> {
         let reads_time = keeps_own_time
             && match &query.source {
                 Source::Join(_) => true,
+                _ if read.contains(&(kept.len() as u16)) => true,
                 _ if is_passed_on => all.any(reads_stamp),
                 _ => later.into_iter().any(reads_stamp),
             };

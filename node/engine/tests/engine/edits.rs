@@ -189,6 +189,8 @@ fn an_unnamed_query_keeps_its_state_when_another_takes_its_place_in_the_text() {
         edit((old, BEFORE), (&format!("{other} {old}"), AFTER)),
         (vec![Fate::Fresh, Fate::Kept], "t:8 s:15".into())
     );
+    let changed = format!("from S select x insert into P; {}", old.replace("insert", "having s > 1 insert"));
+    assert_eq!(edit((old, BEFORE), (&changed, AFTER)), (vec![Fate::Fresh, Fate::Kept], "x:8 s:15".into()));
 }
 
 #[test]
@@ -240,6 +242,26 @@ fn a_new_reader_of_a_named_window_counts_the_rows_that_are_in_it() {
     let old = "define window W (k string, x int, y int) length(3); @info(name='w') from S insert into W;";
     let new = format!("{old} @info(name='r') from W select sum(x) as s insert into O;");
     assert_eq!(edit((old, BEFORE), (&new, AFTER)), (vec![Fate::Fresh, Fate::Kept], "s:14".into()));
+}
+
+#[test]
+fn the_rows_of_a_shortened_named_window_leave_at_their_new_time() {
+    let old = "define window W (k string, x int, y int) time(99); @info(name='w') from S insert into W;
+        @info(name='r') from W select sum(x) as s insert into O;";
+    let new = old.replace("99", "5");
+    assert_eq!(edit((old, BEFORE), (&new, "7 S 'a', 8, 80")), (vec![Fate::Kept; 2], "s:12".into()));
+}
+
+#[test]
+fn an_aggregate_of_the_events_times_is_kept() {
+    for window in ["length(3)", "time(3)"] {
+        let old =
+            format!("from S#window.{window} select min(eventTimestamp()) as t having t > 0 insert into O;");
+        assert_eq!(
+            edit((&old, BEFORE), (&old.replace("> 0", "> 1"), AFTER)),
+            (vec![Fate::Kept], "t:2".into())
+        );
+    }
 }
 
 #[test]

@@ -223,6 +223,7 @@ impl Draw {
             1 => format!("distinctCount({of}k)"),
             2 => format!("sizeOfSet(unionSet(createSet({of}{})))", self.pick(&["k", "i", "d"])),
             3 => format!("ifThenElse({}({of}b), 1, 0)", self.pick(&["and", "or"])),
+            4 => format!("{}(eventTimestamp({}) % 100)", self.pick(&names), of.trim_end_matches('.')),
             _ => format!("{}({})", self.pick(&names), self.term(of)),
         }
     }
