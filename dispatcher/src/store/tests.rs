@@ -250,8 +250,8 @@ fn a_newer_or_damaged_file_is_refused_by_name() {
     value::save(&disk, "ledger", &7_u8).unwrap();
     disk.damage("ledger", 32);
     assert!(value::load::<u8>(&disk, "ledger").unwrap_err().to_string().contains("'ledger' is damaged"));
-    disk.write("ledger", 4, &[3, 0, !3, !0]).unwrap();
-    assert!(value::load::<u8>(&disk, "ledger").unwrap_err().to_string().contains("'ledger' has format 3"));
+    disk.write("ledger", 4, &[4, 0, !4, !0]).unwrap();
+    assert!(value::load::<u8>(&disk, "ledger").unwrap_err().to_string().contains("'ledger' has format 4"));
 }
 
 #[test]
@@ -261,7 +261,7 @@ fn the_framing_keeps_its_bytes() {
     log.append(Arc::new(Record { offset: 0, stamp: 5, body: Body::Tick })).unwrap();
     log.sync().unwrap();
     let golden = concat!(
-        "444e4c4e0200fdff",
+        "444e4c4e0300fcff",
         "030000000000000000000000010000009831ae056f23beec000a00",
         "0000000001000000000000000000000000000000dd17e814"
     );

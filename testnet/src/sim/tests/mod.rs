@@ -1,4 +1,5 @@
 mod distribution;
+mod edits;
 mod gossip;
 mod limits;
 mod paging;

@@ -1,8 +1,8 @@
 //! What a release stored opens, whole, in every later one.
 //!
 //! `testnet/released` holds the data directories of a cluster that lost power: with a log, checkpoints of every
-//! kind of query, a spool and a pending app. They are never changed. A new format adds a folder, which this
-//! test writes when it finds it missing.
+//! kind of query, a spool and a pending app, and since format 3 a shared table, a history and a waiting heir.
+//! They are never changed. A new format adds a folder, which this test writes when it finds it missing.
 
 use std::path::{Path, PathBuf};
 
@@ -33,7 +33,14 @@ fn store(folder: &Path) {
     world.clients.traffic = Traffic::on_several_feeds();
     world.submit_text(0, "all", &world.clients.traffic.app_of_every_kind()).unwrap();
     send_batches(&mut world, 0, BATCHES - 2);
-    world.steps(&["wait 4s", "partition n3"]);
+    world.submit_text(0, "table", &tables::READER.replace("In", "Early")).unwrap();
+    world.load(0, 7).unwrap();
+    world.edit(0, "heir", &edits::counter(1).replace("In", "Early"), false);
+    world.send_to(0, "Early", 0..2).unwrap();
+    world.steps(&["wait 4s"]);
+    world.edit(0, "heir", &edits::counter(10).replace("In", "Early"), false);
+    world.request(0, Request::Pause { app: "heir".into(), query: None, paused: true }).unwrap();
+    world.steps(&["partition n3"]);
     send_batches(&mut world, 2, 2);
     world.submit_text(2, "pending", COUNT).unwrap();
     world.steps(&["kill all"]);
@@ -79,8 +86,18 @@ fn the_data_of_every_release_opens_and_its_queries_go_on() {
         send_batches(&mut world, 1, BATCHES);
         world.send(1, 1).unwrap();
         assert_eq!(world.results("pending"), [1]);
+        if format >= 3 {
+            world.request(0, Request::Pause { app: "heir".into(), query: None, paused: false }).unwrap();
+            world.send_to(0, "Early", 0..1).unwrap();
+            assert_eq!((world.results("heir"), world.results("table")), (vec![1, 2, 30], vec![7; 3]));
+            assert_eq!(world.peers().next().unwrap().tables().2[0].history().listed("heir").count(), 2);
+        }
         world.steps(&["wait 1s"]);
-        assert_eq!(world.checker.verdict().unwrap().events as usize, 2 * BATCHES * BATCH_EVENTS + 1);
+        let further = if format >= 3 { 3 } else { 0 };
+        assert_eq!(
+            world.checker.verdict().unwrap().events as usize,
+            2 * BATCHES * BATCH_EVENTS + 1 + further
+        );
     }
 }
 

@@ -316,15 +316,17 @@ fn any_peer_answers_a_query_on_demand_from_the_node_that_keeps_the_table() {
 }
 
 #[test]
-fn spooled_events_of_a_stream_that_has_changed_are_counted_aloud() {
-    let mut world = cluster(3);
-    world.submit_text(0, "a", COUNT).unwrap();
-    world.steps(&["wait 1s", "partition n3", "wait 5s"]);
-    world.submit_text(2, "a", &COUNT.replace("n int", "n long")).unwrap();
-    assert_eq!(world.send(2, 3), Ok(Sent::Spooled));
-    world.steps(&["heal"]);
-    assert_eq!(world.results("a"), [0; 0]);
-    assert!(world.warns(2, "3 events from this peer's spool reached no query"));
+fn spooled_events_of_a_stream_that_has_changed_are_read_if_they_fit_and_else_counted_aloud() {
+    for (changed, results) in [("n long", &[1, 2, 3][..]), ("n string", &[])] {
+        let mut world = cluster(3);
+        world.submit_text(0, "a", COUNT).unwrap();
+        world.steps(&["wait 1s", "partition n3", "wait 5s"]);
+        world.submit_text(2, "a", &COUNT.replace("n int", changed)).unwrap();
+        assert_eq!(world.send(2, 3), Ok(Sent::Spooled));
+        world.steps(&["heal"]);
+        assert_eq!(world.results("a"), results);
+        assert_eq!(world.warns(2, "3 events from this peer's spool reached no query"), results.is_empty());
+    }
 }
 
 #[test]

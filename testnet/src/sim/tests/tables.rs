@@ -7,12 +7,12 @@ use dunlin_protocol::{TableDefinition, TableRows};
 use super::*;
 use crate::sim::operations::LAST_RELEASE;
 
-const READER: &str = "define stream In (n int); @shared define table T (v int);
+pub(super) const READER: &str = "define stream In (n int); @shared define table T (v int);
     @info(name='q') from In join T select v insert into Out;";
 
 impl World {
     /// Leaves table `T` with one row.
-    fn load(&mut self, host: usize, value: i32) -> Result<Reply, Refusal> {
+    pub(super) fn load(&mut self, host: usize, value: i32) -> Result<Reply, Refusal> {
         let (schema, mut rows) =
             (Arc::new(Schema::new(StreamName::shared("T"), &[("v", Type::Int)])), EventsBuilder::default());
         rows.push(&schema, 0, &[Value::Int(value).into()]).unwrap();

@@ -70,13 +70,14 @@ fn a_recreated_app_and_a_failed_unit_start_anew() {
 }
 
 #[test]
-fn a_stream_changes_shape_only_while_no_other_app_uses_it() {
+fn a_stream_is_not_narrowed_while_another_app_uses_it() {
     let mut registry = Registry::default();
     submit(&mut registry, "one", edit(1, Type::Int, vec![]));
     assert_eq!(submit(&mut registry, "one", edit(2, Type::Long, vec![])), None);
     assert_eq!(
         submit(&mut registry, "two", edit(1, Type::Int, vec![])).unwrap(),
-        "the app has `define stream A (x int)`, but app 'one' has `define stream A (x long)`"
+        "the app has `define stream A (x int)`, but app 'one' has `define stream A (x long)` \
+         (an app may leave attributes out, or add and widen some while it keeps the others)"
     );
 }
 
