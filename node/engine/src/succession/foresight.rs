@@ -249,11 +249,12 @@ fn fate_of((old, former): (&Side<'_>, Member), (new, member): (&Side<'_>, Member
     if loses_source || loses_events || rate == RateFit::Lost {
         return Some((Fate::Reset, false));
     }
-    // Events that the old filter has dropped are not among those that wait for the clock.
-    let inputs = |(outline, query): Place<'_>| {
-        outline.query(query).1.inputs.iter().map(|it| it.rows).collect::<Vec<_>>()
+    // Events that the old conditions have ruled out are not among those that wait for the clock.
+    let conditions = |(outline, index): Place<'_>| {
+        let (query, own) = outline.query(index);
+        (own.source, own.having.filter(|_| query.select.aggregates.is_empty()))
     };
-    let has_all_events = to.0.plan.clock.lateness().is_none() || inputs(from) == inputs(to);
+    let has_all_events = to.0.plan.clock.lateness().is_none() || conditions(from) == conditions(to);
     let fate = match source.is_whole() {
         true if source.is_exact() && rate == RateFit::Exact && has_all_events => Fate::Kept,
         true => Fate::Adjusted,

@@ -265,6 +265,17 @@ fn an_aggregate_of_the_events_times_is_kept() {
 }
 
 #[test]
+fn a_query_that_may_have_ruled_out_an_event_that_waits_for_the_clock_is_not_called_exact() {
+    let app = |select: &str| {
+        compile(&format!("@app:playback(lateness='9 millisec') {STREAMS} from S {select} insert into O;"))
+    };
+    for (select, fate) in [("select x", Fate::Adjusted), ("select x, 1 as c having x > 1", Fate::Kept)] {
+        let mut running = Running::start(app("select x having x > 1"), 0);
+        assert_eq!(running.edit(app(select), 0, Warming::None)["query1"], fate, "{select}");
+    }
+}
+
+#[test]
 fn a_pattern_keeps_its_matches_unless_it_reads_a_value_that_they_lack() {
     let old = "from every a=S -> b=R[k == a.k] select a.x insert into O;";
     let with = |select| edit((old, BEFORE), (&old.replace("a.x", select), "4 R 'b', 7"));
