@@ -76,12 +76,10 @@ pub(super) struct SharedState {
 pub struct LargestStates(Arc<Mutex<BTreeMap<Lane, u64>>>);
 
 impl LargestStates {
-    fn set(&self, lane: Lane, bytes: u64) {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner).insert(lane, bytes);
-    }
-
-    fn beside(&self, lane: Lane) -> u64 {
-        let table = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+    /// Returns the largest of the other lanes.
+    fn exchange(&self, lane: Lane, bytes: u64) -> u64 {
+        let mut table = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        table.insert(lane, bytes);
         table.iter().filter(|(other, _)| **other != lane).map(|(_, &bytes)| bytes).max().unwrap_or(0)
     }
 }
@@ -90,11 +88,8 @@ pub(super) struct MemoryGuard {
     pub reading: Memory,
     /// Units have come or gone since the last measurement.
     pub is_stale: bool,
-    pub has_lost_units: bool,
     lane: Lane,
     largest: LargestStates,
-    /// The largest state of the other lanes at the last measurement.
-    elsewhere: u64,
     /// The lowest share in use since the last measurement, and the time of that measurement.
     lowest: f32,
     measured_at_ms: u64,
@@ -107,10 +102,8 @@ impl MemoryGuard {
         Self {
             reading: Memory::default(),
             is_stale: false,
-            has_lost_units: false,
             lane,
             largest,
-            elsewhere: 0,
             lowest: 0.0,
             measured_at_ms: 0,
             overhead: None,
@@ -129,22 +122,19 @@ impl MemoryGuard {
         self.lowest = self.lowest.min(used);
         let may_be_wrong =
             (self.is_stale || used > MEMORY_CEILING) && now_ms >= self.measured_at_ms + REMEASURE_MS;
-        // The lanes give way in turn, and each must learn at once that its turn has come, or that it holds the others up.
-        let has_turned =
-            used > MEMORY_CEILING && (self.largest.beside(self.lane) < self.elsewhere || self.has_lost_units);
-        if used < self.lowest + GROWTH && !may_be_wrong && !has_turned {
+        if used < self.lowest + GROWTH && !may_be_wrong {
             return Vec::new();
         }
         (self.lowest, self.measured_at_ms, self.is_stale) = (used, now_ms, false);
         let mut states = if used < SAFE { Vec::new() } else { measure() };
         states.sort_by_key(|state| state.bytes);
         let largest = |states: &[SharedState]| states.last().map_or(0, |state| state.bytes);
-        self.largest.set(self.lane, largest(&states));
-        let elsewhere = self.largest.beside(self.lane);
-        (self.elsewhere, self.has_lost_units) = (elsewhere, false);
+        let elsewhere = self.largest.exchange(self.lane, largest(&states));
         let mut total = memory.share(states.iter().map(|state| state.bytes).sum());
-        let before = self.overhead.filter(|&(_, until_ms)| now_ms < until_ms);
-        let overhead = before.map_or(used - total, |(overhead, _)| overhead.min(used - total));
+        // States may have grown since the reading. That makes the rest look small, which must not be remembered.
+        let rest = (used - total).max(0.0);
+        let before = self.overhead.filter(|&(_, until_ms)| now_ms < until_ms).map_or(rest, |(it, _)| it);
+        let overhead = before.min(rest);
 
         let (mut declines, mut most) = (Vec::new(), MEMORY_CEILING);
         while let Some(mut state) = states.pop_if(|state| {
@@ -165,8 +155,8 @@ impl MemoryGuard {
             states.insert(states.partition_point(|other| other.bytes < state.bytes), state);
         }
         if !declines.is_empty() {
-            (self.overhead, self.is_stale) = (Some((overhead, now_ms + RELEASE_MS)), true);
-            self.largest.set(self.lane, largest(&states));
+            (self.overhead, self.is_stale) = (Some((before, now_ms + RELEASE_MS)), true);
+            self.largest.exchange(self.lane, largest(&states));
         }
         declines
     }
@@ -208,6 +198,13 @@ mod tests {
     }
 
     #[test]
+    fn states_that_have_outgrown_the_reading_go_and_leave_no_room_that_is_not_there() {
+        let mut guard = guard();
+        assert_eq!(dropped(&mut guard, 0, 500, &[100, 2_000]), [1]);
+        assert_eq!(dropped(&mut guard, 50, 950, &[100, 850]), [1]);
+    }
+
+    #[test]
     fn a_small_reader_of_a_large_state_stays() {
         let mut guard = MemoryGuard { reading: Memory { used_bytes: 600, limit_bytes: 1_000 }, ..guard() };
         let readers = vec![(10, vec![UnitId(0)]), (490, vec![UnitId(1)])];
@@ -222,17 +219,6 @@ mod tests {
         assert_eq!(dropped(&mut slow, 0, 500, &[250]), [0; 0]);
         assert_eq!(dropped(&mut main, 0, 800, &[100, 100]), [0; 0]);
         assert_eq!(dropped(&mut slow, 0, 800, &[550]), [0]);
-    }
-
-    #[test]
-    fn a_lane_gives_way_as_soon_as_the_larger_state_elsewhere_has_gone() {
-        let mut main = guard();
-        let mut slow = MemoryGuard::new(Lane(1), main.largest.clone());
-        assert_eq!(dropped(&mut slow, 0, 500, &[250]), [0; 0]);
-        assert_eq!(dropped(&mut main, 0, 1_450, &[200; 6]), [0; 0]);
-        slow.has_lost_units = true;
-        assert_eq!(dropped(&mut slow, 1, 1_200, &[]), [0; 0]);
-        assert_eq!(dropped(&mut main, 1, 1_200, &[200; 6]).len(), 4);
     }
 
     #[test]

@@ -202,7 +202,6 @@ impl Runner {
     pub fn handle(&mut self, command: Command, now_ms: u64) {
         self.memory.is_stale |=
             matches!(command, Command::Reset(..) | Command::Start(_) | Command::Release(_));
-        self.memory.has_lost_units |= matches!(command, Command::Reset(..) | Command::Release(_));
         match command {
             Command::Reset(feed, era) => self.feed(feed, now_ms).reset(era),
             Command::Start(mut assignments) => {
