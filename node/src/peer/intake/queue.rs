@@ -185,7 +185,9 @@ impl SendQueue {
             |record: &Arc<Record>| if let Body::Input(it) = &record.body { Some(it.clone()) } else { None };
         let mut inputs: Vec<_> = records.iter().filter_map(input).collect();
         let batches = inputs.iter().flat_map(|input| input.events.batches());
-        let outdated = batches.filter(|it| registry.streams().get(&it.schema().stream) != Some(it.schema()));
+        let outdated = batches.filter(|batch| {
+            registry.streams().get(&batch.schema().stream).is_none_or(|it| !it.agrees_with(batch.schema()))
+        });
         self.draining = Some((inputs.len(), outdated.map(|batch| batch.len()).sum()));
         let call = match inputs.pop_if(|_| !is_pipelined) {
             Some(input) => Call::Append { input, spooled: true },
