@@ -1,14 +1,13 @@
 //! Cuts records down to what a node or a subscriber wants of them.
 
-use dunlin_cluster::log::{AppChange, Body, Control, Record, Registry, lines_up};
+use dunlin_cluster::log::{AppChange, Body, Control, Record, Registry};
 use dunlin_cluster::wire::{Entry, EntryKind, Interest, Wanted};
 use dunlin_protocol::{ColumnSet, Events, Offset, Schema, Shard, Slice, StreamName, Timestamp, Values};
 
 /// What units with this interest must see of a record.
 pub fn entry(record: &Record, interest: &Interest, registry: &Registry) -> Option<Entry> {
-    // An interest counts columns as the stream's definition does, and an app may write them in another order.
-    let is_counted =
-        |schema: &Schema| registry.streams().get(&schema.stream).is_none_or(|it| lines_up(it, schema));
+    // An interest names columns by their positions.
+    let is_counted = |schema: &Schema| registry.has_usual_positions(schema);
     let kind = match &record.body {
         Body::Tick => EntryKind::Tick,
         Body::Barrier => EntryKind::Barrier,

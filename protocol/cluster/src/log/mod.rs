@@ -16,7 +16,7 @@ pub use other_feeds::{Opening, OtherFeeds, Relayed};
 pub use record::{
     AppChange, Body, ChangeAdditions, Checkpoint, Control, InputBatch, Producer, Record, State, UnitState,
 };
-pub use registry::{AppState, Estate, History, Registry, RemovedApps, Start, Unit, lines_up};
+pub use registry::{AppState, Estate, History, Registry, RemovedApps, Start, Unit};
 pub use results::{ResultMark, Results, Run, row_hashes};
 pub use segment::Segment;
 pub use succession::{Formers, Lineage, PlannedHeir, QueryKey, Succession, SuccessionPlan};

@@ -17,7 +17,7 @@ fn has_all(schema: &Schema, attributes: &[Attribute]) -> bool {
 }
 
 /// Whether the columns that both have stand at the same positions.
-pub fn lines_up(one: &Schema, other: &Schema) -> bool {
+fn lines_up(one: &Schema, other: &Schema) -> bool {
     one.attributes.iter().zip(&other.attributes).all(|(one, other)| one.name == other.name)
 }
 
@@ -126,9 +126,21 @@ impl Registry {
 
     /// Whether rows of this definition have all that any app reads of their stream.
     pub fn is_complete(&self, schema: &Arc<Schema>) -> bool {
-        let serves = |(view, _): &(Arc<Schema>, u32)| view.agrees_with(schema) && schema.extends(view);
-        let views = self.views(schema);
-        self.stream(&schema.stream).as_ref() == Some(schema) || !views.is_empty() && views.iter().all(serves)
+        let serves = |view: &Schema| view.agrees_with(schema) && schema.extends(view);
+        let Some(held) = self.stream(&schema.stream) else { return false };
+        held == *schema
+            || match self.views(schema) {
+                [] => schema.stream.app.is_none() && serves(&held),
+                views => views.iter().all(|(view, _)| serves(view)),
+            }
+    }
+
+    /// Whether rows of this definition have their columns where all units that pick columns expect them.
+    ///
+    /// A stopped unit may count by a definition that the stream's only app has rearranged since.
+    pub fn has_usual_positions(&self, schema: &Schema) -> bool {
+        self.index.stopped_readers.get(&schema.stream.name).is_none()
+            && self.streams.get(&schema.stream).is_none_or(|held| lines_up(held, schema))
     }
 
     /// Routing picks columns by their positions in the cluster's definition. A unit that counts them otherwise is sent all.

@@ -20,6 +20,8 @@ pub(super) struct Index {
     pub refused: SharedMap<Arc<str>, u32>,
     pub failed: SharedMap<UnitId, u32>,
     pub stopped: SharedMap<UnitId, u32>,
+    /// By cluster-wide stream: how many stopped units read it.
+    pub stopped_readers: SharedMap<Arc<str>, u32>,
     pub connectors: usize,
 }
 
@@ -53,6 +55,7 @@ impl Index {
         }
         if unit.stopped {
             self.stopped.count(&id, change);
+            unit.spec.reads.iter().for_each(|read| _ = self.stopped_readers.count(&read.stream, change));
         } else if unit.failure.is_some() {
             self.failed.count(&id, change);
         }

@@ -22,7 +22,6 @@ use std::sync::Arc;
 
 use additions::Additions;
 pub use estates::Estate;
-pub use evolve::lines_up;
 pub use history::History;
 use index::Index;
 pub use removed::RemovedApps;

@@ -82,6 +82,28 @@ fn a_stream_is_not_narrowed_while_another_app_uses_it() {
 }
 
 #[test]
+fn no_columns_are_left_out_of_a_stream_while_a_stopped_unit_reads_it() {
+    let mut registry = Registry::default();
+    submit(&mut registry, "one", edit(1, Type::Int, vec![unit("q", 1, &["A"], &[])]));
+    let schema = registry.stream(&StreamName::shared("A")).unwrap();
+    assert!(registry.has_usual_positions(&schema));
+    submit(&mut registry, "one", edit(2, Type::Int, vec![unit("q", 2, &["A"], &[])]));
+    assert!(!registry.has_usual_positions(&schema));
+    apply(&mut registry, Control::Finished(vec![UnitId(0)]));
+    assert!(registry.has_usual_positions(&schema));
+}
+
+#[test]
+fn a_stream_without_apps_takes_rows_that_have_more_than_it() {
+    let mut registry = Registry::default();
+    submit(&mut registry, "one", edit(1, Type::Int, vec![]));
+    submit(&mut registry, "one", Edit { definition: None, ..edit(2, Type::Int, vec![]) });
+    let is_complete =
+        |columns: &[_]| registry.is_complete(&Schema::new(StreamName::shared("A"), columns).into());
+    assert!(is_complete(&[("x", Type::Long), ("y", Type::Int)]) && !is_complete(&[("y", Type::Int)]));
+}
+
+#[test]
 fn cycles_between_units_are_refused_and_loops_inside_one_are_not() {
     let mut registry = Registry::default();
     let mut add = |app, reads, writes| {
