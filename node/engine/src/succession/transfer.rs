@@ -104,6 +104,9 @@ impl<'a> Transfer<'a> {
             }
         }
         (0..plan.partitions.len() as u32).for_each(|partition| self.carry_keys(partition, &mut draft));
+        if plan.cut.is_some() {
+            renumber_timers(&mut draft.state);
+        }
         Ok(draft.state)
     }
 
@@ -314,6 +317,20 @@ impl<'a> Transfer<'a> {
         draft.set(Operator::Totals(query), Some(Arc::new(state)));
         Ok(())
     }
+}
+
+/// A part's results carry the numbers of its timers, while the copies of a whole unit agree only on their order.
+fn renumber_timers(state: &mut UnitState) {
+    let timers = state.operators.values().flat_map(|it| &it.timers).map(|timer| timer.number);
+    let mut numbers: Vec<_> = timers.chain(state.head.held.iter().map(|event| event.number)).collect();
+    numbers.sort_unstable();
+    numbers.dedup();
+    let timed = state.operators.values_mut().filter(|it| !it.timers.is_empty());
+    let timers = timed.flat_map(|it| &mut Arc::make_mut(it).timers).map(|timer| &mut timer.number);
+    for number in timers.chain(state.head.held.iter_mut().map(|event| &mut event.number)) {
+        *number = numbers.partition_point(|other| other < number) as u64;
+    }
+    state.head.timers_set = numbers.len() as u64;
 }
 
 impl Draft<'_> {
