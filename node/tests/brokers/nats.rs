@@ -5,7 +5,9 @@ use async_nats::jetstream::{self, stream};
 use futures::StreamExt;
 use rustix::process::Signal;
 
-use super::{Broker, PASSWORD, Server, USER, block_on, is_refused, nothing_is_lost, starts_at_the_latest};
+use super::{
+    Broker, PASSWORD, Server, USER, block_on, eventually, is_refused, nothing_is_lost, starts_at_the_latest,
+};
 use crate::connectors::await_events;
 use crate::peer::Peer;
 use crate::support::column;
@@ -79,21 +81,29 @@ fn a_server_without_tls_or_password_is_read_and_written_unless_tls_is_asked_for(
     command.args("--addr 127.0.0.1 --jetstream --store_dir data --port".split(' '));
     command.arg(address.port().to_string());
     server.start(command);
+    let connect = async || jetstream::new(async_nats::connect(address.to_string()).await.unwrap());
     block_on(async {
-        let jetstream = jetstream::new(async_nats::connect(address.to_string()).await.unwrap());
-        jetstream.create_stream("plain").await.unwrap();
+        let jetstream = connect().await;
+        for name in ["in", "out"] {
+            jetstream.create_stream(name).await.unwrap();
+        }
+        jetstream.publish("in", r#"{"n":7}"#.into()).await.unwrap().await.unwrap();
     });
     let flags = format!("--allow-host {address}");
-    let elements = format!("type='nats', server.urls='nats://{address}', destination='plain'");
-    let peer = Peer::node("n1", &flags);
+    let elements = |subject| format!("type='nats', server.urls='nats://{address}', destination='{subject}'");
+    let (peer, [source, sink]) = (Peer::node("n1", &flags), ["in", "out"].map(elements));
     let app = format!(
-        "define stream In (n long); @sink({elements}) define stream Out (n long);
-        @source({elements}) define stream Back (n long); from In insert into Out;"
+        "@source({source}) define stream In (n long); @sink({sink}) define stream Out (n long);
+        from In insert into Out;"
     );
     peer.pipe("submit - --name a", &app).succeeds();
-    peer.pipe("send In=-", "n\n7\n").succeeds();
-    assert_eq!(super::numbers(&await_events(&peer, "Back", 1)), [7]);
-    is_refused(&flags, &elements.replace("nats://", "tls://"), "TLS");
+    let first = || {
+        let message =
+            block_on(async { connect().await.get_stream("out").await.unwrap().get_raw_message(1).await });
+        message.map(|it| String::from_utf8_lossy(&it.payload).into_owned()).unwrap_or_default()
+    };
+    eventually(first, |message| message.contains(r#""event":{"n":7}"#));
+    is_refused(&flags, &source.replace("nats://", "tls://"), "TLS");
 }
 
 #[test]
