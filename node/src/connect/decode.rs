@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use base64::Engine;
 use dunlin_protocol::{Cell, Events, EventsBuilder, NO_TIME, Value};
-use dunlin_query::connector::Connector;
+use dunlin_query::connector::{Connector, Mapping};
 
 use super::Context;
 use super::source::Item;
@@ -35,7 +35,7 @@ pub fn read_options(connector: &Connector) -> anyhow::Result<ReadOptions> {
     fn parse<T: std::str::FromStr<Err: std::fmt::Display>>(key: &str, text: &str) -> anyhow::Result<T> {
         text.parse().map_err(|cause| anyhow::anyhow!("{key} cannot be {}: {cause}", quote(text)))
     }
-    let mapping = &connector.mapping;
+    let Mapping::Source(mapping) = &connector.mapping else { return Ok(ReadOptions::default()) };
     let renames = mapping
         .attributes
         .iter()
@@ -94,7 +94,7 @@ impl Decoder {
     pub fn decode(&mut self, item: Item, decoded: &mut Decoded) -> anyhow::Result<()> {
         let read = match item {
             Item::Events(events) => Ok(events),
-            Item::Message { place, bytes } => self.read(&bytes).map_err(|reason| (place, reason, bytes)),
+            Item::Message { place, bytes, .. } => self.read(&bytes).map_err(|reason| (place, reason, bytes)),
             Item::Fault { place, reason, bytes } => Err((place, reason, bytes)),
         };
         let rows = match read {

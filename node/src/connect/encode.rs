@@ -1,20 +1,15 @@
 //! Turns the rows of a sink's stream into messages.
 
+use std::sync::Arc;
+
 use anyhow::Context as _;
 use dunlin_protocol::{Offset, Page};
-use dunlin_query::connector::Endpoint;
+use dunlin_query::connector::{Endpoint, SinkMap};
 
 use super::Context;
+use super::message::Message;
 use crate::format::{PIECE_BYTES, Place, RowWriter, csv_of, slices_from};
 use dunlin_client::escape;
-
-pub(super) struct Message {
-    pub offset: Offset,
-    /// Identifies the event, and is the same on every redelivery by any node. It is valid in a header.
-    pub id: String,
-    /// Without a line break at its end.
-    pub body: String,
-}
 
 pub(super) struct Encoder {
     id_prefix: String,
@@ -26,7 +21,7 @@ pub(super) struct Encoder {
 }
 
 impl Encoder {
-    pub fn new(Context { assignment, connector, .. }: &Context) -> Self {
+    pub fn new(Context { assignment, connector, .. }: &Context, map: &SinkMap) -> Self {
         let has_id_column = match &connector.endpoint {
             Endpoint::Kafka(_) | Endpoint::Nats(_) => false,
             Endpoint::Http(http) => http.batch_size > 1,
@@ -38,9 +33,9 @@ impl Encoder {
         let legible = |name| escape(name).replace("%2E", ".").replace("%2D", "-").replace("%5F", "_");
         Self {
             id_prefix: format!("{}/{}/", legible(&assignment.start.app), legible(&connector.name)),
-            is_csv: connector.mapping.is_csv,
+            is_csv: map.is_csv,
             has_id_column,
-            heading: if connector.mapping.has_header { names.join(",") + "\n" } else { String::new() },
+            heading: if map.has_header { names.join(",") + "\n" } else { String::new() },
         }
     }
 
@@ -48,7 +43,7 @@ impl Encoder {
     pub fn encode(&self, page: &Page, from: Offset) -> anyhow::Result<Vec<Message>> {
         let (mut messages, mut bytes) = (Vec::new(), 0);
         for (slice, first) in slices_from(page, from) {
-            let writer = RowWriter::new(&slice.batch);
+            let (writer, batch) = (RowWriter::new(&slice.batch), Arc::new(slice.batch.clone()));
             for (row, &offset) in slice.offsets.iter().enumerate().skip(first) {
                 if bytes > PIECE_BYTES {
                     return Ok(messages);
@@ -61,7 +56,8 @@ impl Encoder {
                     true => csv_of(&line, self.has_id_column.then_some(&id)),
                     false => line.strip_suffix("}\n").map(|open| format!("{open},\"id\":\"{id}\"}}")),
                 };
-                messages.push(Message { offset, id, body: body.context("an event is not JSON")? });
+                let body = body.context("an event is not JSON")?.into();
+                messages.push(Message { offset, id, body, headers: Vec::new(), batch: batch.clone(), row });
             }
         }
         Ok(messages)
@@ -69,6 +65,7 @@ impl Encoder {
 }
 
 /// The messages as lines under a heading.
-pub(super) fn lines(heading: &str, messages: &[Message]) -> String {
-    [heading].into_iter().chain(messages.iter().flat_map(|message| [&message.body, "\n"])).collect()
+pub(super) fn lines(heading: &str, messages: &[Message]) -> Vec<u8> {
+    let lines = messages.iter().flat_map(|message| [&message.body, &b"\n"[..]]);
+    [heading.as_bytes()].into_iter().chain(lines).collect::<Vec<_>>().concat()
 }

@@ -5,13 +5,14 @@ use std::time::Duration;
 use anyhow::{Context as _, anyhow};
 use async_trait::async_trait;
 use base64::Engine;
-use dunlin_query::connector::Http;
+use dunlin_query::connector::{Http, SinkMap};
 use ureq::Agent;
 use ureq::http::Request;
 use ureq::tls::{Certificate, RootCerts, TlsConfig};
 
 use super::Context;
-use super::encode::{Message, lines};
+use super::encode::lines;
+use super::message::Message;
 use super::permits::Credential;
 use super::sink::SinkConnection;
 use super::stats::RetryAfter;
@@ -31,7 +32,7 @@ pub(super) struct Webhook {
 }
 
 impl Webhook {
-    pub fn new(context: &Context, http: &Http) -> anyhow::Result<Self> {
+    pub fn new(context: &Context, http: &Http, map: &SinkMap) -> anyhow::Result<Self> {
         let own = context.permits.authorities.as_ref().map(|authorities| {
             RootCerts::from(authorities.iter().map(|authority| Certificate::from_der(authority).to_owned()))
         });
@@ -51,7 +52,7 @@ impl Webhook {
             });
         Ok(Self {
             agent: config.tls_config(tls.root_certs(own.unwrap_or(RootCerts::WebPki)).build()).build().into(),
-            media_type: match (context.connector.mapping.is_csv, http.batch_size) {
+            media_type: match (map.is_csv, http.batch_size) {
                 (true, _) => "text/csv; charset=utf-8",
                 (false, 1) => "application/json",
                 (false, _) => "application/x-ndjson",

@@ -9,6 +9,7 @@ mod encode;
 mod file;
 mod http;
 mod kafka;
+mod message;
 mod mqtt;
 mod nats;
 mod permits;
@@ -27,7 +28,7 @@ use anyhow::Context as _;
 pub use decode::read_options;
 use dunlin_protocol::{FeedId, UnitId};
 use dunlin_query::Prelude;
-use dunlin_query::connector::{Connector, Endpoint};
+use dunlin_query::connector::{Connector, Endpoint, Mapping};
 pub use permits::{PermitFlags, Permits};
 pub use sink::LOG_SINK_TARGET;
 pub use stats::ConnectorStats;
@@ -142,9 +143,9 @@ async fn serve(context: Option<Arc<Context>>) {
     context.monitor.describe(describe(&context.connector));
     let mut backoff = Backoff::default();
     loop {
-        let Err(error) = match context.connector.is_source() {
-            true => source::run(&context).await,
-            false => sink::run(&context).await,
+        let Err(error) = match &context.connector.mapping {
+            Mapping::Source(_) => source::run(&context).await,
+            Mapping::Sink(map) => sink::run(&context, map).await,
         };
         tokio::time::sleep(backoff.after(&error, &context.monitor)).await;
     }
@@ -161,10 +162,9 @@ pub fn describe(connector: &Connector) -> String {
         _ if servers.is_empty() => endpoint.to_string(),
         _ => format!("{endpoint} at {}", servers.join(", ")),
     };
-    let (stream, format) =
-        (&connector.stream.stream.name, if connector.mapping.is_csv { "CSV" } else { "JSON" });
-    match connector.is_source() {
-        true => format!("reads {stream} as {format} from {place}"),
-        false => format!("writes {stream} as {format} to {place}"),
+    let (stream, format) = (&connector.stream.stream.name, |is_csv| if is_csv { "CSV" } else { "JSON" });
+    match &connector.mapping {
+        Mapping::Source(map) => format!("reads {stream} as {} from {place}", format(map.is_csv)),
+        Mapping::Sink(map) => format!("writes {stream} as {} to {place}", format(map.is_csv)),
     }
 }

@@ -13,7 +13,7 @@ use rumqttc::{
 };
 use tokio::sync::mpsc;
 
-use super::encode::Message;
+use super::message::{Message, Properties};
 use super::permits::Credential;
 use super::sink::SinkConnection;
 use super::source::{Item, SourceQueue};
@@ -76,7 +76,11 @@ pub(super) async fn read(context: &Context, mqtt: &Mqtt, queue: &mut SourceQueue
                 let bytes = std::mem::take(&mut publish.payload).into();
                 // Each new subscription brings the retained messages again.
                 let is_repeat = publish.retain && is_resumed && !publish.dup;
-                let items = (!is_repeat).then(|| Item::Message { place: publish.topic.clone(), bytes });
+                let items = (!is_repeat).then(|| Item::Message {
+                    place: publish.topic.clone(),
+                    bytes,
+                    properties: Properties::default(),
+                });
                 let client = client.clone();
                 let acknowledge = Box::new(move || _ = client.try_ack(&publish));
                 queue.deliver(items.into_iter().collect(), queue.position.clone(), Some(acknowledge)).await?;
@@ -123,7 +127,7 @@ impl SinkConnection for Publisher {
                 &self.topic,
                 QoS::AtLeastOnce,
                 false,
-                [heading, &message.body].concat(),
+                [heading.as_bytes(), &message.body].concat(),
             );
             queued.ok().context("the connection was lost")?;
         }

@@ -11,7 +11,7 @@ use dunlin_query::connector::Nats;
 use futures::StreamExt;
 use tokio::sync::mpsc;
 
-use super::encode::Message;
+use super::message::{Message, Properties};
 use super::permits::Credential;
 use super::sink::SinkConnection;
 use super::source::{Item, SourceQueue};
@@ -143,7 +143,11 @@ pub(super) async fn read(context: &Context, nats: &Nats, queue: &mut SourceQueue
             }
             next = info.stream_sequence.saturating_add(1);
             items.push((
-                Item::Message { place: place(info.stream_sequence), bytes: message.payload.to_vec() },
+                Item::Message {
+                    place: place(info.stream_sequence),
+                    bytes: message.payload.to_vec(),
+                    properties: Properties::default(),
+                },
                 next,
             ));
         }
@@ -178,7 +182,7 @@ impl SinkConnection for Publisher {
         for message in messages {
             let mut headers = HeaderMap::new();
             headers.insert(async_nats::header::NATS_MESSAGE_ID, &*message.id);
-            let body = [heading, &message.body].concat();
+            let body = [heading.as_bytes(), &message.body].concat();
             self.jetstream.publish_with_headers(self.subject.clone(), headers, body.into()).await?.await?;
         }
         Ok(())

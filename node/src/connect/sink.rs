@@ -12,10 +12,11 @@ use anyhow::bail;
 use async_trait::async_trait;
 use dunlin_cluster::wire::{Answer, Call, Denial, Report};
 use dunlin_protocol::{Offset, Page, ReadFrom};
-use dunlin_query::connector::Endpoint;
+use dunlin_query::connector::{Endpoint, SinkMap};
 use tokio::time::Instant;
 
-use super::encode::{Encoder, Message};
+use super::encode::Encoder;
+use super::message::Message;
 use super::position::{FeedAccess, PositionLog, UPKEEP_INTERVAL, report, unexpected};
 use super::stats::Backoff;
 use super::{Context, file, http, in_time, kafka, mqtt, nats};
@@ -50,18 +51,18 @@ impl SinkConnection for Log {
     async fn deliver(&mut self, _: &str, messages: &[Message]) -> anyhow::Result<()> {
         messages
             .iter()
-            .for_each(|message| tracing::info!(target: LOG_SINK_TARGET, "{}: {}", printable(&self.0), printable(&message.body)));
+            .for_each(|message| tracing::info!(target: LOG_SINK_TARGET, "{}: {}", printable(&self.0), printable(&String::from_utf8_lossy(&message.body))));
         Ok(())
     }
 }
 
-async fn connect(context: &Arc<Context>) -> anyhow::Result<Box<dyn SinkConnection>> {
+async fn connect(context: &Arc<Context>, map: &SinkMap) -> anyhow::Result<Box<dyn SinkConnection>> {
     context.permits.admit(&context.connector)?;
     Ok(match &context.connector.endpoint {
         Endpoint::Kafka(kafka) => Box::new(kafka::Producer::connect(context, kafka).await?),
         Endpoint::Nats(nats) => Box::new(nats::Publisher::connect(context, nats).await?),
         Endpoint::Mqtt(mqtt) => Box::new(mqtt::Publisher::connect(context, mqtt).await?),
-        Endpoint::Http(http) => Box::new(http::Webhook::new(context, http)?),
+        Endpoint::Http(http) => Box::new(http::Webhook::new(context, http, map)?),
         Endpoint::File(file) => Box::new(file::Appender::open(context, file).await?),
         Endpoint::Log { prefix } => Box::new(Log(prefix.clone())),
     })
@@ -69,6 +70,7 @@ async fn connect(context: &Arc<Context>) -> anyhow::Result<Box<dyn SinkConnectio
 
 struct Sink<'a> {
     context: &'a Arc<Context>,
+    map: &'a SinkMap,
     positions: PositionLog<Context>,
     encoder: Encoder,
     connection: Option<Box<dyn SinkConnection>>,
@@ -83,14 +85,15 @@ struct Sink<'a> {
     has_unsaved: bool,
 }
 
-pub(super) async fn run(context: &Arc<Context>) -> anyhow::Result<Infallible> {
+pub(super) async fn run(context: &Arc<Context>, map: &SinkMap) -> anyhow::Result<Infallible> {
     let origin = format!("offsets of {}", context.connector.stream.stream.name);
     let positions = context.open_positions(origin, context.assignment.start.from.to_string()).await?;
     let next = &context.monitor.next;
     next.store(positions.position().parse()?, Ordering::Relaxed);
-    let (encoder, backoff) = (Encoder::new(context), Backoff::default());
+    let (encoder, backoff) = (Encoder::new(context, map), Backoff::default());
     let sink = Sink {
         context,
+        map,
         positions,
         encoder,
         connection: None,
@@ -213,7 +216,7 @@ impl Sink<'_> {
     async fn attempt(&mut self, messages: &[Message]) -> anyhow::Result<usize> {
         let connection = match &mut self.connection {
             Some(connection) => connection,
-            none => none.insert(connect(self.context).await?),
+            none => none.insert(connect(self.context, self.map).await?),
         };
         let mut bytes = 0;
         let fitting = messages.iter().take(connection.batch_size()).take_while(|message| {

@@ -11,6 +11,7 @@ use dunlin_query::connector::Endpoint;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
 
 use super::decode::{Decoded, Decoder};
+use super::message::Properties;
 use super::position::PositionLog;
 use super::stats::Backoff;
 use super::{Context, file, kafka, mqtt, nats};
@@ -26,6 +27,7 @@ pub(super) enum Item {
     Message {
         place: String,
         bytes: Vec<u8>,
+        properties: Properties,
     },
     Events(Events),
     Fault {
@@ -89,7 +91,9 @@ impl SourceQueue {
         receipt: Option<Receipt>,
     ) -> anyhow::Result<()> {
         let size = |item: &Item| match item {
-            Item::Message { place, bytes } | Item::Fault { place, bytes, .. } => place.len() + bytes.len(),
+            Item::Message { place, bytes, .. } | Item::Fault { place, bytes, .. } => {
+                place.len() + bytes.len()
+            }
             Item::Events(events) => events.size_bytes(),
         };
         let bytes = items.iter().map(size).sum::<usize>().min(WAITING_BYTES);

@@ -66,7 +66,7 @@ impl ConnectorStats {
     pub(super) fn monitor(self: &Arc<Self>, assignment: &Assignment) -> Arc<Monitor> {
         let new = || {
             let name = format!("{}/{}", assignment.start.app, assignment.spec.queries.concat());
-            let counts = Counts { traffic: Traffic::default(), sampled: (Instant::now(), 0) };
+            let counts = Counts { traffic: Traffic::default(), unread: 0, sampled: (Instant::now(), 0) };
             let next = AtomicU64::new(u64::MAX);
             Arc::new(Monitor { name, stats: self.clone(), next, counts: Mutex::new(counts) })
         };
@@ -99,13 +99,14 @@ pub(super) struct Monitor {
 
 struct Counts {
     traffic: Traffic,
+    unread: u64,
     /// When the rate was worked out last, and from how many events.
     sampled: (Instant, u64),
 }
 
 impl Monitor {
     fn sample(&self) -> Traffic {
-        let Counts { traffic, sampled } = &mut *lock(&self.counts);
+        let Counts { traffic, sampled, .. } = &mut *lock(&self.counts);
         if sampled.0.elapsed() >= RATE_INTERVAL {
             let (then, events) = std::mem::replace(sampled, (Instant::now(), traffic.events));
             traffic.events_per_second =
@@ -119,7 +120,13 @@ impl Monitor {
     }
 
     pub fn note_commit(&self, commit: u64) {
-        lock(&self.counts).traffic.lag = commit.saturating_sub(self.next.load(Ordering::Relaxed));
+        let Counts { traffic, unread, .. } = &mut *lock(&self.counts);
+        traffic.lag = commit.saturating_sub(self.next.load(Ordering::Relaxed)) + *unread;
+    }
+
+    /// How much a source has yet to read: messages, or the bytes of files.
+    pub fn note_unread(&self, unread: u64) {
+        lock(&self.counts).unread = unread;
     }
 
     pub fn took(&self, events: u64, faults: u64) {

@@ -39,7 +39,7 @@ pub use source::{Encoding, is_packed};
 pub use streams::{Rename, Streams, near_miss};
 pub use table_file::{TableError, read_table, table_rows};
 pub use time::{TimeFormat, moment, time_text};
-pub use writer::{PIECE_BYTES, Place, RowWriter, slices_from, write_events, write_in_pieces};
+pub use writer::{PIECE_BYTES, Place, RowWriter, slices_from, write_cell, write_events, write_in_pieces};
 
 /// The most that a request or a message with events may hold, both as sent and once unpacked.
 pub const MAX_EVENTS_BYTES: usize = 32 << 20;

@@ -118,7 +118,7 @@ impl<'a> RowWriter<'a> {
     }
 }
 
-pub(super) fn write_cell(out: &mut Vec<u8>, column: &Column, row: usize) {
+pub fn write_cell(out: &mut Vec<u8>, column: &Column, row: usize) {
     match &column.values {
         // As a `Value`, a string would be copied.
         Values::String { codes, dictionary } if !column.is_null(row) => {

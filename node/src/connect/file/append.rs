@@ -9,7 +9,8 @@ use anyhow::Context as _;
 use async_trait::async_trait;
 use dunlin_query::connector::File;
 
-use crate::connect::encode::{Message, lines};
+use crate::connect::encode::lines;
+use crate::connect::message::Message;
 use crate::connect::sink::SinkConnection;
 use crate::connect::{Context, Permits};
 
@@ -26,7 +27,7 @@ impl Appender {
             .await?
     }
 
-    fn append(&self, heading: &str, lines: &str) -> anyhow::Result<()> {
+    fn append(&self, heading: &str, lines: &[u8]) -> anyhow::Result<()> {
         let mut file = self.permits.open(&self.path, true)?;
         let mut write = || {
             let (length, mut last) = (file.metadata()?.len(), [0]);
@@ -39,7 +40,7 @@ impl Appender {
             } else {
                 "\n"
             };
-            file.write_all([opening, lines].concat().as_bytes())?;
+            file.write_all(&[opening.as_bytes(), lines].concat())?;
             file.sync_data()?;
             match self.path.parent().filter(|_| length == 0) {
                 Some(folder) => std::fs::File::open(folder)?.sync_all(),

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context as _, bail, ensure};
 use async_trait::async_trait;
-use dunlin_query::connector::{Kafka, Mechanism};
+use dunlin_query::connector::{Kafka, Mechanism, Template};
 use futures::StreamExt;
 use futures::stream::FuturesUnordered;
 use proxy::Proxy;
@@ -18,7 +18,7 @@ use rskafka::client::partition::{Compression, OffsetAt, PartitionClient, Unknown
 use rskafka::client::{Client, ClientBuilder, Credentials, SaslConfig};
 use rskafka::record::{Record, RecordAndOffset};
 
-use super::encode::Message;
+use super::message::{Message, Properties};
 use super::permits::Credential;
 use super::sink::SinkConnection;
 use super::source::{Item, SourceQueue};
@@ -184,7 +184,10 @@ async fn fetch(partition: PartitionClient, offset: i64, bytes: i32) -> anyhow::R
             }
             let message = |RecordAndOffset { record, offset }| {
                 let bytes = record.value.unwrap_or_default();
-                (Item::Message { place: place(offset), bytes }, offset.saturating_add(1))
+                (
+                    Item::Message { place: place(offset), bytes, properties: Properties::default() },
+                    offset.saturating_add(1),
+                )
             };
             records.into_iter().map(message).collect()
         }
@@ -209,7 +212,7 @@ async fn fetch(partition: PartitionClient, offset: i64, bytes: i32) -> anyhow::R
 /// Writes to one partition, which is what keeps the order.
 pub(super) struct Producer {
     partition: PartitionClient,
-    key: Option<Vec<u8>>,
+    key: Option<Template>,
     proxy: Proxy,
 }
 
@@ -223,7 +226,7 @@ impl Producer {
             anyhow::Ok(client.partition_client(topic, number, UnknownTopicHandling::Error).await?)
         };
         let partition = partition.await.map_err(|error| proxy.explain(error))?;
-        Ok(Self { partition, key: kafka.key.clone().map(Vec::from), proxy })
+        Ok(Self { partition, key: kafka.key.clone(), proxy })
     }
 }
 
@@ -236,8 +239,12 @@ impl SinkConnection for Producer {
     async fn deliver(&mut self, heading: &str, messages: &[Message]) -> anyhow::Result<()> {
         let timestamp = chrono::DateTime::from_timestamp_millis(jiff::Timestamp::now().as_millisecond());
         let record = |message: &Message| Record {
-            key: self.key.clone(),
-            value: Some([heading, &message.body].concat().into()),
+            key: self
+                .key
+                .as_ref()
+                .and_then(|key| message.fill(key, |it| it.ok_or("it is null")).ok())
+                .map(Vec::from),
+            value: Some([heading.as_bytes(), &message.body].concat()),
             headers: [("dunlin-id".to_owned(), message.id.clone().into())].into(),
             timestamp: timestamp.unwrap_or_default(),
         };

@@ -2,6 +2,14 @@
 
 mod elements;
 mod endpoint;
+mod file;
+mod http;
+mod kafka;
+mod mqtt;
+mod nats;
+mod sink_map;
+mod source_map;
+mod template;
 
 use std::sync::Arc;
 
@@ -35,10 +43,11 @@ impl Checker<'_> {
         let mut elements = Elements::of(annotation);
         let given = elements.take("name");
         let endpoint = endpoint::endpoint(&mut elements, stream, is_source)?;
-        let is_file = matches!(endpoint, Some(Endpoint::File(_)));
-        let mapping = match only_nested(annotation, "map")? {
-            Some(map) => self.mapping(map, stream, is_source, is_file)?,
-            None => Mapping::default(),
+        let mapping = match (only_nested(annotation, "map")?, is_source) {
+            (Some(map), true) => Mapping::Source(self.source_map(map, stream, endpoint.as_ref())?),
+            (Some(map), false) => Mapping::Sink(self.sink_map(map, endpoint.as_ref())?),
+            (None, true) => Mapping::Source(Default::default()),
+            (None, false) => Mapping::Sink(Default::default()),
         };
         elements.finish()?.into_iter().for_each(|warning| self.warn(warning));
         let Some(endpoint) = endpoint else {
@@ -79,49 +88,6 @@ impl Checker<'_> {
         spell(annotation, &mut meaning);
         self.connectors.push((connector, xxh3_128(meaning.as_bytes())));
         Ok(())
-    }
-
-    fn mapping(
-        &mut self,
-        map: &Annotation<'_>,
-        stream: &Schema,
-        is_source: bool,
-        is_file: bool,
-    ) -> Result<Mapping> {
-        let mut elements = Elements::of(map);
-        let is_csv = elements.require("type")?.choice(&[("json", false), ("csv", true)])?;
-        let mut mapping = Mapping { is_csv, ..Mapping::default() };
-        if is_csv {
-            let header = elements.take_any(&["header", "header.present"]);
-            mapping.has_header = header.map_or(Ok(is_file), |header| header.flag())?;
-        }
-        if is_source {
-            let mut text = |key| elements.take(key).map(|element| element.value.to_owned());
-            (mapping.time, mapping.time_format) = (text("time"), text("time.format"));
-            (mapping.encoding, mapping.delimiter) = (text("encoding"), text("delimiter"));
-            mapping.decimal_comma = elements.take("decimal.comma").map_or(Ok(false), |it| it.flag())?;
-        } else if let Some(inner) = map.nested.first() {
-            let problem =
-                Problem::unsupported(inner.name.span, format_args!("`@{}` in a sink", inner.name.text));
-            return Err(problem.help("shape the message with a query's `select`"));
-        }
-        for element in only_nested(map, "attributes")?.iter().flat_map(|attributes| &attributes.elements) {
-            let names = || stream.attributes.iter().map(|attribute| &attribute.name);
-            let Some(attribute) = names().find(|name| name.to_lowercase() == element.key) else {
-                let problem =
-                    Problem::at(element.span, "expected an attribute of the stream, as in price='quote.bid'");
-                return Err(problem.suggest(&element.key, names().map(|name| &**name)));
-            };
-            if is_csv && !mapping.has_header {
-                let problem =
-                    Problem::at(element.span, "without a header, the columns are the attributes in order");
-                return Err(problem.help("say header='true' if each message has one"));
-            }
-            let path = element.value.strip_prefix("$.").map(|path| path.replace('[', ".").replace(']', ""));
-            mapping.attributes.push((attribute.clone(), path.unwrap_or_else(|| element.value.to_owned())));
-        }
-        elements.finish()?.into_iter().for_each(|warning| self.warn(warning));
-        Ok(mapping)
     }
 }
 

@@ -1,9 +1,27 @@
 //! What `@source` and `@sink` say. A connector is a unit without queries, which a node serves beside its engine.
 
+mod file;
+mod http;
+mod kafka;
+mod mqtt;
+mod nats;
+mod sink_map;
+mod source_map;
+mod template;
+
 use std::fmt;
 use std::sync::Arc;
 
 use dunlin_protocol::{Schema, StreamUse, UnitSpec};
+
+pub use self::file::*;
+pub use self::http::*;
+pub use self::kafka::*;
+pub use self::mqtt::*;
+pub use self::nats::*;
+pub use self::sink_map::*;
+pub use self::source_map::*;
+pub use self::template::*;
 
 #[derive(Clone, Debug)]
 pub struct Connector {
@@ -18,6 +36,12 @@ pub struct Connector {
 }
 
 #[derive(Clone, Debug)]
+pub enum Mapping {
+    Source(SourceMap),
+    Sink(SinkMap),
+}
+
+#[derive(Clone, Debug)]
 pub enum Endpoint {
     Kafka(Kafka),
     Nats(Nats),
@@ -25,70 +49,6 @@ pub enum Endpoint {
     Http(Http),
     File(File),
     Log { prefix: String },
-}
-
-#[derive(Clone, Debug)]
-pub struct Kafka {
-    pub servers: Vec<Address>,
-    pub topics: Vec<String>,
-    /// The partitions that a source reads. Empty means all.
-    pub partitions: Vec<i32>,
-    pub from_start: bool,
-    pub key: Option<String>,
-    pub is_tls: bool,
-    pub mechanism: Mechanism,
-}
-
-#[derive(Clone, Copy, Debug)]
-pub enum Mechanism {
-    Plain,
-    ScramSha256,
-    ScramSha512,
-}
-
-#[derive(Clone, Debug)]
-pub struct Nats {
-    pub servers: Vec<Address>,
-    pub subject: String,
-    pub from_start: bool,
-    pub is_tls: bool,
-}
-
-#[derive(Clone, Debug)]
-pub struct Mqtt {
-    pub server: Address,
-    pub topic: String,
-    pub client_id: Option<String>,
-    pub is_tls: bool,
-}
-
-#[derive(Clone, Debug)]
-pub struct Http {
-    pub server: Address,
-    /// Rebuilt from `server` and the path, so that the HTTP client cannot read another host into it than the one allowed.
-    pub url: String,
-    pub method: &'static str,
-    pub batch_size: usize,
-}
-
-#[derive(Clone, Debug)]
-pub struct File {
-    pub path: String,
-    pub is_tailing: bool,
-}
-
-/// How messages become events, or events messages.
-#[derive(Clone, Debug, Default)]
-pub struct Mapping {
-    pub is_csv: bool,
-    pub has_header: bool,
-    pub time: Option<String>,
-    pub time_format: Option<String>,
-    pub encoding: Option<String>,
-    pub delimiter: Option<String>,
-    pub decimal_comma: bool,
-    /// Attributes, and the keys, paths or columns that give them.
-    pub attributes: Vec<(Arc<str>, String)>,
 }
 
 /// A host in lower case, with brackets if it is an IPv6 address, and a port.
@@ -165,7 +125,7 @@ impl fmt::Display for Endpoint {
 
 impl Connector {
     pub fn is_source(&self) -> bool {
-        self.faults.is_some()
+        matches!(self.mapping, Mapping::Source(_))
     }
 
     pub(crate) fn spec(&self, fingerprint: u128) -> UnitSpec {
