@@ -135,7 +135,8 @@ impl Readers {
                 let Some(reader) = self.next_reader(cx, caller, router) else { return Ok(()) };
                 return self.read(cx, caller, reader, authority, router);
             }
-            Call::States(units) => states::latest(replica, &units)?,
+            Call::States(units) => states::own(replica, units)?,
+            Call::HeirStates(units) => states::latest(replica, &units)?,
             Call::LastStates(units) => states::last(replica, units)?,
             Call::StatePart(offset) => states::part(replica, offset)?,
             Call::Table { name, through } => tables::version(replica, &name, through)?,

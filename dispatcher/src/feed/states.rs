@@ -49,6 +49,18 @@ pub(super) fn latest(replica: &mut Replica, units: &[UnitId]) -> Result<Answer, 
     Ok(Answer::States { saved, ended })
 }
 
+/// Leaves out the heirs that have no checkpoint here. The caller has learnt of one from a later part of the log than
+/// this keeper has, and would take the lack of a state for an empty one.
+pub(super) fn own(replica: &mut Replica, mut units: Vec<UnitId>) -> Result<Answer, CallError> {
+    let (ledger, registry) = (replica.ledger(), replica.ledger().registry());
+    units.retain(|&unit| {
+        let mut donors = registry.lineage(unit).into_iter().flat_map(|lineage| lineage.donors());
+        !donors.any(|donor| registry.unit(donor).is_some())
+            || ledger.standing(unit).is_some_and(|standing| standing.state.is_some())
+    });
+    latest(replica, &units)
+}
+
 /// The last states of those units that have left one, and the units that have ended without.
 pub(super) fn last(replica: &mut Replica, mut units: Vec<UnitId>) -> Result<Answer, CallError> {
     let registry = replica.ledger().registry();

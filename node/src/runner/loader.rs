@@ -105,8 +105,11 @@ impl Loader {
         if self.wanted.is_empty() {
             return self.fetcher.ask(channel);
         }
-        let units = self.wanted.keys().copied().take(UNITS_PER_CALL).collect();
-        self.states_call = Some(channel.call(Call::States(units), false));
+        let (heirs, others): (Vec<_>, Vec<_>) =
+            self.wanted.values().take(UNITS_PER_CALL).partition(|it| !it.donors().is_empty());
+        let ids = |units: Vec<&Assignment>| units.into_iter().map(|it| it.id).collect();
+        let call = if heirs.is_empty() { Call::States(ids(others)) } else { Call::HeirStates(ids(heirs)) };
+        self.states_call = Some(channel.call(call, false));
     }
 
     pub fn receive(&mut self, token: Token, answer: Result<Answer, Denial>, context: &mut RunContext) {

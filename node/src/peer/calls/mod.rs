@@ -200,6 +200,7 @@ impl Calls {
                 | Call::Read { .. }
                 | Call::States(_)
                 | Call::LastStates(_)
+                | Call::HeirStates(_)
                 | Call::StatePart(_)
                 | Call::Records(_)
                 | Call::Table { .. }

@@ -93,6 +93,8 @@ pub enum Call {
     },
     /// As [`Call::States`], for stopped units whose last state the log holds. The answer waits until some have one.
     LastStates(Vec<UnitId>),
+    /// As [`Call::States`], from a node that knows the units' donors. Only this is told that an heir has no state yet.
+    HeirStates(Vec<UnitId>),
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -26,6 +26,12 @@ fn seeds_101_to_200_keep_every_promise() {
     all_hold(101..=200);
 }
 
+/// In this run a node that knows of an heir's checkpoint asks a keeper that does not.
+#[test]
+fn an_heir_does_not_start_empty_on_the_word_of_a_keeper_that_is_behind() {
+    run(400_380, None, None).verdict.unwrap();
+}
+
 #[test]
 fn a_seed_repeats_its_run() {
     for seed in 1..=8 {
