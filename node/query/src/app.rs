@@ -7,7 +7,7 @@ use dunlin_protocol::{AppDefinition, Schema, StreamName, TableDefinition, UnitSp
 use hashbrown::HashSet;
 
 use crate::check::{Checked, Checker};
-use crate::connector::Connector;
+use crate::connector::{Connector, Settings};
 use crate::diagnostics::{Diagnostics, Problem};
 use crate::distribute::{self, Layout, Piece, Traits};
 use crate::split::{self, Branch};
@@ -42,11 +42,22 @@ impl Default for Options {
     }
 }
 
+/// What a peer or a command adds to the [`Options`].
+#[doc(hidden)]
+#[derive(Clone, Debug, Default)]
+pub struct Setup {
+    pub settings: Arc<Settings>,
+    /// Whether a table with `@store` is kept like any other.
+    pub local_stores: bool,
+}
+
 /// A checked app.
 #[derive(Debug)]
 pub struct App {
     name: Arc<str>,
+    /// The user's text takes the first `own_bytes`. The statements that it implies follow.
     text: String,
+    own_bytes: usize,
     prelude: Arc<str>,
     streams: Vec<Arc<Schema>>,
     tables: Vec<TableDefinition>,
@@ -65,18 +76,44 @@ pub struct App {
 
 /// Checks the text of an app and cuts it into units, in time that grows linearly with the text.
 pub fn compile(text: &str, options: &Options) -> Result<App, Diagnostics> {
-    compile_part(text, options, &[])
+    compile_with(text, options, Setup::default())
 }
 
-/// `names` are those of the queries that have none in the text.
+#[doc(hidden)]
+pub fn compile_with(text: &str, options: &Options, setup: Setup) -> Result<App, Diagnostics> {
+    let mut checker = checker_for(options);
+    checker.setup = setup;
+    build(text, checker)
+}
+
+/// Compiles some statements of an app that runs. `names` are those of the queries that have none in the text.
 pub(crate) fn compile_part(text: &str, options: &Options, names: &[Arc<str>]) -> Result<App, Diagnostics> {
+    let mut checker = checker_for(options);
+    (checker.given_names, checker.is_admitted) = (names, true);
+    build(text, checker)
+}
+
+fn checker_for(options: &Options) -> Checker<'_> {
     let name = options.name.as_deref();
-    let mut checker = Checker::new(name.unwrap_or(&options.fallback_name), name.is_some(), &options.streams);
-    checker.given_names = names;
-    checker.check(text)?;
+    Checker::new(name.unwrap_or(&options.fallback_name), name.is_some(), &options.streams)
+}
+
+fn build(own_text: &str, mut checker: Checker<'_>) -> Result<App, Diagnostics> {
+    checker.check(own_text)?;
     let Checker {
-        symbols, queries, definitions, borrowed, tables, mut warnings, unspooled, connectors, ..
+        symbols,
+        queries,
+        definitions,
+        borrowed,
+        tables,
+        mut warnings,
+        unspooled,
+        connectors,
+        implied_text,
+        ..
     } = checker;
+    let whole = [own_text, &implied_text].concat();
+    let text = whole.as_str();
 
     let usage = Usage::of(&queries);
     let is_input = |relation: &&Arc<Relation>| {
@@ -142,7 +179,7 @@ pub(crate) fn compile_part(text: &str, options: &Options, names: &[Arc<str>]) ->
     }
     Ok(App {
         name: symbols.app.clone(),
-        text: text.to_owned(),
+        own_bytes: own_text.len(),
         prelude: own.chain(borrowed.iter().map(|schema| definition_of(schema))).collect::<String>().into(),
         streams: streams.map(|relation| &relation.schema).chain(positions).cloned().collect(),
         intermediates: intermediates.map(|relation| relation.schema.stream.clone()).collect(),
@@ -154,6 +191,7 @@ pub(crate) fn compile_part(text: &str, options: &Options, names: &[Arc<str>]) ->
         unspooled,
         connectors,
         warnings: Diagnostics::locate(text, warnings, true),
+        text: whole,
     })
 }
 
@@ -231,7 +269,7 @@ impl App {
         };
         let connectors = self.connectors.iter().map(|(connector, fingerprint)| connector.spec(*fingerprint));
         AppDefinition {
-            text: self.text.clone(),
+            text: self.text[..self.own_bytes].to_owned(),
             prelude: self.prelude.clone(),
             streams: self
                 .streams

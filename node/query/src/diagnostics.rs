@@ -21,7 +21,7 @@ pub(crate) type Result<T> = std::result::Result<T, Box<Problem>>;
 pub(crate) struct Problem {
     pub span: Span,
     pub message: String,
-    help: Option<String>,
+    pub help: Option<String>,
     /// It only follows from an earlier problem, and is not worth showing.
     pub is_echo: bool,
 }

@@ -34,6 +34,8 @@ mod wiring;
 
 pub use app::{App, Options, compile};
 #[doc(hidden)]
+pub use app::{Setup, compile_with};
+#[doc(hidden)]
 pub use condition::Condition;
 pub use diagnostics::{Diagnostic, Diagnostics};
 pub use prelude::Prelude;

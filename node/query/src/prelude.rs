@@ -8,7 +8,7 @@ use hashbrown::HashSet;
 
 use crate::UnitPlan;
 use crate::check::{Checked, Checker, Symbols};
-use crate::connector::Connector;
+use crate::connector::{Connector, Settings};
 use crate::diagnostics::{Diagnostics, Problem};
 use crate::distribute::{self, Traits};
 use crate::syntax::Span;
@@ -26,7 +26,14 @@ pub struct Prelude {
 impl Prelude {
     /// `prelude` is that of the [`AppDefinition`](dunlin_protocol::AppDefinition) of the app named `app`.
     pub fn parse(app: &str, prelude: &str) -> Result<Prelude, Diagnostics> {
+        Self::with_settings(app, prelude, Arc::default())
+    }
+
+    /// For the node that serves the app's connectors.
+    #[doc(hidden)]
+    pub fn with_settings(app: &str, prelude: &str, settings: Arc<Settings>) -> Result<Prelude, Diagnostics> {
         let mut checker = Checker::new(app, true, &[]);
+        (checker.setup.settings, checker.is_admitted) = (settings, true);
         checker.check(prelude)?;
         Ok(Self { symbols: checker.symbols, connectors: checker.connectors, shapes: Mutex::default() })
     }

@@ -5,7 +5,7 @@ use axum::extract::State;
 use axum::http::{HeaderMap, StatusCode};
 use axum::response::IntoResponse;
 use dunlin_query::connector::Connector;
-use dunlin_query::{App, Diagnostics, Options};
+use dunlin_query::{App, Diagnostics, Options, Setup};
 use serde::Serialize;
 
 use super::edits::{self, EditTerms, check_name, entity_tag};
@@ -165,9 +165,14 @@ pub(super) async fn put(
     let terms = EditTerms::read(params, &headers, grant.clone())?;
     check_name(&name, "an app")?;
     let permits = api.permits.clone();
-    let prepare = move |basis: Basis, EditTerms { conditions, options, .. }| {
-        let app =
-            compile(basis.source.app.to_string(), &body.bytes, basis.streams.clone(), (&permits, &grant))?;
+    let prepare = move |basis: Basis, EditTerms { conditions, options, local_stores, .. }| {
+        let app = compile(
+            basis.source.app.to_string(),
+            &body.bytes,
+            basis.streams.clone(),
+            (&permits, &grant),
+            local_stores,
+        )?;
         let request = editing::whole(Request::submit(&app, options), &basis, &conditions)?;
         Ok(Prepared { request, warnings: app.warnings().clone(), basis })
     };
@@ -203,6 +208,7 @@ pub(super) fn compile(
     bytes: &[u8],
     known: KnownStreams,
     (permits, grant): (&Permits, &Grant),
+    local_stores: bool,
 ) -> Result<App, Problem> {
     let text = decode_text(bytes).map_err(|cause| Problem::invalid(cause, "save the app as UTF-8"))?;
     if text.trim().is_empty() {
@@ -210,7 +216,12 @@ pub(super) fn compile(
     }
     let with = |mut streams: Vec<_>| {
         streams.extend(known.tables().cloned());
-        dunlin_query::compile(&text, &Options { name: Some(name.clone()), streams, ..Default::default() })
+        let options = Options { name: Some(name.clone()), streams, ..Default::default() };
+        dunlin_query::compile_with(
+            &text,
+            &options,
+            Setup { settings: permits.settings.clone(), local_stores },
+        )
     };
     let named = known.named_in(&text);
     let has_more = known.cluster_wide().nth(named.len()).is_some();
@@ -235,7 +246,7 @@ pub(super) fn invalid_text(errors: &Diagnostics, kind: &str) -> Problem {
 
 /// Checks a connector against the token, and this peer's permits. All peers should have the same, whichever will serve it.
 fn admit(connector: &Connector, permits: &Permits, grant: &Grant) -> Result<(), Problem> {
-    let (stream, is_source) = (&connector.stream.stream.name, connector.faults.is_some());
+    let (stream, is_source) = (&connector.stream.stream.name, connector.is_source());
     grant.require_stream(Right::Connect, stream)?;
     grant.require_stream(if is_source { Right::Send } else { Right::Read }, stream)?;
     let cause = |error| format!("connector {}: {error}", quote(&connector.name));

@@ -82,7 +82,7 @@ pub(super) async fn post(
         let present = present.map(|app| inquiries::compile_again(&app.source)).transpose();
         let present = present.map_err(Problem::internal)?;
         let new = grant.compile(&streams, |streams| {
-            apps::compile(name.clone(), &body.bytes, streams, (&permits, &grant))
+            apps::compile(name.clone(), &body.bytes, streams, (&permits, &grant), true)
         })?;
         if grant.team().is_some() {
             // The present text may be another token's, and the answer shows its results too.

@@ -28,6 +28,7 @@ const NAMED_QUERIES: usize = 20;
 pub(super) struct EditTerms {
     pub options: EditOptions,
     pub conditions: Conditions,
+    pub local_stores: bool,
     is_dry_run: bool,
     grant: Grant,
     warms: bool,
@@ -44,6 +45,7 @@ impl EditTerms {
         };
         let (keeps_state, warms) =
             (params.flag("keep-state")?.unwrap_or(false), params.flag("warm")?.unwrap_or(false));
+        let local_stores = params.flag("local-stores")?.unwrap_or(false);
         params.finish()?;
         if warms && from_start {
             let remedy = "use `from=start` to get the old results too, and `warm` to get none";
@@ -57,6 +59,7 @@ impl EditTerms {
         Ok(Self {
             options: EditOptions { author: grant.name(), ..EditOptions::only_from_start(from_start) },
             conditions,
+            local_stores,
             is_dry_run,
             warms,
             grant,

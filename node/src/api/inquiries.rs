@@ -9,7 +9,7 @@ use axum::http::{StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use dunlin_cluster::wire::Topic;
 use dunlin_protocol::Batch;
-use dunlin_query::{App, Options};
+use dunlin_query::{App, Options, Setup};
 use serde::{Deserialize, Serialize};
 
 use super::grant::Grant;
@@ -142,5 +142,9 @@ pub(super) fn respond_with_rows(rows: Option<Batch>) -> Response {
 pub(super) fn compile_again(source: &AppSource) -> anyhow::Result<App> {
     let options =
         Options { name: Some(source.app.to_string()), streams: source.streams.clone(), ..Default::default() };
-    Ok(dunlin_query::compile(&source.text()?, &options)?)
+    Ok(dunlin_query::compile_with(
+        &source.text()?,
+        &options,
+        Setup { local_stores: true, ..Setup::default() },
+    )?)
 }

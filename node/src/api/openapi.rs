@@ -151,6 +151,8 @@ pub(super) struct EditParams {
     keep_state: Option<bool>,
     /// Build the state of new and reset queries from the retained log, without giving those old results.
     warm: Option<bool>,
+    /// Keep the tables that have `@store` in the cluster. The outside store is not touched.
+    local_stores: Option<bool>,
 }
 
 /// An edit whose condition does not hold gets 412.

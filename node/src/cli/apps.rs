@@ -4,7 +4,7 @@ use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, ensure};
-use dunlin_query::{App, Options};
+use dunlin_query::{App, Options, Setup};
 use sha2::{Digest, Sha256};
 
 use super::Reported;
@@ -53,15 +53,23 @@ impl AppText {
     }
 
     /// Prints the errors and warnings.
-    pub fn compile(&self, options: Options) -> anyhow::Result<App> {
+    pub fn compile(&self, options: Options, local_stores: bool) -> anyhow::Result<App> {
         let options = Options { fallback_name: self.fallback_name.clone(), ..options };
-        let outcome = dunlin_query::compile(&self.text, &options);
+        let outcome =
+            dunlin_query::compile_with(&self.text, &options, Setup { local_stores, ..Setup::default() });
         let diagnostics = outcome.as_ref().map_or_else(|errors| errors, App::warnings);
         if !diagnostics.is_empty() {
             say(diagnostics.render(&self.origin, &self.text).trim_end());
         }
         outcome.map_err(|_| Reported.into())
     }
+}
+
+#[derive(clap::Args)]
+pub(super) struct StoreFlag {
+    /// Keep the tables that have @store like any other. The outside store is neither read nor written
+    #[arg(long)]
+    pub local_stores: bool,
 }
 
 #[derive(clap::Args)]
@@ -101,11 +109,10 @@ impl Submit {
             (Some(_), name) => name.context("--query needs the app's name; give it with --name")?,
             // The peer compiles it again. Here the errors can be shown in the user's own file.
             (None, name) => source
-                .compile(Options {
-                    name,
-                    streams: super::tables::borrowable(&client)?,
-                    ..Default::default()
-                })?
+                .compile(
+                    Options { name, streams: super::tables::borrowable(&client)?, ..Default::default() },
+                    self.flags.stores.local_stores,
+                )?
                 .name()
                 .into(),
         };

@@ -44,7 +44,7 @@ impl Args {
             streams: super::tables::borrowable(&self.remote.client()?)?,
             ..Default::default()
         };
-        let name = source.compile(options)?.name().to_owned();
+        let name = source.compile(options, true)?.name().to_owned();
         let path = format!("/v1/apps/{}/diff?from={}", escape(&name), escape(&self.from.to_string()));
         let call = Call { body: source.text.as_bytes(), ..Call::slow(Method::POST, &path) };
         let client = self.remote.client_waiting(PATIENCE)?;

@@ -2,6 +2,7 @@
 
 use ureq::http::Method;
 
+use super::apps::StoreFlag;
 use super::terminal::{counted, say};
 use crate::client::{Call, Client, ClientError, EditAnswer, EditState, escape};
 use crate::format::printable;
@@ -22,6 +23,8 @@ pub(super) struct EditFlags {
     /// Build the state of new and reset queries from the retained log, without giving those old results
     #[arg(long)]
     warm: bool,
+    #[command(flatten)]
+    pub stores: StoreFlag,
 }
 
 impl EditFlags {
@@ -32,6 +35,7 @@ impl EditFlags {
             (self.dry_run, "dry-run=true"),
             (self.keep_state, "keep-state=true"),
             (self.warm, "warm=true"),
+            (self.stores.local_stores, "local-stores=true"),
         ];
         Vec::from_iter(all.into_iter().filter_map(|(is_set, parameter)| is_set.then_some(parameter)))
             .join("&")

@@ -10,7 +10,7 @@ use dunlin_protocol::{Events, NO_TIME, Schema, TableRows, UnitId};
 use dunlin_query::{App, Options};
 
 use super::Reported;
-use super::apps::AppText;
+use super::apps::{AppText, StoreFlag};
 use super::inputs::{EventChunk, InputName, Inputs};
 use super::limits::LimitFlags;
 use super::terminal::{Progress, counted, print, say, warn};
@@ -38,6 +38,8 @@ pub(super) struct Job {
     #[arg(long)]
     flush: bool,
     #[command(flatten)]
+    stores: StoreFlag,
+    #[command(flatten)]
     read: ReadOptions,
     #[command(flatten)]
     limits: LimitFlags,
@@ -45,7 +47,8 @@ pub(super) struct Job {
 
 impl Job {
     pub fn compile(&self) -> anyhow::Result<App> {
-        AppText::read(self.app.as_deref().context("no app is named")?)?.compile(Options::default())
+        AppText::read(self.app.as_deref().context("no app is named")?)?
+            .compile(Options::default(), self.stores.local_stores)
     }
 
     /// The rows of the app's shared tables, and the inputs that are left.
@@ -248,6 +251,8 @@ impl Run {
 pub(super) struct Check {
     #[arg(value_name = "APP.siddhi", required = true)]
     apps: Vec<PathBuf>,
+    #[command(flatten)]
+    stores: StoreFlag,
 }
 
 fn with_sound_mappings(app: App) -> anyhow::Result<App> {
@@ -261,7 +266,10 @@ impl Check {
     pub fn run(self) -> anyhow::Result<()> {
         let mut outcome = Ok(());
         for path in &self.apps {
-            match AppText::read(path)?.compile(Options::default()).and_then(with_sound_mappings) {
+            match AppText::read(path)?
+                .compile(Options::default(), self.stores.local_stores)
+                .and_then(with_sound_mappings)
+            {
                 Ok(app) => {
                     let queries =
                         counted(app.units().iter().map(|unit| unit.queries.len()).sum::<usize>(), "query");

@@ -2,8 +2,9 @@
 
 use std::sync::Arc;
 
-use dunlin_protocol::{Batch, Offset, Timestamp, Value};
+use dunlin_protocol::{Batch, Column, Offset, Timestamp, Value};
 use dunlin_query::connector::{Template, TemplatePart};
+use percent_encoding::percent_encode_byte;
 
 use crate::format::write_cell;
 
@@ -26,10 +27,18 @@ impl Message {
         self.batch.ts()[self.row]
     }
 
+    pub fn size_bytes(&self) -> usize {
+        let headers = self.headers.iter().map(|(name, value)| name.len() + value.len());
+        self.body.len() + self.id.len() + headers.sum::<usize>()
+    }
+
+    pub fn column(&self, attribute: &str) -> Option<&Column> {
+        Some(&self.batch.columns()[self.batch.schema().position(attribute)?])
+    }
+
     /// The attribute's value as text, or none for null.
     pub fn text_of(&self, attribute: &str) -> Option<String> {
-        let at = self.batch.schema().attributes.iter().position(|it| *it.name == *attribute)?;
-        let column = &self.batch.columns()[at];
+        let column = self.column(attribute)?;
         match column.value(self.row) {
             Value::Null => None,
             Value::String(text) => Some(text.to_string()),
@@ -55,12 +64,43 @@ impl Message {
         parts.collect()
     }
 
+    /// Fills in a topic, a subject or a path. A value stays one part of it, so what `is_reserved` there is written as
+    /// `%2F` and the like. Only a template of one attribute takes a whole address from the event.
+    pub fn fill_address(
+        &self,
+        template: &Template,
+        is_reserved: fn(char) -> bool,
+    ) -> Result<String, Undeliverable> {
+        self.fill(template, |value| match value.ok_or("it is null")? {
+            value if value.is_empty() => Err("it is empty"),
+            whole if template.is_one_attribute() => Ok(whole),
+            value if value == "." || value == ".." => Ok(percent_encoded(&value, |_| true)),
+            value => Ok(percent_encoded(&value, |it| it == '%' || it.is_control() || is_reserved(it))),
+        })
+    }
+
     pub fn undeliverable(&self, reason: impl Into<String>) -> Undeliverable {
         Undeliverable { offset: self.offset, reason: reason.into() }
     }
 }
 
-fn json_of(column: &dunlin_protocol::Column, row: usize) -> String {
+pub(super) fn percent_encoded(text: &str, is_reserved: impl Fn(char) -> bool) -> String {
+    let mut out = String::with_capacity(text.len());
+    for character in text.chars() {
+        match is_reserved(character) {
+            true => out.extend(character.encode_utf8(&mut [0; 4]).bytes().map(percent_encode_byte)),
+            false => out.push(character),
+        }
+    }
+    out
+}
+
+/// Whether the character must be encoded to stay text anywhere in a URL.
+pub(super) fn is_reserved_in_url(character: char) -> bool {
+    !character.is_ascii_alphanumeric() && !"-._~".contains(character)
+}
+
+fn json_of(column: &Column, row: usize) -> String {
     let mut json = Vec::new();
     write_cell(&mut json, column, row);
     String::from_utf8_lossy(&json).into_owned()

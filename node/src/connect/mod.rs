@@ -6,6 +6,7 @@
 
 mod decode;
 mod encode;
+mod faults;
 mod file;
 mod http;
 mod kafka;
@@ -17,6 +18,7 @@ pub mod position;
 mod sink;
 mod source;
 mod stats;
+mod syslog;
 mod watch;
 
 use std::collections::BTreeMap;
@@ -26,7 +28,7 @@ use std::time::Duration;
 
 use anyhow::Context as _;
 pub use decode::read_options;
-use dunlin_protocol::{FeedId, UnitId};
+use dunlin_protocol::{ClusterId, FeedId, UnitId};
 use dunlin_query::Prelude;
 use dunlin_query::connector::{Connector, Endpoint, Mapping};
 pub use permits::{PermitFlags, Permits};
@@ -47,6 +49,7 @@ const PATIENCE: Duration = Duration::from_secs(30);
 /// What a connector's task works with.
 struct Context {
     peer: PeerHandle,
+    cluster: ClusterId,
     assignment: Assignment,
     connector: Connector,
     permits: Arc<Permits>,
@@ -106,7 +109,7 @@ async fn supervise(peer: PeerHandle, permits: Arc<Permits>, stats: Arc<Connector
         watches.retain(|_, (watch, _)| Arc::strong_count(watch) > 2);
         // The connectors of an app follow each other, and share its prelude.
         let mut prelude = None;
-        for Duty { assignment, era, commit, crowd } in duties {
+        for Duty { cluster, assignment, era, commit, crowd } in duties {
             let (feed, _) = watches.entry((assignment.id.feed(), era)).or_insert_with(|| {
                 let watch = Arc::new(FeedWatch::default());
                 (watch.clone(), Task::spawn(watch.run(peer.clone())))
@@ -118,13 +121,18 @@ async fn supervise(peer: PeerHandle, permits: Arc<Permits>, stats: Arc<Connector
             tasks.entry(assignment.id).or_insert_with(|| {
                 let start = &assignment.start;
                 prelude.take_if(|(parsed, _)| !Arc::ptr_eq(parsed, start));
-                let (_, prelude) = prelude
-                    .get_or_insert_with(|| (start.clone(), Prelude::parse(&start.app, &start.prelude).ok()));
+                let (_, prelude) = prelude.get_or_insert_with(|| {
+                    (
+                        start.clone(),
+                        Prelude::with_settings(&start.app, &start.prelude, permits.settings.clone()).ok(),
+                    )
+                });
                 let connector =
                     prelude.as_ref().and_then(|prelude| prelude.connector(&assignment.spec).cloned());
                 let (peer, permits, feed) = (peer.clone(), permits.clone(), feed.clone());
                 let context = connector.map(|connector| Context {
                     peer,
+                    cluster,
                     assignment,
                     connector,
                     permits,
@@ -144,6 +152,10 @@ async fn serve(context: Option<Arc<Context>>) {
     let mut backoff = Backoff::default();
     loop {
         let Err(error) = match &context.connector.mapping {
+            // It cannot tell which position is its own, and saving another would let that be trimmed.
+            _ if let Endpoint::Unresolved { cause } = &context.connector.endpoint => {
+                Err(anyhow::anyhow!("{cause}"))
+            }
             Mapping::Source(_) => source::run(&context).await,
             Mapping::Sink(map) => sink::run(&context, map).await,
         };
@@ -158,13 +170,20 @@ pub fn describe(connector: &Connector) -> String {
         Endpoint::Kafka(kafka) => {
             format!("Kafka topic {} at {}", kafka.topics.join(", "), servers.join(", "))
         }
-        Endpoint::Http(http) => http.url.clone(),
+        Endpoint::Mqtt(mqtt) => format!("MQTT topic {} at {}", mqtt.topic, mqtt.server),
+        Endpoint::Http(http) => http.url.to_string(),
+        Endpoint::Syslog(syslog) => {
+            format!("syslog on {} {}", if syslog.is_tcp { "TCP" } else { "UDP" }, syslog.address)
+        }
         _ if servers.is_empty() => endpoint.to_string(),
         _ => format!("{endpoint} at {}", servers.join(", ")),
     };
     let (stream, format) = (&connector.stream.stream.name, |is_csv| if is_csv { "CSV" } else { "JSON" });
     match &connector.mapping {
+        _ if let Endpoint::Unresolved { cause } = endpoint => {
+            format!("is checked further when it is submitted: {cause}")
+        }
         Mapping::Source(map) => format!("reads {stream} as {} from {place}", format(map.is_csv)),
-        Mapping::Sink(map) => format!("writes {stream} as {} to {place}", format(map.is_csv)),
+        Mapping::Sink(map) => format!("writes {stream} as {} to {place}", map.format_name()),
     }
 }

@@ -14,7 +14,7 @@ use super::decode::{Decoded, Decoder};
 use super::message::Properties;
 use super::position::PositionLog;
 use super::stats::Backoff;
-use super::{Context, file, kafka, mqtt, nats};
+use super::{Context, file, kafka, mqtt, nats, syslog};
 
 const WAITING_DELIVERIES: usize = 4_096;
 const WAITING_BYTES: usize = 8 << 20;
@@ -133,6 +133,7 @@ async fn read(context: &Arc<Context>, queue: &mut SourceQueue) -> anyhow::Result
         Endpoint::Nats(nats) => nats::read(context, nats, queue).await,
         Endpoint::Mqtt(mqtt) => mqtt::read(context, mqtt, queue).await,
         Endpoint::File(file) => file::read(context, file, queue).await,
+        Endpoint::Syslog(syslog) => syslog::read(context, syslog, queue).await,
         other => bail!("{other} cannot be read"),
     }
 }

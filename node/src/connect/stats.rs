@@ -153,6 +153,15 @@ impl Monitor {
         tracing::warn!("connector {}: {}", printable(&self.name), brief(warning));
     }
 
+    /// For what the other end does not promise, though the connector works. It stays in the description.
+    pub fn note_shortfall(&self, shortfall: &str) {
+        let description = &mut lock(&self.counts).traffic.description;
+        if !description.contains(shortfall) && description.len() < 2 * MAX_CAUSE_CHARS {
+            *description += &format!("; {}", brief(shortfall));
+            self.warn(shortfall);
+        }
+    }
+
     fn failed(&self, error: &anyhow::Error) {
         self.stats.totals.failures.fetch_add(1, Ordering::Relaxed);
         // Many libraries repeat an error's cause in its own message.

@@ -142,7 +142,10 @@ impl QueryEditor {
         let splice = splice.map_err(|error| explain(error, app, name))?;
         let can_move = splice.can_move();
 
-        let is_whole = is_whole || !basis.exists || state.is_some_and(|state| state.other_feeds.is_some());
+        let is_whole = is_whole
+            || !basis.exists
+            || index.outline.has_topics()
+            || state.is_some_and(|state| state.other_feeds.is_some());
         let mut running = BTreeMap::new();
         let mut tied = |query: &str| {
             let new = index

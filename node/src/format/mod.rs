@@ -33,13 +33,15 @@ pub use binary::{decode_events, expanded_text_bytes};
 pub use dunlin_client::BadRow;
 pub use infer::infer;
 pub use preamble::Delimiter;
-pub use present::{OutputFormat, Presenter, csv_of};
+pub use present::{OutputFormat, Presenter, csv_text};
 pub use reader::Reader;
 pub use source::{Encoding, is_packed};
 pub use streams::{Rename, Streams, near_miss};
 pub use table_file::{TableError, read_table, table_rows};
 pub use time::{TimeFormat, moment, time_text};
-pub use writer::{PIECE_BYTES, Place, RowWriter, slices_from, write_cell, write_events, write_in_pieces};
+pub use writer::{
+    PIECE_BYTES, Place, RowWriter, slices_from, write_cell, write_events, write_in_pieces, write_text,
+};
 
 /// The most that a request or a message with events may hold, both as sent and once unpacked.
 pub const MAX_EVENTS_BYTES: usize = 32 << 20;

@@ -120,15 +120,6 @@ fn csv(run: &[Row<'_>], is_new: bool, out: &mut String) {
     }
 }
 
-/// The attributes of one of our own lines as a row of CSV. With an id, the time and that id follow them.
-pub fn csv_of(line: &str, id: Option<&str>) -> Option<String> {
-    let (mut fields, mut out) = (Presenter::new(OutputFormat::Csv).split(line)?.fields, String::new());
-    let ts = fields.remove(0);
-    fields.extend(id.into_iter().flat_map(|text| [ts, Field { text, spelling: Spelling::Quoted }]));
-    csv_row(&fields, &mut out);
-    Some(out)
-}
-
 fn csv_row(fields: &[Field<'_>], out: &mut String) {
     for (column, &field) in fields.iter().enumerate() {
         out.extend((column > 0).then_some(','));
@@ -136,15 +127,18 @@ fn csv_row(fields: &[Field<'_>], out: &mut String) {
     }
 }
 
-/// Text that a spreadsheet would take for a formula gets an apostrophe in front.
 fn csv_cell(field: Field<'_>, out: &mut String) {
     if field.spelling == Spelling::Literal {
         return out.push_str(if field.is_null() { "" } else { field.text });
     }
-    let text = text_of(field);
+    csv_text(&text_of(field), ',', out);
+}
+
+/// Text that a spreadsheet would take for a formula gets an apostrophe in front.
+pub fn csv_text(text: &str, delimiter: char, out: &mut String) {
     let is_formula = text.trim_start().starts_with(['=', '+', '-', '@']) || text.starts_with(['\t', '\r']);
     let needs_quotes =
-        text.is_empty() || text.trim() != text || text.contains([',', ';', '"', '\t', '\n', '\r']);
+        text.is_empty() || text.trim() != text || text.contains([delimiter, ',', ';', '"', '\t', '\n', '\r']);
     out.extend(needs_quotes.then_some('"'));
     out.extend(is_formula.then_some('\''));
     for character in text.chars() {

@@ -165,7 +165,7 @@ fn write_float(out: &mut Vec<u8>, value: impl zmij::Float + Into<f64> + Copy) {
 }
 
 /// Escapes every control character, also those that JSON would let through, since terminals obey some.
-fn write_text(out: &mut Vec<u8>, text: &str) {
+pub fn write_text(out: &mut Vec<u8>, text: &str) {
     out.push(b'"');
     if text.bytes().all(|byte| matches!(byte, b' '..=b'~') && byte != b'"' && byte != b'\\') {
         out.extend_from_slice(text.as_bytes());

@@ -43,6 +43,7 @@ impl ConnectorReports {
             let (feed, assignment) = (id.feed(), view.feeds.assignment(id)?);
             let crowd = if is_short { 0 } else { view.feeds.registry(feed)?.connector_count() as u64 };
             Some(Duty {
+                cluster: view.record().cluster?,
                 assignment,
                 era: view.feeds[feed].era(),
                 commit: view.calls.known_commit(feed),

@@ -7,8 +7,8 @@ use dunlin_cluster::crdt::{AppEntry, EditOptions};
 use dunlin_cluster::log::{Loaded, Record, Text};
 use dunlin_cluster::wire::{Answer, Bookmark, Call, ConnectorReport, Denial, FeedInfo, Rejections, Topic};
 use dunlin_protocol::{
-    AppDefinition, Batch, Events, Offset, Page, ReadFrom, StreamName, TableDefinition, TableRows, Timestamp,
-    UnitId,
+    AppDefinition, Batch, ClusterId, Events, Offset, Page, ReadFrom, StreamName, TableDefinition, TableRows,
+    Timestamp, UnitId,
 };
 use serde::{Deserialize, Serialize};
 
@@ -200,6 +200,7 @@ pub struct Listing<T> {
 /// A connector that this node owns.
 #[derive(Clone, Debug)]
 pub struct Duty {
+    pub cluster: ClusterId,
     pub assignment: Assignment,
     /// What it has learnt of the log in another era does not count.
     pub era: u64,

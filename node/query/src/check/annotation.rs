@@ -9,9 +9,10 @@ use crate::syntax::parse_duration;
 use dunlin_plan::Playback;
 
 /// These would change what an app does.
-const NOT_SUPPORTED: [&str; 3] = ["store", "cache", "partitionById"];
+const NOT_SUPPORTED: [&str; 2] = ["cache", "partitionById"];
 /// These mean something only in front of one kind of statement.
-const PLACED: [(&str, &str); 12] = [
+const PLACED: [(&str, &str); 13] = [
+    ("store", "`define table` or `define aggregation`"),
     ("feed", "`define stream`"),
     ("dist", "a query or a partition"),
     ("source", "`define stream`"),
@@ -33,6 +34,15 @@ const MAX_NAME_BYTES: usize = 255;
 impl Annotation<'_> {
     pub(crate) fn is(&self, name: &str) -> bool {
         self.name.text.eq_ignore_ascii_case(name)
+    }
+
+    /// Whether it is a source or a sink of this type.
+    pub(crate) fn has_type(&self, name: &str) -> bool {
+        (self.is("source") || self.is("sink")) && self.says("type", name)
+    }
+
+    pub(super) fn says(&self, key: &str, value: &str) -> bool {
+        self.elements.iter().any(|element| element.key == key && element.value.eq_ignore_ascii_case(value))
     }
 
     /// The element for each of `keys`. Any other element is an error.
@@ -130,6 +140,23 @@ impl Checker<'_> {
             }
         }
         Ok(found)
+    }
+
+    /// No outside store is ever used, so the user must say that a table of the cluster's own will do.
+    pub(super) fn store(&mut self, annotation: &Annotation<'_>) {
+        let span = annotation.name.span;
+        if self.setup.local_stores || self.is_admitted {
+            let message =
+                "the outside store is neither read nor written: the rows are kept here, and start empty";
+            let has_password = annotation.elements.iter().any(|it| it.key.contains("password"));
+            let help =
+                has_password.then(|| "an app's text is open to all readers, so take the password out".into());
+            self.warn(Problem { help, ..*Problem::at(span, message) });
+        } else {
+            let help =
+                "with --local-stores its rows are kept in the cluster, and the outside store is not touched";
+            self.refusals.push(*Problem::unsupported(span, "`@store`").help(help));
+        }
     }
 
     /// Deals with an annotation that means nothing where it stands.

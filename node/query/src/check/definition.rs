@@ -7,7 +7,7 @@ use hashbrown::HashSet;
 use xxhash_rust::xxh3::xxh3_128;
 
 use super::expression::Slot;
-use super::{Checker, distribution, window};
+use super::{Checker, connector, distribution, window};
 use crate::diagnostics::{Problem, Result};
 use crate::syntax::ast::{Definition, DefinitionKind, Name};
 use dunlin_plan::{Relation, RelationKind, Trigger, Windowed};
@@ -79,34 +79,34 @@ impl Checker<'_> {
                 self.other_annotation(annotation)?;
             }
         }
-        let has_source = connectors.iter().any(|connector| connector.is("source"));
+        let is_connected = connectors.iter().any(|annotation| connector::has_faults(annotation));
         let schema = Arc::new(schema);
         let is_repeat = self.symbols.get(definition.name.text).is_some_and(|known| known.schema == schema);
-        if has_faults || has_source || !is_repeat {
+        if has_faults || is_connected || !is_repeat {
             self.require_free(definition.name)?;
             let digest = has_faults.then(|| xxh3_128(format!("!{}", schema.definition()).as_bytes()));
             let stream = self.symbols.add(schema.clone(), RelationKind::Defined, digest);
-            if has_faults || has_source {
-                self.fault_stream(definition, stream, has_source)?;
+            if has_faults || is_connected {
+                self.fault_stream(definition, stream, is_connected)?;
             }
         }
         connectors.into_iter().try_for_each(|connector| self.connector(connector, &schema))
     }
 
-    /// What a source cannot decode reaches queries through the log, so that fault stream is cluster-wide.
+    /// What a connector cannot read or deliver reaches queries through the log, so its fault stream is cluster-wide.
     fn fault_stream(
         &mut self,
         definition: &Definition<'_>,
         of: Arc<Relation>,
-        has_source: bool,
+        is_connected: bool,
     ) -> Result<()> {
         let added = [("_error", Type::Object), ("_position", Type::String), ("_bytes", Type::String)];
         let added = added.map(|(text, ty)| (Name { text, ..definition.name }, ty));
         let attributes =
-            attributes(&[&definition.attributes, &added[..if has_source { 3 } else { 1 }]].concat())?;
+            attributes(&[&definition.attributes, &added[..if is_connected { 3 } else { 1 }]].concat())?;
         let name = format!("!{}", of.name());
-        let stream = if has_source { StreamName::shared(&name) } else { self.app_stream(&name) };
-        let home = of.schema.home.clone().filter(|_| has_source);
+        let stream = if is_connected { StreamName::shared(&name) } else { self.app_stream(&name) };
+        let home = of.schema.home.clone().filter(|_| is_connected);
         self.symbols.add(Arc::new(Schema { stream, attributes, home }), RelationKind::Faults(of), None);
         Ok(())
     }
@@ -117,6 +117,9 @@ impl Checker<'_> {
         for annotation in &definition.annotations {
             if annotation.is("shared") {
                 annotation.keyed([])?;
+                continue;
+            } else if annotation.is("store") {
+                self.store(annotation);
                 continue;
             } else if !annotation.is("primaryKey") && !annotation.is("index") {
                 self.other_annotation(annotation)?;

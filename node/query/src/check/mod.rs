@@ -38,6 +38,7 @@ pub(crate) use self::expression::lone_condition;
 pub(crate) use self::join::request;
 pub(crate) use self::partition::PartitionDraft;
 pub(crate) use self::shared_table::kind_of;
+use crate::Setup;
 use crate::connector::Connector;
 use crate::diagnostics::{Diagnostics, MAX_DIAGNOSTICS, Problem, Result};
 use crate::syntax::ast::{Name, Statement, StatementKind};
@@ -122,6 +123,16 @@ pub(crate) struct Checker<'a> {
     pub unspooled: Vec<Arc<str>>,
     /// Each with its fingerprint.
     pub connectors: Vec<(Connector, u128)>,
+    connector_names: HashSet<Arc<str>>,
+    /// The statements that each `inMemory` source or sink stands for, with its place.
+    topic_links: Vec<(Span, String)>,
+    /// Those statements, once they are checked. Their spans count on from the end of the text.
+    pub implied_text: String,
+    pub setup: Setup,
+    /// Whether the text is that of an app which a cluster has already taken, or a part of it.
+    pub is_admitted: bool,
+    /// The errors that leave their statements in force, so that no further ones follow from them.
+    refusals: Vec<Problem>,
     /// The partition that is being checked, and its inner streams.
     partition: Option<(Arc<PartitionDraft>, Symbols)>,
     query_names: HashSet<Arc<str>>,
@@ -154,6 +165,12 @@ impl<'a> Checker<'a> {
             warnings: Vec::new(),
             unspooled: Vec::new(),
             connectors: Vec::new(),
+            connector_names: HashSet::new(),
+            topic_links: Vec::new(),
+            implied_text: String::new(),
+            setup: Setup::default(),
+            is_admitted: false,
+            refusals: Vec::new(),
             partition: None,
             query_names: HashSet::new(),
             given_names: &[],
@@ -164,7 +181,7 @@ impl<'a> Checker<'a> {
     }
 
     pub fn under(prelude: &'a Symbols) -> Self {
-        Self { prelude: Some(prelude), ..Self::new(&prelude.app, true, &[]) }
+        Self { prelude: Some(prelude), is_admitted: true, ..Self::new(&prelude.app, true, &[]) }
     }
 
     pub fn check(&mut self, text: &str) -> std::result::Result<(), Diagnostics> {
@@ -183,6 +200,10 @@ impl<'a> Checker<'a> {
             let problem = parsed.and_then(|statement| self.statement(&statement)).err();
             errors.extend(problem.filter(|problem| !problem.is_echo).map(|problem| *problem));
         }
+        errors.append(&mut self.refusals);
+        if errors.is_empty() {
+            errors.extend(self.check_topic_links(text.len()).err().map(|problem| *problem));
+        }
         errors.extend(self.check_shared_operators().err().map(|problem| *problem));
         if !errors.is_empty() {
             return Err(Diagnostics::locate(text, errors, false));
@@ -191,6 +212,18 @@ impl<'a> Checker<'a> {
         self.shapes = QueryShapes::default();
         self.name_the_unnamed();
         self.warn_of_growing_tables();
+        Ok(())
+    }
+
+    fn check_topic_links(&mut self, text_bytes: usize) -> Result<()> {
+        for (span, statements) in std::mem::take(&mut self.topic_links) {
+            let mut parser = Parser::new(&statements, (text_bytes + self.implied_text.len()) as u32);
+            while let Some(parsed) = parser.next_statement() {
+                let outcome = parsed.and_then(|statement| self.statement(&statement));
+                outcome.map_err(|problem| Box::new(Problem { span, ..*problem }))?;
+            }
+            self.implied_text += &statements;
+        }
         Ok(())
     }
 

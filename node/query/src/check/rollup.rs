@@ -51,6 +51,7 @@ impl Checker<'_> {
         for annotation in &aggregation.annotations {
             match annotation.is("purge") {
                 true => purge(annotation, &mut rollup)?,
+                false if annotation.is("store") => self.store(annotation),
                 false => self.other_annotation(annotation)?,
             }
         }

@@ -5,8 +5,10 @@ mod http;
 mod kafka;
 mod mqtt;
 mod nats;
+mod settings;
 mod sink_map;
 mod source_map;
+mod syslog;
 mod template;
 
 use std::fmt;
@@ -19,20 +21,43 @@ pub use self::http::*;
 pub use self::kafka::*;
 pub use self::mqtt::*;
 pub use self::nats::*;
+pub use self::settings::*;
 pub use self::sink_map::*;
 pub use self::source_map::*;
+pub use self::syslog::*;
 pub use self::template::*;
 
 #[derive(Clone, Debug)]
 pub struct Connector {
     pub name: Arc<str>,
     pub stream: Arc<Schema>,
-    /// The stream's fault stream. Sources have one, and sinks do not.
+    /// The stream's fault stream, for a source, and for a sink with [`OnError::Stream`].
     pub faults: Option<Arc<Schema>>,
     /// The hidden stream of the app in which the connector records its position.
     pub positions: Arc<Schema>,
     pub endpoint: Endpoint,
     pub mapping: Mapping,
+    /// Takes the place of the peer's credential for the server.
+    pub login: Option<Login>,
+    pub on_error: OnError,
+}
+
+#[derive(Clone, Debug)]
+pub struct Login {
+    pub user: String,
+    /// The name of the peer's secret that is the password.
+    pub secret: String,
+}
+
+/// What a sink does with a message that no retry will deliver.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum OnError {
+    /// Tries it again all the same, and delivers nothing after it.
+    Wait,
+    /// Logs it, and goes on.
+    Log,
+    /// Passes it to the fault stream, and goes on.
+    Stream,
 }
 
 #[derive(Clone, Debug)]
@@ -48,7 +73,14 @@ pub enum Endpoint {
     Mqtt(Mqtt),
     Http(Http),
     File(File),
-    Log { prefix: String },
+    Syslog(Syslog),
+    Log {
+        prefix: String,
+    },
+    /// It needs a setting that is not known here, or is not sound.
+    Unresolved {
+        cause: String,
+    },
 }
 
 /// A host in lower case, with brackets if it is an IPv6 address, and a port.
@@ -94,18 +126,25 @@ impl Endpoint {
         match self {
             Self::Kafka(Kafka { is_tls, .. })
             | Self::Nats(Nats { is_tls, .. })
-            | Self::Mqtt(Mqtt { is_tls, .. }) => *is_tls,
-            Self::Http(http) => http.url.starts_with("https:"),
-            Self::File(_) | Self::Log { .. } => false,
+            | Self::Mqtt(Mqtt { is_tls, .. })
+            | Self::Http(Http { is_tls, .. }) => *is_tls,
+            _ => false,
         }
     }
 
+    /// Those that it connects to, as far as the text says.
     pub fn servers(&self) -> &[Address] {
         match self {
             Self::Kafka(Kafka { servers, .. }) | Self::Nats(Nats { servers, .. }) => servers,
-            Self::Mqtt(Mqtt { server, .. }) | Self::Http(Http { server, .. }) => std::slice::from_ref(server),
-            Self::File(_) | Self::Log { .. } => &[],
+            Self::Mqtt(mqtt) => std::slice::from_ref(&mqtt.server),
+            Self::Http(http) => http.server.as_slice(),
+            _ => &[],
         }
+    }
+
+    /// Whether several events may stand in one text, each on a line.
+    pub fn joins_lines(&self) -> bool {
+        matches!(self, Self::File(_) | Self::Http(Http { batch_size: 2.., .. }))
     }
 }
 
@@ -115,10 +154,12 @@ impl fmt::Display for Endpoint {
         match self {
             Self::Kafka(_) => write!(f, "Kafka"),
             Self::Nats(nats) => write!(f, "NATS subject {}", nats.subject),
-            Self::Mqtt(mqtt) => write!(f, "MQTT topic {}", mqtt.topic),
+            Self::Mqtt(_) => write!(f, "MQTT"),
             Self::Http(_) => write!(f, "HTTP"),
             Self::File(file) => write!(f, "file {}", file.path),
+            Self::Syslog(_) => write!(f, "syslog"),
             Self::Log { .. } => write!(f, "the log"),
+            Self::Unresolved { .. } => write!(f, "where the peers' settings say"),
         }
     }
 }

@@ -16,6 +16,24 @@ pub enum TemplatePart {
 }
 
 impl Template {
+    pub fn of_text(text: &str) -> Self {
+        Self { parts: vec![TemplatePart::Text(text.to_owned())] }
+    }
+
+    /// Whether it is one attribute and nothing else. That then holds a whole address, and not a part of one.
+    pub fn is_one_attribute(&self) -> bool {
+        matches!(self.parts[..], [TemplatePart::Attribute(_)])
+    }
+
+    /// The same with other text between the attributes.
+    pub fn map_text(&self, mut change: impl FnMut(&str) -> String) -> Self {
+        let parts = self.parts.iter().map(|part| match part {
+            TemplatePart::Text(text) => TemplatePart::Text(change(text)),
+            attribute => attribute.clone(),
+        });
+        Self { parts: parts.collect() }
+    }
+
     /// The text, if it is the same for every event.
     pub fn fixed(&self) -> Option<&str> {
         match &self.parts[..] {
@@ -27,9 +45,13 @@ impl Template {
 
     /// The text with `x` in place of each value, which shows whether the rest of it is sound.
     pub fn example(&self) -> String {
+        self.filled_with("x")
+    }
+
+    pub fn filled_with(&self, value: &str) -> String {
         let parts = self.parts.iter().map(|part| match part {
             TemplatePart::Text(text) => text,
-            TemplatePart::Attribute(_) => "x",
+            TemplatePart::Attribute(_) => value,
         });
         parts.collect()
     }

@@ -16,7 +16,8 @@ pub use excerpt::Excerpt;
 use hashbrown::{HashMap, HashSet};
 pub use scope::{Fact, Reach};
 pub use splice::Splice;
-use statement::{Kind, Statement, naming};
+pub(crate) use statement::naming;
+use statement::{Kind, Statement};
 
 use crate::Diagnostics;
 
@@ -51,6 +52,7 @@ pub struct Outline {
     users: HashMap<Arc<str>, Users>,
     annotations: Vec<u64>,
     idle_keys: usize,
+    has_topics: bool,
     size_bytes: usize,
 }
 
@@ -96,9 +98,15 @@ impl Outline {
                 query.name = names.peek().into();
                 names.number += 1;
             }
+            outline.has_topics |= statement.has_topic;
             outline.insert(outline.next_position, Arc::new(statement));
         }
         Ok(outline)
+    }
+
+    /// Whether it has `inMemory` sources or sinks. They are queries that no statement shows, so no excerpt will do.
+    pub fn has_topics(&self) -> bool {
+        self.has_topics
     }
 
     /// The text as it was parsed, with the edits since. A query whose automatic name would now be another is given its

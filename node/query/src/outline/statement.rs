@@ -51,6 +51,8 @@ pub(super) struct Statement {
     pub is_cut: bool,
     /// Whether it is a partition with a key for a stream that none of its queries reads.
     pub has_idle_key: bool,
+    /// Whether it has an `inMemory` source or sink.
+    pub has_topic: bool,
 }
 
 #[derive(Default)]
@@ -113,6 +115,7 @@ impl Statement {
             writes,
             is_cut: false,
             has_idle_key: false,
+            has_topic: false,
         }
     }
 
@@ -157,6 +160,7 @@ impl Statement {
             writes: distinct(names.writes),
             is_cut: names.is_cut,
             has_idle_key: names.has_idle_key,
+            has_topic: matches!(&parsed.kind, StatementKind::Definition(it) if it.annotations.iter().any(|it| it.has_type("inMemory"))),
             ..Self::layout("")
         }
     }
@@ -186,7 +190,7 @@ impl Statement {
 }
 
 /// The annotation that gives a query this name, with a space after it.
-pub(super) fn naming(name: &str) -> String {
+pub(crate) fn naming(name: &str) -> String {
     let quote = ["'", "\""].into_iter().find(|quote| !name.contains(quote)).unwrap_or("\"\"\"");
     format!("@info(name={quote}{name}{quote}) ")
 }

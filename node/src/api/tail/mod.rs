@@ -118,7 +118,8 @@ pub(super) async fn get(
         false => Body::from_stream(log.chain(tentative)),
     };
     let media_type = if as_events { EVENT_STREAM } else { "application/x-ndjson" };
-    let headers = [("content-type", media_type), ("cache-control", "no-store")];
+    // nginx holds an answer back until its buffer is full, unless it is told not to.
+    let headers = [("content-type", media_type), ("cache-control", "no-store"), ("x-accel-buffering", "no")];
     Ok((headers, first_offset.map(|offset| [(FROM_HEADER, offset)]), body).into_response())
 }
 

@@ -272,6 +272,8 @@ impl Reader {
         self.reported = Some(next);
         let message = match (self.target.framing, next.checked_sub(1)) {
             (Framing::LinesWithProgress, Some(_)) => format!("{PROGRESS_PREFIX}{next}}}\n"),
+            // A space before the next row leaves it JSON. An empty line would trip clients that parse each line.
+            (Framing::Lines, _) if silence > KEEP_ALIVE && self.end.is_none() => " ".into(),
             (Framing::LinesWithProgress | Framing::Lines, _) => return None,
             // A browser remembers an id that comes without data, and passes no event to the page.
             (Framing::Events, Some(last)) => format!("id: {last}\n\n"),

@@ -105,7 +105,8 @@ fn scan(
     known: Option<Position>,
     pieces: &mpsc::Sender<Piece>,
 ) -> anyhow::Result<()> {
-    let path = Path::new(&settings.path);
+    let path = settings.path.to_string();
+    let path = Path::new(&path);
     let file = context.permits.open(path, false)?;
     let done = match known {
         Some(known) if known.is_in(&file)? => known.rows,
@@ -158,7 +159,7 @@ impl Growing<'_> {
 
     /// After a rotation a logger may go on writing to the old file, so an empty new file does not count yet.
     fn was_replaced(&self) -> io::Result<bool> {
-        let Ok(present) = self.context.permits.open(Path::new(&self.settings.path), false) else {
+        let Ok(present) = self.context.permits.open(Path::new(&self.settings.path.to_string()), false) else {
             return Ok(false);
         };
         let (present, own) = (present.metadata()?, self.file.metadata()?);

@@ -45,7 +45,7 @@ fn builder(context: &Context, kafka: &Kafka, proxy: &Proxy) -> anyhow::Result<Cl
     let servers = kafka.servers.iter().map(ToString::to_string).collect();
     let mut builder = ClientBuilder::new(servers).client_id("dunlin").backoff_config(backoff);
     if kafka.is_tls {
-        builder = builder.tls_config(Arc::new(context.permits.tls()?));
+        builder = builder.tls_config(Arc::new(context.permits.tls(&kafka.servers)?));
     }
     match context.permits.credential(&kafka.servers)? {
         Some(Credential::Login { user, password }) => {
@@ -56,7 +56,7 @@ fn builder(context: &Context, kafka: &Kafka, proxy: &Proxy) -> anyhow::Result<Cl
             };
             builder = builder.sasl_config(mechanism(Credentials::new(user.clone(), password.clone())));
         }
-        Some(Credential::Token(_)) => bail!("Kafka's --credential must be USER:PASSWORD"),
+        Some(_) => bail!("Kafka's --credential must be USER:PASSWORD"),
         None => {}
     }
     Ok(builder.socks5_proxy(proxy.address.to_string()))

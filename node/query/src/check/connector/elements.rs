@@ -4,9 +4,9 @@ use crate::connector::Address;
 use crate::diagnostics::{Problem, Result};
 use crate::syntax::ast::{Annotation, Element};
 
-const SECRETS: [&str; 7] =
-    ["password", "username", "token", "secret", "jaas", "headers", "optional.configuration"];
-const WHERE_SECRETS_GO: &str = "an app's text is open to all readers; the peer has `--credential` for that";
+const SECRETS: [&str; 5] = ["password", "username", "token", "secret", "jaas"];
+pub(super) const WHERE_SECRETS_GO: &str =
+    "an app's text is open to all readers; the peer has `--credential`, and `--secret` for '${name}'";
 
 pub(super) struct Elements<'a> {
     annotation: &'a Annotation<'a>,
@@ -46,6 +46,27 @@ impl<'a> Elements<'a> {
         }
     }
 
+    /// For what Siddhi can do, and Dunlin cannot. An empty value asks for nothing.
+    pub fn refuse(&mut self, keys: &[&'static str], help: &str) -> Result<()> {
+        keys.iter().try_for_each(|&key| self.allow_only(key, &[""], help))
+    }
+
+    /// For an element that can be honoured only with one of these values, which change nothing.
+    pub fn allow_only(&mut self, key: &'static str, values: &[&str], help: &str) -> Result<()> {
+        match self
+            .take(key)
+            .filter(|it| !values.iter().any(|value| value.eq_ignore_ascii_case(it.value.trim())))
+        {
+            Some(odd) if values == [""] => {
+                Err(Problem::unsupported(odd.span, format_args!("`{key}`")).help(help))
+            }
+            Some(odd) => {
+                Err(Problem::unsupported(odd.span, format_args!("`{key}='{}'`", odd.value)).help(help))
+            }
+            None => Ok(()),
+        }
+    }
+
     /// Returns the warnings.
     pub fn finish(self) -> Result<Vec<Problem>> {
         let elements = &self.annotation.elements;
@@ -53,12 +74,12 @@ impl<'a> Elements<'a> {
             let key = &*element.key;
             if elements[..at].iter().any(|earlier| earlier.key == key) {
                 return Err(Problem::at(element.span, format!("`{key}` is given twice")));
-            } else if SECRETS.iter().any(|secret| key.contains(secret)) {
+            } else if !self.known.contains(&key) && SECRETS.iter().any(|secret| key.contains(secret)) {
                 return Err(
                     Problem::unsupported(element.span, format_args!("`{key}`")).help(WHERE_SECRETS_GO)
                 );
             } else if !self.known.contains(&key) {
-                let message = format!("this `@{}` has no such element", self.annotation.name.text);
+                let message = format!("this `@{}` has no element `{key}`", self.annotation.name.text);
                 return Err(Problem::at(element.span, message).suggest(key, self.known));
             }
         }

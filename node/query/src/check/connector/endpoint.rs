@@ -3,53 +3,32 @@
 use dunlin_protocol::Schema;
 
 use super::elements::Elements;
-use super::{file::file, http::http, kafka::kafka, mqtt::mqtt, nats::nats};
+use super::{file::file, http::http, kafka::kafka, mqtt::mqtt, nats::nats, syslog::syslog};
 use crate::connector::Endpoint;
 use crate::diagnostics::{Problem, Result};
 
-#[derive(Clone)]
-enum Kind {
-    Kafka,
-    Nats,
-    Mqtt,
-    Http,
-    File,
-    Log,
-}
+const TYPES: [&str; 8] = ["kafka", "nats", "mqtt", "http", "file", "syslog", "log", "inMemory"];
 
-/// None for an HTTP source, since every stream has that.
-pub(super) fn endpoint(
-    elements: &mut Elements<'_>,
-    stream: &Schema,
-    is_source: bool,
-) -> Result<Option<Endpoint>> {
+pub(super) fn endpoint(elements: &mut Elements<'_>, stream: &Schema, is_source: bool) -> Result<Endpoint> {
     let named = elements.require("type")?;
-    let kinds = [
-        ("kafka", Kind::Kafka),
-        ("nats", Kind::Nats),
-        ("mqtt", Kind::Mqtt),
-        ("http", Kind::Http),
-        ("file", Kind::File),
-        ("log", Kind::Log),
-    ];
-    Ok(Some(match named.choice(&kinds)? {
-        Kind::Kafka => Endpoint::Kafka(kafka(elements, stream, is_source)?),
-        Kind::Nats => Endpoint::Nats(nats(elements, is_source)?),
-        Kind::Mqtt => Endpoint::Mqtt(mqtt(elements, is_source)?),
-        Kind::Http if is_source => {
-            elements.take("receiver.url");
-            return Ok(None);
-        }
-        Kind::Http => Endpoint::Http(http(elements)?),
-        Kind::File => Endpoint::File(file(elements, is_source)?),
-        Kind::Log if is_source => return Err(Problem::at(named.span, "the log can only be a sink")),
-        Kind::Log => {
+    Ok(match (named.choice(&TYPES.map(|name| (name, name)))?, is_source) {
+        ("kafka", _) => Endpoint::Kafka(kafka(elements, stream, is_source)?),
+        ("nats", _) => Endpoint::Nats(nats(elements, stream, is_source)?),
+        ("mqtt", _) => Endpoint::Mqtt(mqtt(elements, stream, is_source)?),
+        ("file", _) => Endpoint::File(file(elements, stream, is_source)?),
+        ("http", false) => Endpoint::Http(http(elements, stream)?),
+        ("syslog", true) => Endpoint::Syslog(syslog(elements)?),
+        ("log", false) => {
             elements.ignore(&["priority"], "events are logged at the level `info`");
             Endpoint::Log {
                 prefix: elements.take("prefix").map_or(&*stream.stream.name, |it| it.value).into(),
             }
         }
-    }))
+        (name, _) => {
+            let role = if is_source { "sink" } else { "source" };
+            return Err(Problem::at(named.span, format!("`{name}` can only be a {role}")));
+        }
+    })
 }
 
 pub(super) fn from_start(elements: &mut Elements<'_>, is_source: bool) -> Result<bool> {

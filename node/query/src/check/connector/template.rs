@@ -7,6 +7,17 @@ use crate::diagnostics::{Problem, Result};
 use crate::syntax::ast::Element;
 
 impl Element<'_> {
+    /// Where a sink sends to may depend on the event. What a source reads cannot.
+    pub(super) fn address(&self, text: &str, stream: &Schema, is_source: bool) -> Result<Template> {
+        match is_source {
+            true if text.contains("{{") => {
+                Err(Problem::at(self.span, "only a sink's address can be a template"))
+            }
+            true => Ok(Template::of_text(text)),
+            false => self.template(text, stream),
+        }
+    }
+
     /// Takes `text`, the value or a part of it, apart. Of a run of opening braces, the last two begin the place.
     pub(super) fn template(&self, mut text: &str, stream: &Schema) -> Result<Template> {
         let (names, mut parts) = (|| stream.attributes.iter().map(|attribute| &attribute.name), Vec::new());
