@@ -12,6 +12,7 @@ mod editing;
 mod format;
 mod layers;
 mod live;
+mod mappings;
 mod net;
 mod operations;
 mod peer;

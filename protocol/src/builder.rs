@@ -242,6 +242,21 @@ impl EventsBuilder {
         self.order.is_empty()
     }
 
+    /// Takes back all rows but the first `rows`.
+    #[doc(hidden)]
+    pub fn truncate(&mut self, rows: usize) {
+        for position in self.order.drain(rows.min(self.order.len())..) {
+            self.batches[position as usize].ts.pop();
+        }
+        // Batches are in the order of their first rows, so the empty ones come last.
+        while let Some(empty) = self.batches.pop_if(|batch| batch.ts.is_empty()) {
+            self.positions.remove(&empty.schema);
+        }
+        for BatchBuilder { ts, columns, .. } in &mut self.batches {
+            columns.iter_mut().for_each(|column| column.truncate(ts.len()));
+        }
+    }
+
     /// The number of values so far, nulls and times included.
     #[doc(hidden)]
     pub fn cells(&self) -> usize {

@@ -180,7 +180,7 @@ pub(super) fn read_options(params: &mut Params) -> Result<ReadOptions, Problem> 
         no_header: params.flag("no-header")?.unwrap_or(false),
         delimiter: params.take("delimiter")?,
         encoding: params.take("encoding")?,
-        kind: None,
+        ..ReadOptions::default()
     })
 }
 

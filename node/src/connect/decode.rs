@@ -1,18 +1,21 @@
 //! Turns a source's messages into events, and those that cannot be read into rows of the fault stream.
 
-use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use base64::Engine;
-use dunlin_protocol::{Cell, Events, EventsBuilder, NO_TIME, Value};
-use dunlin_query::connector::{Connector, Mapping};
+use anyhow::bail;
+use dunlin_protocol::{Cell, Column, Events, NO_TIME, Schema, Timestamp, Value, Values};
+use dunlin_query::connector::{Connector, Mapping, Selector, SourceFormat, SourceMap};
+use memchr::memmem::Finder;
 
 use super::Context;
+use super::message::Properties;
+use super::properties::{PropertyColumns, body_schema, legible};
 use super::source::Item;
-use crate::format::{Destination, Kind, MAX_EVENTS_BYTES, ReadOptions, Reader, Streams, quote};
+use crate::format::{
+    Destination, Kind, MessageReader, PLAUSIBLE_MS, ReadOptions, Rename, Streams, is_packed, quote,
+};
 
 const MAX_KEPT_BYTES: usize = 1 << 20;
-const MAX_WARNINGS: usize = 32;
 /// The readers' messages name the command line's flags. Longer ones come first.
 const ELEMENTS: [(&str, &str); 9] = [
     ("--delimiter", "@map's delimiter"),
@@ -36,124 +39,198 @@ pub fn read_options(connector: &Connector) -> anyhow::Result<ReadOptions> {
         text.parse().map_err(|cause| anyhow::anyhow!("{key} cannot be {}: {cause}", quote(text)))
     }
     let Mapping::Source(mapping) = &connector.mapping else { return Ok(ReadOptions::default()) };
-    let renames = mapping
-        .attributes
-        .iter()
-        .map(|(attribute, name)| parse("@attributes", &format!("{attribute}={name}")));
+    let renames = mapping.attributes.iter().filter_map(|(attribute, selector)| match selector {
+        Selector::Path(path) => Some(Rename::new(attribute, path.clone())),
+        _ => None,
+    });
+    let is_csv = matches!(mapping.format, SourceFormat::Csv { .. });
     Ok(ReadOptions {
-        time: mapping.time.clone(),
+        time: mapping.time.as_ref().and_then(|selector| match selector {
+            Selector::Path(path) => Some(path.key.clone()),
+            Selector::Property(_) => None,
+            _ => Some("@map's time".into()),
+        }),
         time_format: mapping.time_format.as_ref().map(|text| parse("time.format", text)).transpose()?,
-        columns: renames.collect::<anyhow::Result<_>>()?,
+        columns: renames.collect(),
         decimal_comma: mapping.decimal_comma,
-        no_header: mapping.is_csv && !mapping.has_header,
+        no_header: matches!(mapping.format, SourceFormat::Csv { has_header: false }),
         delimiter: mapping.delimiter.as_ref().map(|text| parse("delimiter", text)).transpose()?,
         encoding: mapping.encoding.as_ref().map(|text| parse("encoding", text)).transpose()?,
-        kind: Some(if mapping.is_csv { Kind::Table } else { Kind::Json }),
+        kind: Some(if is_csv { Kind::Table } else { Kind::Json }),
+        mapping: Some(Arc::new(mapping.clone())),
     })
 }
 
-pub(super) fn destination(Connector { stream, .. }: &Connector) -> Destination {
-    Destination { streams: Arc::new(Streams::new([stream])), named: Some(stream.clone()) }
+/// Its stream lacks the `trp:` attributes, which the [`Decoder`] adds.
+pub(super) fn destination(Connector { stream, mapping, .. }: &Connector) -> Destination {
+    let body = if let Mapping::Source(map) = mapping { body_schema(stream, map) } else { stream.clone() };
+    Destination { streams: Arc::new(Streams::new([&body])), named: Some(body) }
 }
 
+/// What has been added since the last record.
 #[derive(Default)]
 pub(super) struct Decoded {
-    pieces: Vec<Events>,
     pub bytes: usize,
     pub events: u64,
     pub faults: u64,
     pub last_cause: Option<String>,
 }
 
-impl Decoded {
-    pub fn append_to(&mut self, mut record: EventsBuilder) -> anyhow::Result<Events> {
-        for events in self.pieces.drain(..) {
-            for (batch, row) in events.rows().map(|(batch, row)| (&events.batches()[batch], row)) {
-                let cells: Vec<_> = batch.row(row).into_iter().map(Cell::from).collect();
-                record.push(batch.schema(), batch.ts()[row], &cells)?;
-            }
-        }
-        Ok(record.finish())
-    }
-}
-
 pub(super) struct Decoder {
     context: Arc<Context>,
-    destination: Destination,
-    options: ReadOptions,
-    warned: BTreeSet<String>,
+    map: SourceMap,
+    body: Arc<Schema>,
+    reader: MessageReader,
+    properties: PropertyColumns,
+    pub decoded: Decoded,
+    /// For the key that gives JSON a time, unless the mapping names another.
+    ts_key: Finder<'static>,
+    /// Whether the last message that could be read had a time of its own.
+    had_time: bool,
 }
 
 impl Decoder {
     pub fn new(context: &Arc<Context>) -> anyhow::Result<Self> {
-        let (destination, options) = (destination(&context.connector), read_options(&context.connector)?);
-        Ok(Self { context: context.clone(), destination, options, warned: BTreeSet::new() })
+        let (connector, destination) = (&context.connector, destination(&context.connector));
+        let (Mapping::Source(map), Some(body)) = (&connector.mapping, destination.named.clone()) else {
+            bail!("it is not a source")
+        };
+        Ok(Self {
+            context: context.clone(),
+            map: map.clone(),
+            body,
+            reader: MessageReader::new(destination, read_options(connector)?),
+            properties: PropertyColumns::new(&connector.stream, map),
+            decoded: Decoded::default(),
+            ts_key: Finder::new(b"\"ts\""),
+            had_time: true,
+        })
     }
 
-    /// Adds the rows of an item, or its row of the fault stream.
-    pub fn decode(&mut self, item: Item, decoded: &mut Decoded) -> anyhow::Result<()> {
-        let read = match item {
-            Item::Events(events) => Ok(events),
-            Item::Message { place, bytes, .. } => self.read(&bytes).map_err(|reason| (place, reason, bytes)),
-            Item::Fault { place, reason, bytes } => Err((place, reason, bytes)),
-        };
-        let rows = match read {
-            Ok(events) => {
-                decoded.events += events.len() as u64;
-                events
-            }
-            Err((place, reason, bytes)) => {
-                let (reason, mut row) = (in_terms_of_map(&reason), EventsBuilder::default());
-                self.fault(&mut row, &place, &reason, &bytes)?;
-                (decoded.faults, decoded.last_cause) =
-                    (decoded.faults + 1, Some(format!("{place}: {reason}")));
-                row.finish()
+    /// Adds the rows of an item, or its row of the fault stream. After an error it has added nothing, and may be tried again.
+    pub fn decode(&mut self, item: &Item) -> anyhow::Result<()> {
+        let before = self.reader.builder().len();
+        let (place, bytes, properties, read) = match item {
+            Item::Fault { place, reason, bytes } => return self.fault(place, reason, bytes),
+            Item::Events(events, properties) => ("", &[][..], properties, self.copy(events)),
+            Item::Tombstone(properties) => ("", &[][..], properties, self.push_nulls(properties)),
+            Item::Message { place, bytes, properties } => {
+                (&**place, &**bytes, properties, self.read(bytes, properties))
             }
         };
-        decoded.bytes += rows.size_bytes();
-        decoded.pieces.push(rows);
+        let events = self.reader.builder().len() - before;
+        match read.and_then(|()| self.properties.push(properties, events)) {
+            Ok(bytes) => {
+                self.decoded.bytes += bytes;
+                self.decoded.events += events as u64;
+                Ok(())
+            }
+            Err(reason) => {
+                self.reader.builder().truncate(before);
+                match (place, properties) {
+                    ("", Properties { origin, partition: Some(partition), offset: Some(offset), .. }) => {
+                        self.fault(&format!("{origin}/{partition}@{offset}"), &reason, bytes)
+                    }
+                    ("", Properties { origin, .. }) => self.fault(origin, &reason, bytes),
+                    _ => self.fault(place, &reason, bytes),
+                }
+            }
+        }
+    }
+
+    /// Returns the rows so far, and starts afresh.
+    pub fn finish(&mut self) -> anyhow::Result<(Events, Decoded)> {
+        for warning in self.reader.take_warnings() {
+            self.context.monitor.warn(&in_terms_of_map(&warning));
+        }
+        let events = self.properties.join(self.reader.builder().finish())?;
+        Ok((events, std::mem::take(&mut self.decoded)))
+    }
+
+    /// The time by which an item is merged with those of other partitions: its own, or else the broker's. One that should
+    /// have its own and has none must not hold up its partition, so it is the earliest of all.
+    pub fn merge_time(&mut self, item: &Item) -> anyhow::Result<Timestamp> {
+        let Item::Message { bytes, properties, .. } = item else {
+            let ts = if let Item::Tombstone(properties) = item { properties.ts } else { None };
+            return Ok(ts.filter(|_| !self.had_time).unwrap_or(Timestamp::MIN));
+        };
+        let may_have_time = match (&self.map.time, &self.map.format) {
+            (Some(selector), _) => selector.property().is_none(),
+            (None, SourceFormat::Csv { has_header }) => *has_header,
+            // Searching is much quicker than parsing. Other encodings have a byte-order mark, or are named.
+            (None, SourceFormat::Json { .. }) => {
+                let is_plain = bytes.first().is_some_and(u8::is_ascii)
+                    && !is_packed(bytes)
+                    && self.map.encoding.is_none();
+                self.had_time || !is_plain || self.ts_key.find(bytes).is_some()
+            }
+            (None, _) => false,
+        };
+        let own = if may_have_time { self.reader.first_time(bytes) } else { Some(NO_TIME) };
+        let Some(own) = own else { return Ok(Timestamp::MIN) };
+        self.had_time = own != NO_TIME;
+        Ok(if self.had_time { own } else { properties.ts.unwrap_or(Timestamp::MIN) })
+    }
+
+    fn read(&mut self, message: &[u8], properties: &Properties) -> Result<(), String> {
+        if self.body.attributes.is_empty() {
+            return self.push_nulls(properties);
+        }
+        let takes_brokers_time = self.map.time.as_ref().is_some_and(|time| time.property().is_some());
+        let time = takes_brokers_time.then(|| brokers_time(properties)).transpose()?;
+        let outcome = self.reader.read(message, time);
+        self.decoded.bytes += self.reader.growth_bytes();
+        outcome
+    }
+
+    /// An event that has only its `trp:` attributes.
+    fn push_nulls(&mut self, properties: &Properties) -> Result<(), String> {
+        let ts = if self.map.time.is_some() { brokers_time(properties)? } else { NO_TIME };
+        let nulls = vec![Cell::from(Value::Null); self.body.attributes.len()];
+        self.decoded.bytes += 8 * (1 + nulls.len());
+        self.reader.builder().push(&self.body, ts, &nulls).map_err(|error| error.to_string())
+    }
+
+    fn copy(&mut self, events: &Events) -> Result<(), String> {
+        let (builder, mut cells) = (self.reader.builder(), Vec::new());
+        for (batch, row) in events.rows().map(|(batch, row)| (&events.batches()[batch], row)) {
+            cells.clear();
+            cells.extend(batch.columns().iter().map(|column| cell(column, row)));
+            builder.push(&self.body, batch.ts()[row], &cells).map_err(|error| error.to_string())?;
+        }
+        self.decoded.bytes += events.size_bytes();
         Ok(())
     }
 
-    /// A message may hold several events, and is taken whole or not at all.
-    fn read(&mut self, message: &[u8]) -> Result<Events, String> {
-        let (destination, options) = (self.destination.clone(), self.options.clone());
-        let chunk = Reader::read_all(message, destination, options, MAX_EVENTS_BYTES as u64)
-            .map_err(|e| e.to_string())?;
-        for warning in chunk.warnings {
-            if self.warned.len() < MAX_WARNINGS && self.warned.insert(warning.clone()) {
-                self.context.monitor.warn(&in_terms_of_map(&warning));
-            }
-        }
-        match chunk.bad_rows.into_iter().next() {
-            Some(row) if row.line > 1 => Err(format!("line {}: {}", row.line, row.cause)),
-            Some(row) => Err(row.cause),
-            None if chunk.events.is_empty() => Err("it holds no event".into()),
-            None => Ok(chunk.events),
-        }
-    }
-
-    fn fault(
-        &self,
-        record: &mut EventsBuilder,
-        place: &str,
-        reason: &str,
-        bytes: &[u8],
-    ) -> anyhow::Result<()> {
+    fn fault(&mut self, place: &str, reason: &str, bytes: &[u8]) -> anyhow::Result<()> {
+        let (reason, kept) = (in_terms_of_map(reason), &bytes[..bytes.len().min(MAX_KEPT_BYTES)]);
+        self.decoded.faults += 1;
+        self.decoded.last_cause = Some(format!("{place}: {reason}"));
         let Connector { name, stream, faults: Some(faults), .. } = &self.context.connector else {
             return Ok(());
         };
-        let (kept, place) = (&bytes[..bytes.len().min(MAX_KEPT_BYTES)], format!("{name}: {place}"));
-        let text = match str::from_utf8(kept) {
-            Ok(text) if !text.starts_with("base64:") => text.to_owned(),
-            _ => format!("base64:{}", base64::engine::general_purpose::STANDARD.encode(kept)),
-        };
+        let (place, text) = (format!("{name}: {place}"), legible(kept));
         let reason = match kept.len() < bytes.len() {
             true => format!("{reason} (only {MAX_KEPT_BYTES} of its {} bytes are kept)", bytes.len()),
-            false => reason.to_owned(),
+            false => reason,
         };
         let nulls = stream.attributes.iter().map(|_| Value::Null.into());
         let cells: Vec<_> = nulls.chain([&*reason, &place, &text].map(Cell::Text)).collect();
-        Ok(record.push(faults, NO_TIME, &cells)?)
+        self.decoded.bytes += 8 * cells.len() + reason.len() + place.len() + text.len();
+        Ok(self.reader.builder().push(faults, NO_TIME, &cells)?)
+    }
+}
+
+fn brokers_time(properties: &Properties) -> Result<Timestamp, String> {
+    let ts = properties.ts.filter(|ts| PLAUSIBLE_MS.contains(ts));
+    ts.ok_or_else(|| "the broker has no time for it within the years 1 to 9999".into())
+}
+
+fn cell(column: &Column, row: usize) -> Cell<'_> {
+    match &column.values {
+        Values::String { codes, dictionary } if !column.is_null(row) => {
+            Cell::Text(dictionary.get(codes[row]))
+        }
+        _ => column.value(row).into(),
     }
 }

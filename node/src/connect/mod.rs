@@ -15,6 +15,7 @@ mod mqtt;
 mod nats;
 mod permits;
 pub mod position;
+mod properties;
 mod sink;
 mod source;
 mod stats;
@@ -55,6 +56,7 @@ struct Context {
     permits: Arc<Permits>,
     monitor: Arc<Monitor>,
     feed: Arc<FeedWatch>,
+    producer: kafka::ProducerState,
 }
 
 impl Context {
@@ -138,6 +140,7 @@ async fn supervise(peer: PeerHandle, permits: Arc<Permits>, stats: Arc<Connector
                     permits,
                     monitor,
                     feed,
+                    producer: Default::default(),
                 });
                 (era, Task::spawn(serve(context.map(Arc::new))))
             });
@@ -168,7 +171,7 @@ pub fn describe(connector: &Connector) -> String {
     let servers: Vec<_> = endpoint.servers().iter().map(ToString::to_string).collect();
     let place = match endpoint {
         Endpoint::Kafka(kafka) => {
-            format!("Kafka topic {} at {}", kafka.topics.join(", "), servers.join(", "))
+            format!("Kafka topic {} at {}", kafka.topics(), servers.join(", "))
         }
         Endpoint::Mqtt(mqtt) => format!("MQTT topic {} at {}", mqtt.topic, mqtt.server),
         Endpoint::Http(http) => http.url.to_string(),
@@ -178,12 +181,12 @@ pub fn describe(connector: &Connector) -> String {
         _ if servers.is_empty() => endpoint.to_string(),
         _ => format!("{endpoint} at {}", servers.join(", ")),
     };
-    let (stream, format) = (&connector.stream.stream.name, |is_csv| if is_csv { "CSV" } else { "JSON" });
+    let stream = &connector.stream.stream.name;
     match &connector.mapping {
         _ if let Endpoint::Unresolved { cause } = endpoint => {
             format!("is checked further when it is submitted: {cause}")
         }
-        Mapping::Source(map) => format!("reads {stream} as {} from {place}", format(map.is_csv)),
+        Mapping::Source(map) => format!("reads {stream} as {} from {place}", map.format.name()),
         Mapping::Sink(map) => format!("writes {stream} as {} to {place}", map.format_name()),
     }
 }

@@ -2,7 +2,7 @@
 //! peers in a [`ConnectorReport`].
 
 use std::collections::BTreeMap;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
@@ -68,7 +68,8 @@ impl ConnectorStats {
             let name = format!("{}/{}", assignment.start.app, assignment.spec.queries.concat());
             let counts = Counts { traffic: Traffic::default(), unread: 0, sampled: (Instant::now(), 0) };
             let next = AtomicU64::new(u64::MAX);
-            Arc::new(Monitor { name, stats: self.clone(), next, counts: Mutex::new(counts) })
+            let is_held_up = AtomicBool::new(false);
+            Arc::new(Monitor { name, stats: self.clone(), next, is_held_up, counts: Mutex::new(counts) })
         };
         lock(&self.monitors).entry(assignment.id).or_insert_with(new).clone()
     }
@@ -94,6 +95,8 @@ pub(super) struct Monitor {
     pub stats: Arc<ConnectorStats>,
     /// A sink has delivered everything before this. It is the highest offset for a source, and for a sink that is parked.
     pub next: AtomicU64,
+    /// A source cannot get its messages into the log, so that it is in trouble however well it reads them.
+    pub is_held_up: AtomicBool,
     counts: Mutex<Counts>,
 }
 
@@ -144,7 +147,7 @@ impl Monitor {
     pub fn succeeded(&self) {
         let traffic = &mut lock(&self.counts).traffic;
         traffic.has_connected = true;
-        if traffic.trouble.take().is_some() {
+        if !self.is_held_up.load(Ordering::Relaxed) && traffic.trouble.take().is_some() {
             tracing::info!("connector {} works again", printable(&self.name));
         }
     }

@@ -63,6 +63,11 @@ impl<'a> Field<'a> {
     }
 }
 
+/// Converts text that is not part of a row, as it would be converted in quotes.
+pub fn cell_of_text(text: &str, ty: Type) -> Result<Cell<'_>, String> {
+    Field { text, spelling: Spelling::Quoted }.to_cell(ty, false)
+}
+
 pub(super) fn decoded(field: Field<'_>) -> Result<Cow<'_, str>, String> {
     if field.spelling == Spelling::Escaped {
         unescape(field.text).map(Cow::Owned)

@@ -5,9 +5,10 @@
 
 use std::sync::Arc;
 
-use dunlin_protocol::{NO_TIME, Schema, Timestamp};
+use dunlin_protocol::{NO_TIME, Schema, Timestamp, Type};
+use dunlin_query::connector::{Path, SourceFormat};
 
-use super::cell::{Field, decoded};
+use super::cell::{Field, Spelling, decoded};
 use super::quote;
 use super::rows::{NAME_THE_STREAM, Rows, Step, as_text};
 use super::scan::{self, Member, Scanned, Stop, Token};
@@ -32,6 +33,11 @@ impl JsonRows {
         self.in_array
     }
 
+    /// Gets ready for another input, and keeps what it has learnt.
+    pub fn restart(&mut self) {
+        self.in_array = false;
+    }
+
     pub fn step(&mut self, window: &[u8], rows: &mut Rows) -> Step {
         match window.first() {
             None => return Step::Incomplete,
@@ -47,7 +53,7 @@ impl JsonRows {
         }
         self.knows_stream = false;
         match self.scanned.scan(window) {
-            Ok(length) => match as_text(&window[..length]).and_then(|row| self.row(row, rows)) {
+            Ok(length) => match as_text(&window[..length]).and_then(|row| self.object(row, rows)) {
                 Ok(None) => Step::Taken(length),
                 Ok(Some(ts)) => Step::Clock(length, ts),
                 Err(cause) => {
@@ -69,8 +75,27 @@ impl JsonRows {
         }
     }
 
+    /// An object is a row, unless the mapping says that it encloses them. Then it gives all of them or none.
+    fn object(&mut self, text: &str, rows: &mut Rows) -> Result<Option<Timestamp>, String> {
+        let Some(SourceFormat::Json { enclosing: Some(path) }) = rows.format() else {
+            return self.row(text, rows, true);
+        };
+        let enclosing = descend(text, whole(text), &path.steps).ok_or_else(|| format!("it has no {path}"))?;
+        let items = scan::items_of(text, &enclosing).unwrap_or_else(|| vec![enclosing]);
+        rows.all_or_none(|rows| {
+            items.iter().try_for_each(|item| {
+                let row = item.field(text).text;
+                if item.spelling != Spelling::Nested || self.scanned.scan(row.as_bytes()).is_err() {
+                    return Err(format!("expected an object in enclosing.element, found {}", quote(row)));
+                }
+                self.row(row, rows, false).and_then(|_| rows.check_growth())
+            })
+        })?;
+        Ok(None)
+    }
+
     /// Appends the row's event, or returns its time if it has nothing else.
-    fn row(&mut self, row: &str, rows: &mut Rows) -> Result<Option<Timestamp>, String> {
+    fn row(&mut self, row: &str, rows: &mut Rows, may_learn: bool) -> Result<Option<Timestamp>, String> {
         let Scanned { outer, event, has_event } = &self.scanned;
         let outer_value = |key: &str| {
             outer.iter().find(|member| member.key.field(row).text == key).map(|member| &member.value)
@@ -89,26 +114,33 @@ impl JsonRows {
         if !has_event && rows.destination.named.is_none() && outer_field("stream").is_some() {
             return Err("it has no \"event\" object".into());
         }
+        // A sink's line names the stream that it came from, which says nothing of where it is to go.
+        let is_source = rows.options.mapping.is_some();
+        let stream = stream.filter(|_| !is_source || outer_value("id").is_none());
         let schema = find_schema(&mut self.schema, stream, rows)?;
         self.knows_stream = true;
         let strays = assign(schema, members, row, &mut self.attribute_values)?;
         for rename in &rows.options.columns {
             if let Some(attribute) = schema.position(&rename.attribute) {
-                self.attribute_values[attribute] = find(members, row, &rename.name);
+                let mut found = find(members, row, &rename.path, *has_event && is_source);
+                if is_source && schema.attributes[attribute].ty == Type::String {
+                    found.iter_mut().for_each(Token::take_as_text);
+                }
+                self.attribute_values[attribute] = found;
             }
         }
         if strays && self.attribute_values.iter().any(Option::is_none) {
             check_strays(schema, members, row, &self.attribute_values, rows)?;
         }
 
-        let time = rows.options.time.as_ref().and_then(|path| find(members, row, path));
+        let time = rows.time_path.as_ref().and_then(|path| find(members, row, path, *has_event && is_source));
         let ts = rows.time(time.as_ref().or(own_time).map(|time| time.field(row)))?;
         let time_attribute =
             time.as_ref().and_then(|_| self.attribute_values.iter().position(|value| *value == time));
         let fields = self.attribute_values.iter().map(|value| value.as_ref().map(|value| value.field(row)));
         rows.push(schema, ts, time_attribute, fields)?;
 
-        if self.templates.wants_to_learn(row) {
+        if may_learn && self.templates.wants_to_learn(row) {
             // The stream's name stays in the template, since it decides what the values mean.
             let name = outer_value("stream").filter(|_| *has_event);
             let values =
@@ -125,20 +157,30 @@ impl JsonRows {
     }
 }
 
-/// The value at a key, or else at a path of keys and positions such as `legs.0.price`.
-fn find(members: &[Member], row: &str, path: &str) -> Option<Token> {
-    let value_at = |members: &[Member], name: &str| {
-        let keys = || members.iter().map(|member| decoded(member.key.field(row)).unwrap_or_default());
-        let at = keys().position(|key| key == name).or_else(|| keys().position(|key| same_name(&key, name)));
-        at.map(|at| members[at].value.clone())
-    };
-    value_at(members, path).or_else(|| {
-        let (first, rest) = path.split_once('.')?;
-        rest.split('.').try_fold(value_at(members, first)?, |outer, step| {
-            let item = step.parse().ok().and_then(|position| scan::item_of(row, &outer, position));
-            item.or_else(|| value_at(&scan::members_of(row, &outer), step))
-        })
+/// The value at a key, or else at a path of keys and positions such as `legs.0.price`. The path starts among `members`,
+/// or failing that at the envelope around them.
+fn find(members: &[Member], row: &str, path: &Path, in_envelope: bool) -> Option<Token> {
+    let Some((first, rest)) = path.steps.split_first() else { return Some(whole(row)) };
+    value_at(members, row, &path.key)
+        .or_else(|| descend(row, value_at(members, row, first)?, rest))
+        .or_else(|| descend(row, in_envelope.then(|| whole(row))?, &path.steps))
+}
+
+fn whole(row: &str) -> Token {
+    Token { range: 0..row.len(), spelling: Spelling::Nested }
+}
+
+fn descend(row: &str, start: Token, steps: &[String]) -> Option<Token> {
+    steps.iter().try_fold(start, |outer, step| {
+        let item = step.parse().ok().and_then(|position| scan::item_of(row, &outer, position));
+        item.or_else(|| value_at(&scan::members_of(row, &outer), row, step))
     })
+}
+
+fn value_at(members: &[Member], row: &str, name: &str) -> Option<Token> {
+    let keys = || members.iter().map(|member| decoded(member.key.field(row)).unwrap_or_default());
+    let at = keys().position(|key| key == name).or_else(|| keys().position(|key| same_name(&key, name)));
+    at.map(|at| members[at].value.clone())
 }
 
 fn find_schema<'a>(

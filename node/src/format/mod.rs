@@ -4,11 +4,15 @@
 //! JSON or a table ([`preamble`]), and cuts it into rows ([`json`], [`table`]). Fields become cells ([`cell`],
 //! [`time`]) and go straight into columns, with no allocation per row. A row that cannot be read exactly is
 //! reported with its line, and costs no other row.
+//!
+//! A source's [`MessageReader`] keeps one reader for all its messages. It also reads the formats that only sources have
+//! ([`text`], [`xml`]), whose [`values`] go through the same conversion.
 
 mod binary;
 mod cell;
 mod infer;
 mod json;
+mod message;
 mod plain;
 mod preamble;
 mod present;
@@ -20,25 +24,31 @@ mod streams;
 mod table;
 mod table_file;
 mod template;
+mod text;
 mod time;
+mod values;
 mod writer;
+mod xml;
 
 use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use dunlin_protocol::{Events, Schema, Timestamp};
+use dunlin_query::connector::SourceMap;
 
 pub use binary::{decode_events, expanded_text_bytes};
+pub use cell::cell_of_text;
 pub use dunlin_client::BadRow;
 pub use infer::infer;
+pub use message::MessageReader;
 pub use preamble::Delimiter;
 pub use present::{OutputFormat, Presenter, csv_text};
 pub use reader::Reader;
 pub use source::{Encoding, is_packed};
 pub use streams::{Rename, Streams, near_miss};
 pub use table_file::{TableError, read_table, table_rows};
-pub use time::{TimeFormat, moment, time_text};
+pub use time::{PLAUSIBLE_MS, TimeFormat, moment, time_text};
 pub use writer::{
     PIECE_BYTES, Place, RowWriter, slices_from, write_cell, write_events, write_in_pieces, write_text,
 };
@@ -76,6 +86,9 @@ pub struct ReadOptions {
     /// What the input must be. Without this, its first lines decide.
     #[arg(skip)]
     pub kind: Option<Kind>,
+    /// A source's `@map`, for what no flag can say.
+    #[arg(skip)]
+    pub mapping: Option<Arc<SourceMap>>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -10,6 +10,7 @@ use dunlin_protocol::Schema;
 use memchr::memchr2;
 
 use super::json::JsonRows;
+use super::message::{LineReader, line_reader};
 use super::rows::{NAME_THE_STREAM, Rows};
 use super::source::Source;
 use super::streams::attribute_of_column;
@@ -38,10 +39,15 @@ impl std::str::FromStr for Delimiter {
 pub(super) enum Syntax {
     Json(JsonRows),
     Table(TableRows),
+    /// Each line is a message of a source's format.
+    Lines(LineReader),
 }
 
 /// Consumes what precedes the first row.
 pub(super) fn detect(source: &mut Source<'_>, rows: &mut Rows) -> Result<Syntax, ReadError> {
+    if let Some(read) = rows.format().and_then(line_reader) {
+        return Ok(Syntax::Lines(read));
+    }
     if rows.options.kind == Some(Kind::Json) {
         return Ok(Syntax::Json(JsonRows::default()));
     }
@@ -109,6 +115,11 @@ pub(super) fn opens_json(line: &[u8], is_whole: bool) -> bool {
 /// The table that `line` starts, split by whichever delimiter makes the most sense of it.
 fn table(line: &[u8], schema: Arc<Schema>, rows: &mut Rows) -> Result<Option<TableRows>, ReadError> {
     let ReadOptions { no_header, decimal_comma, delimiter, .. } = rows.options;
+    if rows.options.mapping.as_ref().is_some_and(|map| map.numbers_columns()) {
+        let mut splitter = Splitter::new(delimiter.map_or(b',', |given| given.0));
+        let header = if !no_header && splitter.split(line).is_ok() { splitter.names() } else { Vec::new() };
+        return Ok(Some(TableRows::numbered(splitter, &header, schema, rows)));
+    }
     let readings =
         delimiter.map_or(DELIMITERS.to_vec(), |given| vec![given.0]).into_iter().map(|delimiter| {
             let mut splitter = Splitter::new(delimiter);

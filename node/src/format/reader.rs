@@ -2,6 +2,7 @@
 
 use std::io::Read;
 
+use super::message::line_step;
 use super::preamble::{self, Syntax};
 use super::rows::{Rows, Step};
 use super::source::Source;
@@ -12,9 +13,9 @@ const MAX_CHUNK_ROWS: usize = 4_096;
 const MAX_LISTED_BAD_ROWS: usize = 100;
 
 pub struct Reader<'a> {
-    source: Source<'a>,
-    syntax: Syntax,
-    rows: Rows,
+    pub(super) source: Source<'a>,
+    pub(super) syntax: Syntax,
+    pub(super) rows: Rows,
     /// The rest of the present line belongs to a bad row.
     skipping_line: bool,
     finished: bool,
@@ -45,6 +46,29 @@ impl<'a> Reader<'a> {
         Ok(Self { source, syntax, rows, skipping_line: false, finished: false, keeps_bad_rows: false })
     }
 
+    /// One whose source is loaded with one message after the other.
+    pub(super) fn without_input(destination: Destination, options: ReadOptions) -> Self {
+        let (source, rows) = (Source::on(Box::new(std::io::empty())), Rows::new(destination, options));
+        let syntax = Syntax::Json(Default::default());
+        Self { source, syntax, rows, skipping_line: false, finished: false, keeps_bad_rows: false }
+    }
+
+    /// Adds the rows of the loaded message to the builder. It stops at the first that is bad.
+    pub(super) fn read_loaded(&mut self) -> Result<(), String> {
+        (self.skipping_line, self.finished) = (false, false);
+        while !self.finished && self.rows.chunk.bad_rows.is_empty() {
+            self.parse_window(self.rows.builder.len() + MAX_CHUNK_ROWS, true);
+            if let Err(cause) = self.rows.check_growth() {
+                self.rows.chunk.bad_rows.push(BadRow { line: 1, cause });
+            }
+        }
+        match self.rows.chunk.bad_rows.drain(..).next() {
+            Some(BadRow { line, cause }) if line > 1 => Err(format!("line {line}: {cause}")),
+            Some(row) => Err(row.cause),
+            None => Ok(()),
+        }
+    }
+
     pub fn keeping_bad_rows(self) -> Self {
         Self { keeps_bad_rows: true, ..self }
     }
@@ -63,7 +87,7 @@ impl<'a> Reader<'a> {
     /// Like [`Reader::next_chunk`], with at most `most` rows. Bad rows count if they are kept.
     pub fn next_rows(&mut self, most: u64) -> Result<Option<Chunk>, ReadError> {
         loop {
-            self.parse_window(most.clamp(1, MAX_CHUNK_ROWS as u64) as usize);
+            self.parse_window(most.clamp(1, MAX_CHUNK_ROWS as u64) as usize, false);
             let Rows { builder, chunk, .. } = &self.rows;
             if !builder.is_empty()
                 || chunk.clock.is_some()
@@ -93,7 +117,7 @@ impl<'a> Reader<'a> {
 
     fn read_to_end(mut self, max_values: u64) -> Result<Chunk, ReadError> {
         while !self.finished {
-            let needs_more = self.parse_window(self.rows.builder.len() + MAX_CHUNK_ROWS);
+            let needs_more = self.parse_window(self.rows.builder.len() + MAX_CHUNK_ROWS, false);
             self.rows.chunk.bad_rows.truncate(MAX_LISTED_BAD_ROWS);
             if needs_more {
                 self.source.read_more()?;
@@ -108,18 +132,23 @@ impl<'a> Reader<'a> {
     }
 
     fn take_chunk(&mut self) -> Chunk {
+        self.rows.growth_bytes = 0;
         Chunk { events: self.rows.builder.finish(), ..std::mem::take(&mut self.rows.chunk) }
     }
 
     /// Parses up to a move of the clock, or `max_rows`. Returns whether it ran out of bytes first.
-    fn parse_window(&mut self, max_rows: usize) -> bool {
+    fn parse_window(&mut self, max_rows: usize, stops_at_bad_row: bool) -> bool {
         while !self.finished && self.rows.builder.len() + self.rows.chunk.bad_bytes.len() < max_rows {
+            if stops_at_bad_row && !self.rows.chunk.bad_rows.is_empty() {
+                break;
+            }
             if self.skipping_line {
                 self.skipping_line = !self.source.consume_line() && !self.source.has_ended();
             }
             let step = match &mut self.syntax {
                 Syntax::Json(json) => json.step(self.source.window(), &mut self.rows),
                 Syntax::Table(table) => table.step(self.source.window(), &mut self.rows),
+                Syntax::Lines(read) => line_step(*read, self.source.window(), &mut self.rows),
             };
             match step {
                 Step::Taken(length) => self.source.consume(length),

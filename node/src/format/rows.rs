@@ -3,11 +3,12 @@
 use std::sync::Arc;
 
 use dunlin_protocol::{Cell, EventsBuilder, NO_TIME, PlainField, Schema, Timestamp, Type, Value};
+use dunlin_query::connector::{Path, Selector, SourceFormat};
 use foldhash::HashSet;
 
 use super::cell::{Field, decoded};
 use super::plain::Plain;
-use super::{Chunk, Destination, ReadOptions, time};
+use super::{Chunk, Destination, MAX_EVENTS_BYTES, ReadOptions, time};
 
 const MAX_WARNINGS: usize = 32;
 
@@ -32,6 +33,15 @@ pub(super) struct Rows {
     pub bad_row_stream: Option<Arc<Schema>>,
     /// The number of lines before the first row: a table's header, and the titles above it.
     pub above: u64,
+    /// Where JSON has the time that the options name.
+    pub time_path: Option<Path>,
+    /// The time of the rows at hand, if it comes from outside them.
+    pub given_time: Option<Timestamp>,
+    /// If this is set, rows are not kept. It only notes the time of the first.
+    pub first_time: Option<Option<Timestamp>>,
+    /// Roughly the memory that has been added to the builder for the message or the line at hand.
+    pub growth_bytes: usize,
+    requires_all: bool,
     /// Empty between rows, and kept for its allocation.
     cells: Vec<Cell<'static>>,
     warned: HashSet<String>,
@@ -43,7 +53,46 @@ impl Rows {
         let (builder, chunk, warned) = Default::default();
         let doubts_unit = options.time_format.is_none();
         let (bad_row_stream, above, cells) = Default::default();
-        Self { destination, options, builder, chunk, bad_row_stream, above, cells, warned, doubts_unit }
+        let time_path = match options.mapping.as_ref().and_then(|map| map.time.as_ref()) {
+            Some(Selector::Path(path)) => Some(path.clone()),
+            _ => options.time.as_deref().map(Path::dotted),
+        };
+        let requires_all = options.mapping.as_ref().is_some_and(|map| map.fails_on_missing == Some(true));
+        Self {
+            destination,
+            options,
+            builder,
+            chunk,
+            bad_row_stream,
+            above,
+            time_path,
+            given_time: None,
+            first_time: None,
+            growth_bytes: 0,
+            requires_all,
+            cells,
+            warned,
+            doubts_unit,
+        }
+    }
+
+    /// That of a source.
+    pub fn format(&self) -> Option<&SourceFormat> {
+        self.options.mapping.as_ref().map(|map| &map.format)
+    }
+
+    /// Takes back the rows that `read` has added, if it fails.
+    pub fn all_or_none<T>(&mut self, read: impl FnOnce(&mut Self) -> Result<T, String>) -> Result<T, String> {
+        let before = self.builder.len();
+        read(self).inspect_err(|_| self.builder.truncate(before))
+    }
+
+    /// Rows that leave out most attributes, or that share a long value, take far more memory than their text.
+    pub fn check_growth(&self) -> Result<(), String> {
+        match self.growth_bytes > 8 * MAX_EVENTS_BYTES {
+            true => Err(format!("its events take more than {} bytes", 8 * MAX_EVENTS_BYTES)),
+            false => Ok(()),
+        }
     }
 
     pub fn warn(&mut self, warning: String) {
@@ -96,7 +145,17 @@ impl Rows {
         time_attribute: Option<usize>,
         fields: impl Iterator<Item = Option<Field<'a>>> + Clone,
     ) -> Result<(), String> {
-        let decimal_comma = self.options.decimal_comma;
+        let (ts, decimal_comma) = (self.given_time.unwrap_or(ts), self.options.decimal_comma);
+        if self.requires_all
+            && let Some(missing) = fields.clone().position(|field| field.is_none())
+        {
+            return Err(format!("it has no value for {}", schema.attributes[missing].name));
+        }
+        if let Some(first) = &mut self.first_time {
+            first.get_or_insert(ts);
+            return Ok(());
+        }
+        self.growth_bytes += 8 * (1 + schema.attributes.len());
         let plain = |field: Option<Field<'a>>| field.map(|field| Plain { field, decimal_comma });
         if self.builder.push_plain(schema, ts, fields.clone().map(plain)) {
             return Ok(());

@@ -33,6 +33,13 @@ impl Token {
     pub fn field<'a>(&self, row: &'a str) -> Field<'a> {
         Field { text: &row[self.range.clone()], spelling: self.spelling }
     }
+
+    /// An object or an array then counts as the string of its JSON.
+    pub fn take_as_text(&mut self) {
+        if self.spelling == Spelling::Nested {
+            self.spelling = Spelling::Quoted;
+        }
+    }
 }
 
 pub(super) struct Member {
@@ -111,6 +118,18 @@ pub(super) fn item_of(row: &str, array: &Token, position: usize) -> Option<Token
         scanner.take(b',').ok()?.then_some(())?;
     }
     scanner.value().ok()
+}
+
+/// All items of an array that is nested in `row`, unless it is malformed or no array.
+pub(super) fn items_of(row: &str, array: &Token) -> Option<Vec<Token>> {
+    let mut scanner = Scanner { bytes: &row.as_bytes()[..array.range.end], at: array.range.start };
+    (array.spelling == Spelling::Nested && scanner.take(b'[').ok()?).then_some(())?;
+    let mut items = Vec::new();
+    while !scanner.take(b']').ok()? {
+        (items.is_empty() || scanner.take(b',').ok()?).then_some(())?;
+        items.push(scanner.value().ok()?);
+    }
+    Some(items)
 }
 
 struct Scanner<'a> {

@@ -1,5 +1,6 @@
 //! A window onto an input's bytes, unpacked and transcoded to UTF-8, that knows which line it is at.
 
+use std::borrow::Cow;
 use std::io::{self, Cursor, ErrorKind, Read};
 use std::str::FromStr;
 
@@ -7,7 +8,7 @@ use encoding_rs_io::DecodeReaderBytesBuilder;
 use flate2::read::MultiGzDecoder;
 use memchr::{memchr2, memchr2_iter};
 
-use super::ReadError;
+use super::{MAX_EVENTS_BYTES, ReadError};
 
 const READ_BYTES: usize = 256 << 10;
 const GZIP_MAGIC: [u8; 2] = [0x1f, 0x8b];
@@ -26,6 +27,18 @@ impl FromStr for Encoding {
 
 pub fn is_packed(input: &[u8]) -> bool {
     input.starts_with(&GZIP_MAGIC)
+}
+
+/// A message as UTF-8. Most are that already, and are not copied.
+pub(super) fn unpacked(message: &[u8], encoding: Option<Encoding>) -> Result<Cow<'_, [u8]>, ReadError> {
+    let is_utf8 = encoding.is_none_or(|encoding| encoding.0 == encoding_rs::UTF_8);
+    let mut bytes = Cow::Borrowed(message);
+    if !is_utf8 || is_packed(message) || encoding_rs::Encoding::for_bom(message).is_some() {
+        let mut plain = Vec::new();
+        Source::open(message, encoding)?.input.take(MAX_EVENTS_BYTES as u64 + 1).read_to_end(&mut plain)?;
+        bytes = plain.into();
+    }
+    if bytes.len() > MAX_EVENTS_BYTES { Err(ReadError::TooLarge(MAX_EVENTS_BYTES as u64)) } else { Ok(bytes) }
 }
 
 pub(super) struct Source<'a> {
@@ -59,8 +72,12 @@ impl<'a> Source<'a> {
             .utf8_passthru(true)
             .strip_bom(true)
             .build(unpacked);
-        Ok(Self {
-            input: Box::new(transcoded),
+        Ok(Self::on(Box::new(transcoded)))
+    }
+
+    pub fn on(input: Box<dyn Read + Send + 'a>) -> Self {
+        Self {
+            input,
             buffer: Vec::new(),
             start: 0,
             end: 0,
@@ -70,7 +87,17 @@ impl<'a> Source<'a> {
             line: 1,
             counted: 0,
             after_carriage_return: false,
-        })
+        }
+    }
+
+    /// Starts over, with the whole of another input in the window.
+    pub fn load(&mut self, text: &[u8]) {
+        self.buffer.clear();
+        self.buffer.shrink_to(READ_BYTES.max(text.len() + 1));
+        self.buffer.extend_from_slice(text);
+        self.buffer.push(b'\n');
+        (self.start, self.end, self.ended) = (0, self.buffer.len(), true);
+        (self.line, self.counted, self.after_carriage_return) = (1, 0, false);
     }
 
     /// Makes [`Source::read_more`] fail once the input has unpacked to more than this.

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use dunlin_cluster::collections::SharedMap;
 use dunlin_protocol::{Schema, StreamName};
+use dunlin_query::connector::Path;
 
 use super::quote;
 
@@ -47,10 +48,14 @@ impl Streams {
 #[derive(Clone, Debug)]
 pub struct Rename {
     pub attribute: String,
-    pub(super) name: String,
+    pub(super) path: Path,
 }
 
 impl Rename {
+    pub fn new(attribute: &str, path: Path) -> Self {
+        Self { attribute: attribute.into(), path }
+    }
+
     pub fn is_for(&self, schema: &Schema) -> bool {
         schema.position(&self.attribute).is_some()
     }
@@ -61,14 +66,14 @@ impl std::str::FromStr for Rename {
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
         let (attribute, name) = text.split_once('=').ok_or("expected ATTRIBUTE=NAME")?;
-        Ok(Self { attribute: attribute.trim().into(), name: name.trim().into() })
+        Ok(Self::new(attribute.trim(), Path::dotted(name.trim())))
     }
 }
 
 /// The attribute that a table's column gives: by `--column`, or else by its own name.
 pub(super) fn attribute_of_column(schema: &Schema, renames: &[Rename], column: &str) -> Option<usize> {
     let renamed =
-        || renames.iter().filter_map(|rename| Some((schema.position(&rename.attribute)?, &rename.name)));
+        || renames.iter().filter_map(|rename| Some((schema.position(&rename.attribute)?, &rename.path.key)));
     let given = renamed().find(|(_, name)| same_name(column, name)).map(|(attribute, _)| attribute);
     given.or_else(|| {
         attribute_for(schema, column).filter(|&own| renamed().all(|(attribute, _)| attribute != own))

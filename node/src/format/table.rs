@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use csv_core::{ReadFieldResult, ReaderBuilder};
 use dunlin_protocol::Schema;
+use dunlin_query::connector::Selector;
 
 use super::cell::{Field, Spelling};
 use super::rows::{Rows, Step, as_text};
@@ -122,6 +123,9 @@ pub(super) struct TableRows {
     splitter: Splitter,
     schema: Arc<Schema>,
     width: usize,
+    /// Whether a row may have fewer fields than `width`, and whether more.
+    takes_fewer: bool,
+    takes_more: bool,
     /// For each attribute, its column.
     columns: Vec<Option<usize>>,
     time_column: Option<usize>,
@@ -163,7 +167,27 @@ impl TableRows {
                 ReadError::Unusable(format!("there is no column {} for --time{hint}", quote(wanted)))
             })?),
         };
-        Ok(Self { splitter, schema, width: header.len(), columns, time_column })
+        let (width, takes_fewer) = (header.len(), takes_fewer(rows));
+        Ok(Self { splitter, schema, width, takes_fewer, takes_more: false, columns, time_column })
+    }
+
+    /// For a source that gives each attribute a column's number. If the header has them all as names, they are names.
+    pub fn numbered(splitter: Splitter, header: &[String], schema: Arc<Schema>, rows: &Rows) -> Self {
+        let number = |selector: Option<&Selector>| match selector {
+            Some(&Selector::Column(number)) => Some(number),
+            _ => None,
+        };
+        let map = rows.options.mapping.as_deref();
+        let mut columns: Vec<_> =
+            schema.attributes.iter().map(|it| number(map?.selector(&it.name))).collect();
+        columns.push(map.and_then(|map| number(map.time.as_ref())));
+        let named = |number: usize| header.iter().position(|name| *name == number.to_string());
+        if columns.iter().flatten().all(|&number| named(number).is_some()) {
+            columns.iter_mut().for_each(|column| *column = column.and_then(named));
+        }
+        let width = columns.iter().flatten().max().map_or(0, |last| last + 1);
+        let (time_column, takes_fewer) = (columns.pop().flatten(), takes_fewer(rows));
+        Self { splitter, schema, width, takes_fewer, takes_more: true, columns, time_column }
     }
 
     pub fn step(&mut self, window: &[u8], rows: &mut Rows) -> Step {
@@ -179,27 +203,33 @@ impl TableRows {
         let (record, width) = (&self.splitter, self.width);
         match record.filled_len() {
             0 => return Ok(()),
-            filled if filled > width || record.len() < width => {
+            filled if filled > width && !self.takes_more || record.len() < width && !self.takes_fewer => {
                 return Err(format!("it has {} fields, and the table has {width} columns", record.len()));
             }
             _ => {}
         }
         let all_text = record.all_text();
         if all_text.is_none() {
-            self.columns.iter().flatten().try_for_each(|&column| record.field(column).map(drop))?;
+            let mut present = self.columns.iter().flatten().filter(|&&column| column < record.len());
+            present.try_for_each(|&column| record.field(column).map(drop))?;
         }
-        let field = |column: usize| match (all_text, &record.fields[column]) {
+        let field = |column: usize| match (all_text, record.fields.get(column)?) {
             (Some(text), (range, spelling)) => {
                 Some(Field { text: &text[range.clone()], spelling: *spelling })
             }
             (None, _) => record.field(column).ok(),
         };
-        let ts = rows.time(self.time_column.map(|column| record.field(column)).transpose()?)?;
+        let time_column = self.time_column.filter(|&column| column < record.len());
+        let ts = rows.time(time_column.map(|column| record.field(column)).transpose()?)?;
         let time_attribute =
             self.time_column.and_then(|time| self.columns.iter().position(|&c| c == Some(time)));
         let fields = self.columns.iter().map(|&column| field(column?));
         rows.push(&self.schema, ts, time_attribute, fields)
     }
+}
+
+fn takes_fewer(rows: &Rows) -> bool {
+    rows.options.mapping.as_ref().is_some_and(|map| map.fails_on_missing == Some(false))
 }
 
 fn did_you_mean<'a>(wanted: &str, names: impl Iterator<Item = &'a str>) -> String {

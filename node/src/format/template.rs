@@ -81,6 +81,10 @@ impl RowTemplates {
         if row.contains(['\n', '\r']) || values.iter().any(|value| value.spelling == Spelling::Nested) {
             return;
         }
+        // An attribute that takes the whole row is not one of its values.
+        if !attribute_values.iter().flatten().all(|value| values.contains(&value)) {
+            return;
+        }
         values.sort_by_key(|value| value.range.start);
         let (mut gaps, mut start) = (Vec::new(), 0);
         for value in &values {

@@ -13,7 +13,7 @@ use jiff::tz::Offset;
 use super::quote;
 
 /// The years 1 to 9999. A number beyond them is in another unit, and would push an app's clock far into the future.
-pub(super) const PLAUSIBLE_MS: RangeInclusive<Timestamp> = -62_135_596_800_000..=253_402_300_799_999;
+pub const PLAUSIBLE_MS: RangeInclusive<Timestamp> = -62_135_596_800_000..=253_402_300_799_999;
 
 /// As seconds these are the years 2001 to 2096, and as milliseconds five weeks of 1970.
 pub(super) const LIKELY_SECONDS: RangeInclusive<Timestamp> = 1_000_000_000..=4_000_000_000;

@@ -12,7 +12,7 @@ mod time;
 use dunlin_protocol::Type;
 
 pub use self::regex::MATCHERS;
-pub use self::regex::Matcher;
+pub use self::regex::{Groups, Matcher};
 use super::Datum;
 
 /// No function makes a longer string, so that a query that feeds itself cannot exhaust memory.

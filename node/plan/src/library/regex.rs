@@ -130,6 +130,36 @@ impl Matcher {
     }
 }
 
+/// An expression that cuts a text into its groups, for a source's text mapping.
+#[derive(Clone, Debug)]
+pub struct Groups {
+    hir: Arc<Hir>,
+    regex: Arc<OnceLock<Option<Regex>>>,
+}
+
+impl Groups {
+    pub fn new(expression: &str) -> Result<Self, String> {
+        Ok(Self { hir: Arc::new(dialect::parse(expression)?), regex: Arc::default() })
+    }
+
+    /// Without group 0, which is the whole match.
+    pub fn count(&self) -> usize {
+        self.hir.properties().explicit_captures_len()
+    }
+
+    /// The groups of the first match. One that has no part in it is none.
+    pub fn find<'t>(&self, text: &'t str) -> Option<Vec<Option<&'t str>>> {
+        let compile = || {
+            let config = Regex::config().nfa_size_limit(None).hybrid_cache_capacity(CACHE_BYTES);
+            Regex::builder().configure(config).build_from_hir(&self.hir).ok()
+        };
+        let regex = self.regex.get_or_init(compile).as_ref()?;
+        let mut found = regex.create_captures();
+        regex.captures(text, &mut found);
+        found.is_match().then(|| found.iter().map(|span| text.get(span?.range())).collect())
+    }
+}
+
 impl PartialEq for Matcher {
     fn eq(&self, other: &Self) -> bool {
         (self.function, self.source()) == (other.function, other.source())

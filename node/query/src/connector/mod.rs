@@ -6,10 +6,12 @@ mod kafka;
 mod mqtt;
 mod nats;
 mod settings;
+mod path;
 mod sink_map;
 mod source_map;
 mod syslog;
 mod template;
+mod xpath;
 
 use std::fmt;
 use std::sync::Arc;
@@ -22,10 +24,12 @@ pub use self::kafka::*;
 pub use self::mqtt::*;
 pub use self::nats::*;
 pub use self::settings::*;
+pub use self::path::*;
 pub use self::sink_map::*;
 pub use self::source_map::*;
 pub use self::syslog::*;
 pub use self::template::*;
+pub use self::xpath::*;
 
 #[derive(Clone, Debug)]
 pub struct Connector {

@@ -95,6 +95,58 @@ const MISTAKES: &[(&str, &str)] = &[
         "@source(type='file', file.uri='/a', @map(type='json', @attributes(»b='x'))) define stream S (a int)",
         "an attribute of the stream",
     ),
+    (
+        "@source(type='file', file.uri='/a', @map(type='json', @attributes(»a='$..x'))) define stream S (a int)",
+        "path is not understood",
+    ),
+    (
+        "@source(type='file', file.uri='/a', @map(type='json', »enclosing.element='$.x[*]')) define stream S (a int)",
+        "path is not understood",
+    ),
+    (
+        "@source(type='file', file.uri='/a', @map(type='json', @attributes(»a='trp:key'))) define stream S (a int)",
+        "come with no `key`",
+    ),
+    (
+        "@source(type='file', file.uri='/a', @map(type='json', @»attributes('x', 'y'))) define stream S (a int)",
+        "expected 1 values",
+    ),
+    (
+        "@source(type='file', file.uri='/a', @map(type='xml', @attributes(»a='sum(x)'))) define stream S (a int)",
+        "XPath is not understood",
+    ),
+    (
+        "@source(type='file', file.uri='/a', @map(type='xml', @attributes(»a='p:x'))) define stream S (a int)",
+        "needs namespaces='p=URI'",
+    ),
+    (
+        "@source(type='file', file.uri='/a', @map(type='text', regex.A='(.)', @attributes(»a='A[2]'))) define stream S (a int)",
+        "from 0 to 1",
+    ),
+    (
+        "@source(type='file', file.uri='/a', @»map(type='text', regex.A='(.)')) define stream S (a int)",
+        "no group gives `a`",
+    ),
+    (
+        "@source(type='kafka', bootstrap.servers='h', topic='t', »seq.enabled='true') define stream S (a int)",
+        "`seq.enabled` is not supported",
+    ),
+    (
+        "@»source(type='kafka', bootstrap.servers='h', topic='t', enable.offsets.commit='true') define stream S (a int)",
+        "needs group.id",
+    ),
+    (
+        "@sink(type='kafka', bootstrap.servers='h', topic='t', »partitioner='murmur2') define stream S (a int)",
+        "needs a `key`",
+    ),
+    (
+        "@sink(type='kafka', bootstrap.servers='h', topic='t', »optional.configuration='acks:1,sasl.jaas.config:x') define stream S (a int)",
+        "--credential",
+    ),
+    (
+        "@sink(type='kafka', bootstrap.servers='h', topic='t', »optional.configuration='transactional.id:x') define stream S (a int)",
+        "`transactional.id` in `optional.configuration` is not supported",
+    ),
     ("@feed('f', key='a', shards='2') @»sink(type='log') define stream S (a int)", "must be on one feed"),
     ("@»sink(type='log') define table T (a int)", "belongs before `define stream`"),
     ("@»sinc(type='log') define stream S (a int)", "did you mean `sink`?"),

@@ -17,6 +17,7 @@ use tokio::sync::mpsc;
 
 use crate::connect::Context;
 use crate::connect::decode::{destination, in_terms_of_map, read_options};
+use crate::connect::message::Properties;
 use crate::connect::source::{Item, SourceQueue};
 use crate::connect::stats::lock;
 use crate::format::Reader;
@@ -130,7 +131,8 @@ fn scan(
             reason: row.cause,
             bytes,
         });
-        let events = (!chunk.events.is_empty()).then_some(Item::Events(chunk.events));
+        let properties = Properties { origin: settings.path.as_str().into(), ..Properties::default() };
+        let events = (!chunk.events.is_empty()).then_some(Item::Events(chunk.events, properties));
         let items: Vec<_> = events.into_iter().chain(faults).collect();
         let reached = lock(seen).position(rows);
         if !is_old && !items.is_empty() && pieces.blocking_send(Ok((items, reached))).is_err() {
