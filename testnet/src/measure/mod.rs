@@ -5,6 +5,7 @@ mod distant;
 mod edits;
 mod footprint;
 mod growth;
+mod kafka;
 mod latency;
 mod nats;
 mod process;
@@ -43,6 +44,8 @@ enum Figure {
     Latency,
     /// The same events through three NATS JetStream servers, which takes `nats-server` 2.10 or later
     Nats,
+    /// Events a second from Kafka to Kafka, beside Kafka's own consumer. It takes a JDK, and Kafka's jars in $KAFKA_JARS
+    Kafka,
     /// A result's delay with 20 ms each way between peers, without and with packet loss
     Distant,
     /// How long a spool of single events takes to drain between such peers
@@ -69,7 +72,7 @@ enum Figure {
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// [default: all but nats, distant, spool, million and soak]
+    /// [default: all but nats, kafka, distant, spool, million and soak]
     figures: Vec<Figure>,
     /// The length of the soak
     #[arg(long, value_name = "TIME", value_parser = units::duration, default_value = "20min")]
@@ -99,7 +102,12 @@ impl Args {
         let is_wanted = |figure: &&Figure| match self.figures.is_empty() {
             true => !matches!(
                 figure,
-                Figure::Nats | Figure::Distant | Figure::Spool | Figure::Million | Figure::Soak
+                Figure::Nats
+                    | Figure::Kafka
+                    | Figure::Distant
+                    | Figure::Spool
+                    | Figure::Million
+                    | Figure::Soak
             ),
             false => self.figures.contains(figure),
         };
@@ -115,6 +123,7 @@ impl Args {
                 Figure::Throughput => throughput::measure(peers, report),
                 Figure::Latency => latency::under_load(peers, report),
                 Figure::Nats => nats::measure(report),
+                Figure::Kafka => kafka::measure(peers, report),
                 #[cfg(target_os = "linux")]
                 Figure::Distant | Figure::Spool => {
                     let dunlin = self.dunlin.as_deref();
