@@ -44,16 +44,16 @@ pub fn await_events(peer: &Peer, stream: &str, count: usize) -> String {
     eventually(observe, |lines| lines.lines().count() >= count)
 }
 
-fn append(desk: &Desk, name: &str, text: &str) {
+pub fn append(desk: &Desk, name: &str, text: &str) {
     let file = std::fs::File::options().append(true).create(true).open(desk.path().join(name));
     file.unwrap().write_all(text.as_bytes()).unwrap();
 }
 
-fn read(desk: &Desk, name: &str) -> String {
+pub fn read(desk: &Desk, name: &str) -> String {
     std::fs::read_to_string(desk.path().join(name)).unwrap_or_default()
 }
 
-fn allowing(desk: &Desk) -> String {
+pub fn allowing(desk: &Desk) -> String {
     format!("--allow-read {0} --allow-write {0}", desk.path().display())
 }
 

@@ -101,3 +101,15 @@ fn a_peer_stops_serving_a_quiet_stream_to_a_client_that_has_hung_up() {
     socket.shutdown(Shutdown::Write).unwrap();
     assert!(socket.read_to_end(&mut Vec::new()).is_ok(), "the peer has kept the connection");
 }
+
+#[test]
+fn a_quiet_stream_keeps_its_readers_alive_behind_a_proxy() {
+    let peer = Peer::node("n1", "");
+    peer.pipe("submit - --name a", "define stream S (n int);").succeeds();
+    let events = peer.send("GET /v1/streams/S/events", &[("accept", "text/event-stream")], b"");
+    assert_eq!(events.headers()["x-accel-buffering"], "no");
+    let (mut lines, mut first) =
+        (peer.send("GET /v1/streams/S/events?follow=true", &[], b"").into_body().into_reader(), [0]);
+    std::io::Read::read_exact(&mut lines, &mut first).unwrap();
+    assert_eq!(&first, b" ");
+}

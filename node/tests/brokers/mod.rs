@@ -2,7 +2,9 @@
 
 mod kafka;
 mod mqtt;
+mod mqtt_sessions;
 mod nats;
+mod nats_streams;
 
 use std::collections::BTreeSet;
 use std::net::{SocketAddr, TcpStream};
@@ -33,7 +35,10 @@ struct Server {
 impl Server {
     fn new() -> Self {
         let identity = rcgen::generate_simple_self_signed(["127.0.0.1".into(), "localhost".into()]).unwrap();
+        let client = rcgen::generate_simple_self_signed(["dunlin".into()]).unwrap();
         let desk = Desk::with(&[
+            ("client-ca.pem", &client.cert.pem()),
+            ("client.pem", &(client.cert.pem() + &client.signing_key.serialize_pem())),
             ("cert.pem", &identity.cert.pem()),
             ("key.pem", &identity.signing_key.serialize_pem()),
             ("secret", &format!("{USER}:{PASSWORD}\n")),
@@ -64,6 +69,16 @@ impl Server {
         let (address, folder) = (self.address, self.desk.path().display());
         format!(
             "--allow-host {address} --credential {address}=@{folder}/secret --connector-ca {folder}/cert.pem"
+        )
+    }
+}
+
+impl Server {
+    /// For a broker that asks for a certificate in place of a password. It must trust `client-ca.pem`.
+    fn certified_flags(&self) -> String {
+        let (address, folder) = (self.address, self.desk.path().display());
+        format!(
+            "--allow-host {address} --client-cert {address}={folder}/client.pem --connector-ca {folder}/cert.pem"
         )
     }
 }

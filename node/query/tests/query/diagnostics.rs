@@ -89,8 +89,49 @@ const MISTAKES: &[(&str, &str)] = &[
     ("@sink(type='http', »publisher.url='http://h#.other/') define stream S (a int)", "HOST:PORT"),
     ("@sink(type='file', »file.uri='/in/../out') define stream S (a int)", "without `..`"),
     ("@sink(type='log', »prefx='a') define stream S (a int)", "did you mean `prefix`?"),
-    ("@sink(type='log') @»sink(type='log') define stream S (a int)", "tell them apart"),
-    ("@sink(type='log', @map(»type='xml')) define stream S (a int)", "'xml' is not supported"),
+    ("@sink(type='log', name='a') @»sink(type='log', name='a') define stream S (a int)", "tell them apart"),
+    ("@sink(type='log', @map(»type='binary')) define stream S (a int)", "'binary' is not supported"),
+    (
+        "@sink(type='log', @map(type='json', @payload(»'{\"a\": {{b}}}'))) define stream S (a int)",
+        "has no attribute `b`",
+    ),
+    ("@sink(type='log', @map(type='json', @payload(»'{a: {{a}}}'))) define stream S (a int)", "is not JSON"),
+    ("@sink(type='log', @map(type='json', @payload(»'\"\\{{a}}\"'))) define stream S (a int)", "is not JSON"),
+    (
+        "@sink(type='log', @map(type='xml', @payload(»'<a {{a}}/>'))) define stream S (a int)",
+        "must stand between tags",
+    ),
+    (
+        "@sink(type='log', @map(type='xml', @payload(»'<![CDATA[ > \"{{a}}\"]]>'))) define stream S (a int)",
+        "must stand between tags",
+    ),
+    ("@sink(type='log', »on.error='store') define stream S (a int)", "'store' is not supported"),
+    ("@sink(»type='${t}') define stream S (a int)", "cannot come from a setting"),
+    (
+        "@sink(type='http', url='${u}', »follow.redirect='true') define stream S (a int)",
+        "`follow.redirect='true'` is not supported",
+    ),
+    ("@sink(type='http', url='h', »proxy.host='p') define stream S (a int)", "`proxy.host` is not supported"),
+    ("@sink(type='http', url='h', »headers='{{a}}') define stream S (a int)", "with fixed names"),
+    (
+        "@sink(type='http', url='h', »headers='Authorization:Basic x') define stream S (a int)",
+        "must name a secret",
+    ),
+    (
+        "@sink(type='nats', server.urls='h', subject='a', »headers='Nats-Rollup:all') define stream S (a int)",
+        "the connector's own",
+    ),
+    ("@source(type='mqtt', url='h', »topic='{{a}}') define stream S (a int)", "only a sink's address"),
+    (
+        "@source(type='file', dir.uri='/a', »action.after.process='delete') define stream S (a int)",
+        "a source only reads",
+    ),
+    ("@source(type='syslog', »url='udp://host:514') define stream S (a int)", "udp://IP:PORT"),
+    (
+        "@sink(type='inMemory', topic='t', @map(type='text', @»payload('x'))) define stream S (a int)",
+        "shape them with a query",
+    ),
+    ("@»store(type='rdbms') define table T (a int)", "--local-stores"),
     (
         "@source(type='file', file.uri='/a', @map(type='json', @attributes(»b='x'))) define stream S (a int)",
         "an attribute of the stream",

@@ -2,6 +2,9 @@
 
 mod append;
 mod follow;
+mod listing;
+mod mark;
+mod tail;
 
 pub(super) use append::Appender;
 pub(super) use follow::read;

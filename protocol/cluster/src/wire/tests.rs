@@ -190,7 +190,7 @@ fn samples() -> Vec<Message> {
     let frame = Frame { from: 3, to: 4, covers: Arc::default(), entries: vec![Entry { offset: 3, stamp: 7, kind: handover }], commit: 5, fresh: true };
     let inherited = Record { offset: 3, stamp: 7, body: Body::Control(Arc::new(Control::Inherited(vec![UNIT]))) };
     samples.extend([Answer::Frame(frame), Answer::Records(vec![Arc::new(inherited)])].map(|answer| Message::Answer { id: 2, answer: Ok(answer) }));
-    let calls = [Call::LastStates(vec![UNIT]), Call::Report { semantics: 2, reports: vec![Report::LastState(Arc::default())] }];
+    let calls = [Call::LastStates(vec![UNIT]), Call::Report { semantics: 2, reports: vec![Report::LastState(Arc::default())] }, Call::HeirStates(vec![UNIT])];
     samples.extend(calls.map(|call| Message::Call { feed, era: 1, id: 2, call }));
     samples
 }

@@ -64,16 +64,6 @@ const OF_TLS: [&str; 6] = [
 
 pub(super) fn http(elements: &mut Elements<'_>, stream: &Schema) -> Result<Http> {
     let named = elements.require_any(&["publisher.url", "url"])?;
-    let url = named.template(named.value.trim(), stream)?;
-    // With two values in turn, the examples differ where the event decides.
-    let example = |value| {
-        let text = substitute(&url.filled_with(value), |_| Some("%20"));
-        Url::parse(&text).map_err(|cause| match text.contains('@') || named.value.contains("${") {
-            true => Problem::at(named.span, cause).help(format!("{WHERE_SECRETS_GO} in the path")),
-            false => Problem::at(named.span, cause),
-        })
-    };
-    let (one, other) = (example("1")?, example("2")?);
     elements.ignore(&OF_A_SINK, TUNING);
     elements.ignore(&["tls.store.type"], "certificates come from the peer's flags");
     elements.refuse(&OF_TLS, "TLS is set up by the peer's --connector-ca and --client-cert")?;
@@ -95,6 +85,16 @@ pub(super) fn http(elements: &mut Elements<'_>, stream: &Schema) -> Result<Http>
         ],
         "no token is fetched; give the peers one with --credential",
     )?;
+    let url = named.template(named.value.trim(), stream)?;
+    // With two values in turn, the examples differ where the event decides.
+    let example = |value| {
+        let text = substitute(&url.filled_with(value), |_| Some("%20"));
+        Url::parse(&text).map_err(|cause| match text.contains('@') || named.value.contains("${") {
+            true => Problem::at(named.span, cause).help(format!("{WHERE_SECRETS_GO} in the path")),
+            false => Problem::at(named.span, cause),
+        })
+    };
+    let (one, other) = (example("1")?, example("2")?);
     let method =
         elements.take("method").map_or(Ok("POST"), |it| it.choice(&METHODS.map(|name| (name, name))))?;
     let most = if matches!(method, "GET" | "DELETE") { 1 } else { 10_000 };
