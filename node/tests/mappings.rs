@@ -102,6 +102,8 @@ fn text_is_read_by_names_or_by_groups() {
     let cases = [
         ("symbol:\"A\",\r\nprice:1", "A,1.0"),
         ("price: 2, symbol:'it's, so'\n~~~~~~~~~~\nsymbol:B,\nprice:null\n", "it's, so,2.0 B,null"),
+        (r#"symbol:"\u0041\\",price:1"#, r"A\\,1.0"),
+        (r#"symbol:"C:\x",price:1"#, r"C:\\x,1.0"),
         ("symbol:\"A\"", "!it has no value for price"),
         ("symbol:\"A,price:1", "!never closed"),
         ("symbol:A,price:1,price:2", "!given twice"),

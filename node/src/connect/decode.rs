@@ -8,14 +8,14 @@ use dunlin_query::connector::{Connector, Mapping, Selector, SourceFormat, Source
 use memchr::memmem::Finder;
 
 use super::Context;
+use super::faults::Fault;
 use super::message::Properties;
-use super::properties::{PropertyColumns, body_schema, legible};
+use super::properties::{PropertyColumns, body_schema};
 use super::source::Item;
 use crate::format::{
     Destination, Kind, MessageReader, PLAUSIBLE_MS, ReadOptions, Rename, Streams, is_packed, quote,
 };
 
-const MAX_KEPT_BYTES: usize = 1 << 20;
 /// The readers' messages name the command line's flags. Longer ones come first.
 const ELEMENTS: [(&str, &str); 9] = [
     ("--delimiter", "@map's delimiter"),
@@ -203,21 +203,11 @@ impl Decoder {
     }
 
     fn fault(&mut self, place: &str, reason: &str, bytes: &[u8]) -> anyhow::Result<()> {
-        let (reason, kept) = (in_terms_of_map(reason), &bytes[..bytes.len().min(MAX_KEPT_BYTES)]);
+        let reason = &in_terms_of_map(reason);
         self.decoded.faults += 1;
         self.decoded.last_cause = Some(format!("{place}: {reason}"));
-        let Connector { name, stream, faults: Some(faults), .. } = &self.context.connector else {
-            return Ok(());
-        };
-        let (place, text) = (format!("{name}: {place}"), legible(kept));
-        let reason = match kept.len() < bytes.len() {
-            true => format!("{reason} (only {MAX_KEPT_BYTES} of its {} bytes are kept)", bytes.len()),
-            false => reason,
-        };
-        let nulls = stream.attributes.iter().map(|_| Value::Null.into());
-        let cells: Vec<_> = nulls.chain([&*reason, &place, &text].map(Cell::Text)).collect();
-        self.decoded.bytes += 8 * cells.len() + reason.len() + place.len() + text.len();
-        Ok(self.reader.builder().push(faults, NO_TIME, &cells)?)
+        self.decoded.bytes += 8 * self.body.attributes.len() + reason.len() + place.len() + bytes.len();
+        Fault { event: None, place, reason, bytes }.add_to(self.reader.builder(), &self.context.connector)
     }
 }
 

@@ -1,8 +1,9 @@
 //! The rows that connectors put into a fault stream: messages that cannot be read, and dead letters.
 
-use base64::Engine;
 use dunlin_protocol::{Cell, EventsBuilder, NO_TIME, Timestamp, Value};
 use dunlin_query::connector::Connector;
+
+use crate::format::legible;
 
 const MAX_KEPT_BYTES: usize = 1 << 20;
 
@@ -22,10 +23,7 @@ impl Fault<'_> {
             return Ok(());
         };
         let (kept, place) = (&bytes[..bytes.len().min(MAX_KEPT_BYTES)], format!("{name}: {place}"));
-        let text = match str::from_utf8(kept) {
-            Ok(text) if !text.starts_with("base64:") => text.to_owned(),
-            _ => format!("base64:{}", base64::engine::general_purpose::STANDARD.encode(kept)),
-        };
+        let text = legible(kept);
         let reason = match kept.len() < bytes.len() {
             true => format!("{reason} (only {MAX_KEPT_BYTES} of its {} bytes are kept)", bytes.len()),
             false => reason.to_owned(),

@@ -3,12 +3,11 @@
 use std::borrow::Cow;
 use std::sync::Arc;
 
-use base64::Engine;
 use dunlin_protocol::{Attribute, Batch, Cell, Events, EventsBuilder, NO_TIME, Schema, Type, Value};
 use dunlin_query::connector::{Property, SourceMap};
 
 use super::message::Properties;
-use crate::format::{MAX_EVENTS_BYTES, cell_of_text};
+use crate::format::{MAX_EVENTS_BYTES, cell_of_text, legible};
 
 /// The stream with only the attributes that the messages themselves give.
 pub(super) fn body_schema(stream: &Arc<Schema>, map: &SourceMap) -> Arc<Schema> {
@@ -21,14 +20,6 @@ pub(super) fn body_schema(stream: &Arc<Schema>, map: &SourceMap) -> Arc<Schema> 
 fn with_attributes(stream: &Schema, is_kept: impl Fn(&Attribute) -> bool) -> Arc<Schema> {
     let attributes = stream.attributes.iter().filter(|it| is_kept(it)).cloned().collect();
     Arc::new(Schema { attributes, ..stream.clone() })
-}
-
-/// The bytes as they are if they are text, and otherwise after `base64:`.
-pub(super) fn legible(bytes: &[u8]) -> Cow<'_, str> {
-    match str::from_utf8(bytes) {
-        Ok(text) if !text.starts_with("base64:") => text.into(),
-        _ => format!("base64:{}", base64::engine::general_purpose::STANDARD.encode(bytes)).into(),
-    }
 }
 
 pub(super) struct PropertyColumns {

@@ -34,6 +34,8 @@ use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD as BASE64;
 use dunlin_protocol::{Events, Schema, Timestamp};
 use dunlin_query::connector::SourceMap;
 
@@ -149,6 +151,14 @@ pub fn printable(text: &str) -> Cow<'_, str> {
         return text.into();
     }
     text.chars().map(|c| if is_risky(c) { c.escape_default().to_string() } else { c.to_string() }).collect()
+}
+
+/// The bytes as they are if they are text, and otherwise after `base64:`.
+pub fn legible(bytes: &[u8]) -> Cow<'_, str> {
+    match str::from_utf8(bytes) {
+        Ok(text) if !text.starts_with("base64:") => text.into(),
+        _ => format!("base64:{}", BASE64.encode(bytes)).into(),
+    }
 }
 
 /// Untrusted text for an error message: clipped, in quotes, and with no control characters.

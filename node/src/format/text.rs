@@ -2,8 +2,10 @@
 
 use dunlin_query::connector::{Selector, SourceFormat};
 
+use super::cell::{Field, Spelling, decoded};
 use super::quote;
 use super::rows::Rows;
+use super::scan::scalar_at;
 use super::streams::same_name;
 use super::values::{Found, push_found};
 
@@ -47,33 +49,39 @@ fn events<'a>(message: &'a str, separator: Option<&str>) -> Vec<&'a str> {
         .collect()
 }
 
-/// Names with their values. A value is none if it is `null` without quotes.
-type Pairs<'a> = Vec<(&'a str, Option<&'a str>)>;
+type Pairs<'a> = Vec<(&'a str, Field<'a>)>;
 
 fn pairs(event: &str) -> Result<Pairs<'_>, String> {
     let (mut pairs, mut rest) = (Vec::new(), event.trim());
     while !rest.is_empty() {
         let (name, after) =
             name(rest).ok_or_else(|| format!("expected NAME:VALUE, found {}", quote(rest)))?;
-        let (after, value) = (after.trim_start_matches([' ', '\t']), &mut None);
-        match after.chars().next() {
-            // Nothing is escaped, so a value ends at the first quote that is followed by the end or by another name.
-            Some(mark @ ('"' | '\'')) => {
-                let mut quotes = after.match_indices(mark).skip(1).map(|(at, _)| at);
-                let end = quotes.find(|&at| ends_value(&after[at + 1..]));
-                let end = end.ok_or_else(|| format!("the quote of {name} is never closed"))?;
-                (*value, rest) = (Some(&after[1..end]), &after[end + 1..]);
-            }
-            _ => {
-                let bare;
-                (bare, rest) = after.split_at(after.find([',', '\n']).unwrap_or(after.len()));
-                *value = Some(bare.trim()).filter(|&bare| bare != "null");
-            }
-        }
-        pairs.push((name, *value));
+        let value;
+        (value, rest) = take_value(after.trim_start_matches([' ', '\t']))
+            .ok_or_else(|| format!("the quote of {name} is never closed"))?;
+        pairs.push((name, value));
         rest = rest.trim_start_matches(is_gap);
     }
     Ok(pairs)
+}
+
+/// The value that the text starts with, and what follows it.
+fn take_value(text: &str) -> Option<(Field<'_>, &str)> {
+    let Some(mark @ ('"' | '\'')) = text.chars().next() else {
+        let (bare, rest) = text.split_at(text.find([',', '\n']).unwrap_or(text.len()));
+        let spelling = if bare.trim() == "null" { Spelling::Literal } else { Spelling::Quoted };
+        return Some((Field { text: bare.trim(), spelling }, rest));
+    };
+    // A sink writes JSON's strings.
+    if let Some((token, end)) = scalar_at(text.as_bytes(), 0).filter(|_| mark == '"')
+        && ends_value(&text[end..])
+        && decoded(token.field(text)).is_ok()
+    {
+        return Some((token.field(text), &text[end..]));
+    }
+    // Others escape nothing, so their value ends at the first quote that is followed by the end or by another name.
+    let end = text.match_indices(mark).skip(1).map(|(at, _)| at).find(|&at| ends_value(&text[at + 1..]))?;
+    Some((Field { text: &text[1..end], spelling: Spelling::Quoted }, &text[end + 1..]))
 }
 
 fn is_gap(character: char) -> bool {
@@ -99,6 +107,8 @@ fn named<'a>(pairs: &Pairs<'a>, selector: &Selector) -> Result<Option<Found<'a>>
         .filter(|(name, _)| if has_exact { *name == path.key } else { same_name(name, &path.key) });
     match (fitting.next(), fitting.next()) {
         (_, Some(_)) => Err("it is given twice".into()),
-        (only, None) => Ok(only.map(|(_, value)| value.map_or(Found::NULL, Found::text))),
+        (only, None) => {
+            Ok(only.map(|(_, value)| Found { spelling: value.spelling, ..Found::text(value.text) }))
+        }
     }
 }

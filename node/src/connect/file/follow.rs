@@ -131,7 +131,7 @@ fn scan(
             reason: row.cause,
             bytes,
         });
-        let properties = Properties { origin: settings.path.as_str().into(), ..Properties::default() };
+        let properties = Properties { origin: path.to_string_lossy().into(), ..Properties::default() };
         let events = (!chunk.events.is_empty()).then_some(Item::Events(chunk.events, properties));
         let items: Vec<_> = events.into_iter().chain(faults).collect();
         let reached = lock(seen).position(rows);

@@ -16,9 +16,9 @@ use tokio_rustls::rustls::ClientConfig;
 use super::connection::{Call, Connection, throttle};
 use super::offsets::Offsets;
 use super::{Partition, by_topic, checked, sasl, text};
-use crate::connect::Permits;
 use crate::connect::permits::Credential;
 use crate::connect::stats::lock;
+use crate::connect::{Context, Permits};
 
 const CONNECT_LIMIT: Duration = Duration::from_secs(10);
 /// Shorter than a sink's own timeout, so that the error names the broker.
@@ -28,6 +28,7 @@ pub(super) struct Cluster {
     permits: Arc<Permits>,
     kafka: Kafka,
     tls: Option<Arc<ClientConfig>>,
+    login: Option<Credential>,
     /// In the order in which to ask them for metadata. Only allowed servers are here, which bounds it.
     brokers: Mutex<Vec<(Address, Arc<tokio::sync::Mutex<Broker>>)>>,
 }
@@ -56,9 +57,11 @@ pub(super) enum Edge {
 }
 
 impl Cluster {
-    pub fn new(permits: &Arc<Permits>, kafka: &Kafka) -> anyhow::Result<Self> {
+    pub fn new(Context { permits, connector, .. }: &Context, kafka: &Kafka) -> anyhow::Result<Self> {
+        let login = permits.login(connector, &kafka.servers)?;
         let tls = kafka.is_tls.then(|| permits.tls(&kafka.servers).map(Arc::new)).transpose()?;
-        let cluster = Self { permits: permits.clone(), kafka: kafka.clone(), tls, brokers: Mutex::default() };
+        let cluster =
+            Self { permits: permits.clone(), kafka: kafka.clone(), tls, login, brokers: Mutex::default() };
         kafka.servers.iter().try_for_each(|server| cluster.broker(server).map(drop))?;
         Ok(cluster)
     }
@@ -77,7 +80,7 @@ impl Cluster {
 
     async fn connect(&self, server: &Address) -> anyhow::Result<Connection> {
         let mut connection = Connection::open(server, self.tls.as_ref(), text(&self.kafka.client_id)).await?;
-        match self.permits.credential(&self.kafka.servers)? {
+        match &self.login {
             Some(Credential::Login { user, password }) => {
                 sasl::log_in(&mut connection, self.kafka.mechanism, user, password).await?;
             }
@@ -140,7 +143,7 @@ impl Cluster {
             .with_allow_auto_topic_creation(false);
         let answer = self.call_any(&request).await.map_err(|error| {
             let is_closed = format!("{error:#}").contains("closed the connection");
-            match is_closed && matches!(self.permits.credential(&self.kafka.servers), Ok(None)) {
+            match is_closed && self.login.is_none() {
                 true => anyhow!("{error:#}; if it wants a login, peers need a --credential for it"),
                 false => error,
             }

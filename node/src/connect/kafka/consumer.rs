@@ -78,7 +78,7 @@ pub(in crate::connect) async fn read(
     let (KafkaRole::Source(source), Mapping::Source(map)) = (&kafka.role, &context.connector.mapping) else {
         bail!("it is not a source")
     };
-    let cluster = Arc::new(Cluster::new(&context.permits, kafka)?);
+    let cluster = Arc::new(Cluster::new(context, kafka)?);
     let listing = cluster.partitions(source).await?;
     let stored = parse(position).context("its position cannot be read")?;
     let offsets = first_offsets(&cluster, source, &listing, &stored).await?;

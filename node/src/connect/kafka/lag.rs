@@ -30,8 +30,7 @@ pub(in crate::connect) async fn report_lag(
     committed: watch::Receiver<String>,
 ) -> Infallible {
     // The source itself reports what keeps it from connecting.
-    let cluster =
-        context.permits.admit(&context.connector).and_then(|()| Cluster::new(&context.permits, kafka));
+    let cluster = context.permits.admit(&context.connector).and_then(|()| Cluster::new(context, kafka));
     let (Ok(cluster), KafkaRole::Source(source)) = (cluster, &kafka.role) else {
         return std::future::pending().await;
     };

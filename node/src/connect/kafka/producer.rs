@@ -93,7 +93,7 @@ impl Producer {
         let session = match session {
             Some(session) => session,
             None => session.insert(Session {
-                cluster: Cluster::new(&context.permits, kafka)?,
+                cluster: Cluster::new(context, kafka)?,
                 router: Router::new(sink, kafka.metadata_age),
                 compression: sink.compression,
                 id: None,

@@ -73,6 +73,7 @@ impl Scope<'_> {
             }
             Some(Endpoint::Mqtt(_)) => vec![("topic", Origin), header],
             Some(Endpoint::File(_)) => vec![("file.path", Origin), ("file.name", FileName)],
+            Some(Endpoint::Syslog(_)) => vec![("sender", Origin)],
             _ => Vec::new(),
         };
         let wanted =

@@ -24,8 +24,13 @@ enum Kind {
     Xml,
 }
 
-const KINDS: [(&str, Kind); 4] =
-    [("json", Kind::Json), ("csv", Kind::Csv), ("text", Kind::Text), ("xml", Kind::Xml)];
+const KINDS: [(&str, Kind); 5] = [
+    ("json", Kind::Json),
+    ("passThrough", Kind::Json),
+    ("csv", Kind::Csv),
+    ("text", Kind::Text),
+    ("xml", Kind::Xml),
+];
 
 /// An attribute, and its element in `@attributes`.
 type Given<'a> = (&'a Arc<str>, &'a Element<'a>);
@@ -37,7 +42,13 @@ impl Checker<'_> {
         stream: &Schema,
         endpoint: Option<&Endpoint>,
     ) -> Result<SourceMap> {
-        let kind = Elements::of(map).require("type")?.choice(&KINDS)?;
+        let named = Elements::of(map).require("type")?;
+        let kind = named.choice(&KINDS)?;
+        let is_syslog = matches!(endpoint, Some(Endpoint::Syslog(_)));
+        named.expect(
+            kind == Kind::Json || !is_syslog,
+            "'json', which is how a syslog source gives its fields",
+        )?;
         // The app chooses the names of these, so they are not among those that can be known.
         let (regexes, others): (Vec<_>, Vec<_>) =
             map.elements.iter().partition(|it| kind == Kind::Text && it.key.starts_with("regex."));
