@@ -29,9 +29,11 @@ fn a_topic_passes_each_event_once_between_apps_whatever_their_streams_are_called
     assert_eq!(column(&await_events(&peer, "audit/Big", 2), "/event/n"), "2 4");
     assert_eq!(column(&await_events(&peer, "audit/All", 2), "/event/n"), "3 4");
     assert_eq!(column(&await_events(&peer, "Orders", 4), "/event/id"), "1 2 3 4");
-    assert!(!peer.get("/v1/apps/audit").body.contains("_topic"));
+    peer.pipe("submit - --name back", "from In select n as id, total as sum insert into Orders")
+        .exits(1, "cycle");
+    assert!(!peer.get("/v1/apps/audit").body.contains("_inMemory"));
     peer.pipe("submit - --name odd", &format!("{source} define stream Odd (n string);"))
-        .exits(1, "shop_2eorders_topic");
+        .exits(1, "shop_2eorders_inMemory");
 }
 
 #[test]

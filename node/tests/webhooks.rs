@@ -214,11 +214,12 @@ fn a_value_stays_a_value_in_json_xml_forms_urls_and_headers() {
     assert_eq!(header(head, "x-text"), "a\"}, <b>&'c/../?%0D%0AX-Evil: %C3%A9 ${path}");
     assert!(!head.contains("x-none") && header(head, "content-type") == "application/json");
     let in_xml = "a&quot;}, &lt;b&gt;&amp;&#39;c/../?&#13;&#10;X-Evil: é ${path}";
+    let nil = r#"xmlns:xsi="http://www.w3.org/2001/XMLSchema-instance" xsi:nil="true""#;
     assert_eq!(sent("POST /xml ").1, format!("<a b=\"{in_xml}\">{in_xml}</a>"));
     assert_eq!(sent("POST /form ").1, format!("t={in_url}&n=7"));
     assert_eq!(
         sent("POST /usual-xml ").1,
-        format!("<events><event><text>{in_xml}</text><n>7</n></event></events>")
+        format!("<events><event><text>{in_xml}</text><n>7</n><none {nil}/></event></events>")
     );
     let in_json = serde_json::to_string(ODD).unwrap();
     assert_eq!(sent("PUT /usual-text ").1, format!("text:{in_json},\nn:7,\nnone:null"));
@@ -227,6 +228,7 @@ fn a_value_stays_a_value_in_json_xml_forms_urls_and_headers() {
         format!(r#"{{"a":{{"b":{{"event":{{"text":{in_json},"n":7,"none":null}}}}}}}}"#)
     );
     assert_eq!(sent("GET /get?n=7 ").1, "");
+    await_state(&peer, "S.sink", "running", "");
     let shown = [peer.get("/v1/queries").body, peer.run("why a/S.sink").stdout, peer.process.log()].concat();
     assert!(shown.contains("/json/${path}/") && !shown.contains("hush"), "{shown}");
 }

@@ -11,6 +11,8 @@ use crate::format::{
     PIECE_BYTES, Place, RowWriter, csv_text, printable, slices_from, write_cell, write_text,
 };
 
+const XML_SCHEMA: &str = "http://www.w3.org/2001/XMLSchema-instance";
+
 pub(super) struct Encoder<'a> {
     map: &'a SinkMap,
     id_prefix: String,
@@ -134,7 +136,8 @@ fn write_value(message: &Message, name: &str, escape: Escape, out: &mut Vec<u8>)
         Escape::Xml => out.extend(in_xml(&message.text_of(name).unwrap_or_default()).as_bytes()),
         Escape::XmlElement => {
             let element = message.text_of(name).map(|text| format!("<{name}>{}</{name}>", in_xml(&text)));
-            out.extend(element.unwrap_or_default().as_bytes());
+            let nil = || format!(r#"<{name} xmlns:xsi="{XML_SCHEMA}" xsi:nil="true"/>"#);
+            out.extend(element.unwrap_or_else(nil).as_bytes());
         }
         Escape::Percent => out.extend(
             percent_encoded(&message.text_of(name).unwrap_or_default(), is_reserved_in_url).as_bytes(),

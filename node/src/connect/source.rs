@@ -136,8 +136,15 @@ impl SourceQueue {
 
 pub(super) async fn run(context: &Arc<Context>) -> anyhow::Result<Infallible> {
     let (committed, progress) = watch::channel(String::new());
-    let Endpoint::Kafka(kafka) = &context.connector.endpoint else { return serve(context, &committed).await };
     // The lag goes on growing while the log takes nothing.
+    let report_lag = async {
+        match &context.connector.endpoint {
+            Endpoint::Kafka(kafka) => kafka::report_lag(context, kafka, progress).await,
+            Endpoint::Nats(nats) => nats::report_lag(context, nats, progress).await,
+            Endpoint::File(file) => file::report_lag(context, file, progress).await,
+            _ => std::future::pending().await,
+        }
+    };
     let keep_serving = async {
         let mut backoff = Backoff::default();
         loop {
@@ -147,7 +154,7 @@ pub(super) async fn run(context: &Arc<Context>) -> anyhow::Result<Infallible> {
     };
     tokio::select! {
         never = keep_serving => Ok(never),
-        never = kafka::report_lag(context, kafka, progress) => Ok(never),
+        never = report_lag => Ok(never),
     }
 }
 
@@ -292,7 +299,9 @@ async fn keep_committing(
         };
         let Record { position, events, receipts, decoded } = record.context("the source has stopped")?;
         let events = after(&positions.begin(&position)?.finish(), &events)?;
+        context.monitor.note_uncommitted(decoded.events + decoded.faults);
         positions.commit(position.clone(), events).await?;
+        context.monitor.note_uncommitted(0);
         committed.send_replace(position);
         receipts.into_iter().for_each(|receipt| receipt());
         context.monitor.took(decoded.events, decoded.faults);

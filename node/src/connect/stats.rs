@@ -66,7 +66,12 @@ impl ConnectorStats {
     pub(super) fn monitor(self: &Arc<Self>, assignment: &Assignment) -> Arc<Monitor> {
         let new = || {
             let name = format!("{}/{}", assignment.start.app, assignment.spec.queries.concat());
-            let counts = Counts { traffic: Traffic::default(), unread: 0, sampled: (Instant::now(), 0) };
+            let counts = Counts {
+                traffic: Traffic::default(),
+                unread: 0,
+                uncommitted: 0,
+                sampled: (Instant::now(), 0),
+            };
             let next = AtomicU64::new(u64::MAX);
             let is_held_up = AtomicBool::new(false);
             Arc::new(Monitor { name, stats: self.clone(), next, is_held_up, counts: Mutex::new(counts) })
@@ -103,6 +108,7 @@ pub(super) struct Monitor {
 struct Counts {
     traffic: Traffic,
     unread: u64,
+    uncommitted: u64,
     /// When the rate was worked out last, and from how many events.
     sampled: (Instant, u64),
 }
@@ -123,13 +129,18 @@ impl Monitor {
     }
 
     pub fn note_commit(&self, commit: u64) {
-        let Counts { traffic, unread, .. } = &mut *lock(&self.counts);
-        traffic.lag = commit.saturating_sub(self.next.load(Ordering::Relaxed)) + *unread;
+        let Counts { traffic, unread, uncommitted, .. } = &mut *lock(&self.counts);
+        traffic.lag = commit.saturating_sub(self.next.load(Ordering::Relaxed)) + *unread.max(uncommitted);
     }
 
     /// How much a source has yet to read: messages, or the bytes of files.
     pub fn note_unread(&self, unread: u64) {
         lock(&self.counts).unread = unread;
+    }
+
+    /// What a source is trying to commit. That is all it knows of its lag where the other end cannot tell.
+    pub fn note_uncommitted(&self, events: u64) {
+        lock(&self.counts).uncommitted = events;
     }
 
     pub fn took(&self, events: u64, faults: u64) {

@@ -11,7 +11,7 @@ use rustix::process::Signal;
 use serde_json::json;
 
 use super::{Server, block_on, is_refused};
-use crate::connectors::{await_events, await_state, eventually};
+use crate::connectors::{await_events, await_state, eventually, status};
 use crate::peer::Peer;
 use crate::support::column;
 
@@ -143,6 +143,30 @@ fn two_clusters_fill_one_stream_and_what_it_cannot_store_is_a_dead_letter() {
         (first.subject.as_str(), first.headers.get("Key").unwrap().as_str()),
         ("out.a%2Eb%20%2A", "a.b *")
     );
+}
+
+#[test]
+#[ignore = "needs nats-server"]
+fn a_source_that_the_log_has_no_room_for_falls_ever_further_behind() {
+    let server = start(|_| String::new());
+    create(&server, "s", Config::default());
+    let peer = Peer::node("n1", &format!("--allow-host {} --retain 1MiB --max-log 4MiB", server.address));
+    let app = format!(
+        "@source({}) define stream In (n int, text string); @info(name='q') from In insert into Out;",
+        elements(&server, "s.*")
+    );
+    peer.pipe("submit - --name a", &app).succeeds();
+    await_state(&peer, "In.source", "running", "");
+    peer.run("pause a/q").succeeds();
+    let filler: String = (0..1_000).map(|row| format!("{{\"text\":\"{row:0500}\"}}\n")).collect();
+    eventually(
+        || peer.http("POST /v1/streams/In/events", &[], &filler).body,
+        |answer| answer.contains("no room"),
+    );
+    for (numbers, lag) in [(0..30, "30"), (30..50, "50")] {
+        publish(&server, "s.a", numbers);
+        eventually(|| status(&peer, "In.source")["lag"].to_string(), |seen| seen == lag);
+    }
 }
 
 /// The server has no stream, so a source that says so has logged in.

@@ -9,6 +9,8 @@ pub struct File {
     pub is_tailing: bool,
     /// Whether a source takes each file as one message.
     pub is_whole: bool,
+    /// What the source says of a table's header, which counts unless its `@map` does.
+    pub has_header: Option<bool>,
 }
 
 pub fn is_file_path(path: &str) -> bool {

@@ -39,7 +39,7 @@ pub enum Escape {
     JsonValue,
     InJsonString,
     Xml,
-    /// An element with the attribute's name, which is left out for null.
+    /// An element with the attribute's name, which says `xsi:nil` for null.
     XmlElement,
     /// In a form, as browsers send them.
     Percent,

@@ -12,7 +12,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context as _, anyhow, bail, ensure};
 use dunlin_query::connector::File;
-use tokio::sync::mpsc::{self, error::TrySendError};
+use tokio::sync::mpsc;
 
 use super::listing::{self, Listed, Stamp, is_pattern, rotation_suffix};
 use super::mark::Mark;
@@ -118,7 +118,6 @@ impl Follower {
                 at += 1;
             }
             self.forget();
-            self.note_lag(&self.listed);
             let is_single = !is_pattern(&self.path);
             ensure!(
                 !is_single || self.listed.len() + self.known.len() > 0,
@@ -375,33 +374,6 @@ impl Follower {
     /// Waits while the log is behind.
     fn send(&self, items: Vec<Item>) -> anyhow::Result<()> {
         let marks = self.known.iter().filter(|known| self.is_needed(known)).map(|known| &known.mark);
-        let mut piece = Ok((items, Mark::spell_all(marks)));
-        for tries in 1.. {
-            match self.pieces.try_send(piece) {
-                Ok(()) => break,
-                Err(TrySendError::Full(back)) => piece = back,
-                Err(TrySendError::Closed(_)) => bail!("the source has stopped"),
-            }
-            if tries % 50 == 1 {
-                self.note_lag(&if tries > 1 {
-                    listing::matching(&self.context, &self.path)?
-                } else {
-                    self.listed.clone()
-                });
-            }
-            std::thread::sleep(POLL_INTERVAL / 10);
-        }
-        Ok(())
-    }
-
-    fn note_lag(&self, listed: &[Listed]) {
-        let of = |it: &Known| {
-            it.tail.as_ref().map_or(it.read.map_or(0, |it| it.bytes), Tail::bytes_read).max(it.mark.bytes)
-        };
-        let read: foldhash::HashMap<_, _> =
-            self.known.iter().filter(|it| !it.mark.is_finished).map(|it| (it.mark.inode, of(it))).collect();
-        let unread =
-            |file: &Listed| file.stamp.bytes.saturating_sub(read.get(&file.inode).copied().unwrap_or(0));
-        self.context.monitor.note_unread(listed.iter().map(unread).sum());
+        self.pieces.blocking_send(Ok((items, Mark::spell_all(marks)))).ok().context("the source has stopped")
     }
 }

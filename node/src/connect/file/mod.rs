@@ -2,9 +2,11 @@
 
 mod append;
 mod follow;
+mod lag;
 mod listing;
 mod mark;
 mod tail;
 
 pub(super) use append::Appender;
 pub(super) use follow::read;
+pub(super) use lag::report_lag;

@@ -87,10 +87,6 @@ impl Tail {
         self.file.metadata().map(|metadata| Stamp::of(&metadata))
     }
 
-    pub fn bytes_read(&self) -> u64 {
-        lock(&self.seen).bytes
-    }
-
     /// Whether the file, which has changed, no longer begins with what has been read. Of a large file that has grown, only
     /// the two ends of that are compared.
     pub fn was_rewritten(&self) -> io::Result<bool> {

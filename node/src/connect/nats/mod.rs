@@ -2,12 +2,14 @@
 
 mod consumer;
 mod gaps;
+mod lag;
 mod publish;
 mod read;
 
 use anyhow::{Context as _, ensure};
 use async_nats::{ConnectOptions, Event, ServerAddr, jetstream};
 use dunlin_query::connector::Nats;
+pub(super) use lag::report_lag;
 pub(super) use publish::Publisher;
 pub(super) use read::read;
 use tokio::sync::mpsc;

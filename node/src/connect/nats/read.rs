@@ -1,6 +1,5 @@
 //! A source that reads a JetStream stream. Its position is a sequence number of that stream.
 
-use std::convert::Infallible;
 use std::time::Duration;
 
 use anyhow::{Context as _, bail, ensure};
@@ -20,12 +19,11 @@ use crate::connect::{Context, in_time};
 
 const PULL_MESSAGES: usize = 256;
 const HEARTBEAT: Duration = Duration::from_secs(5);
-const LAG_INTERVAL: Duration = Duration::from_secs(1);
 /// No more chunks than this can be unacknowledged, even of one message each.
 const WAITING_ACKNOWLEDGEMENTS: usize = 16_384;
 
 /// `STREAM@NEXT of CREATED`. The time of creation tells a stream from an earlier one of its name.
-fn parse(position: &str) -> Option<(&str, u64, i128)> {
+pub(super) fn parse(position: &str) -> Option<(&str, u64, i128)> {
     let (place, created) = position.rsplit_once(" of ")?;
     let (stream, next) = place.rsplit_once('@')?;
     Some((stream, next.parse().ok()?, created.parse().ok()?))
@@ -103,18 +101,7 @@ pub(in crate::connect) async fn read(
     tokio::select! {
         failure = reading.run(context, &consumer, queue) => failure,
         failure = acknowledge => failure,
-        never = watch_lag(context, &consumer) => match never {},
         _ = losses.recv() => bail!("the connection was lost"),
-    }
-}
-
-/// It asks the server, so the lag is right even while the log takes nothing.
-async fn watch_lag(context: &Context, consumer: &PullConsumer) -> Infallible {
-    loop {
-        if let Ok(info) = consumer.get_info().await {
-            context.monitor.note_unread(info.num_pending);
-        }
-        tokio::time::sleep(LAG_INTERVAL).await;
     }
 }
 

@@ -38,9 +38,10 @@ impl Permits {
     /// The names in a folder that may be read. Those that are not UTF-8 are left out.
     pub(in crate::connect) fn list(&self, folder: &Path) -> anyhow::Result<Vec<String>> {
         let mut names = Vec::new();
-        for entry in rustix::fs::Dir::new(self.descend(folder, false)?)? {
+        for entry in rustix::fs::Dir::new(self.descend(folder, false)?).map_err(std::io::Error::from)? {
             names.extend(
-                entry?
+                entry
+                    .map_err(std::io::Error::from)?
                     .file_name()
                     .to_str()
                     .ok()

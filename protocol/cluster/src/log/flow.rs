@@ -117,13 +117,30 @@ impl<'a> Graph<'a> {
     }
 }
 
+/// How the compiler ends the name of the stream that carries an `inMemory` topic.
+const TOPIC_SUFFIX: &str = "_inMemory";
+
 /// The most units on any path, or a stream on a cycle.
+///
+/// A stream may both publish to a topic and be fed from it, as when two apps use one name for it. That is no cycle, since a
+/// source passes over what came from its own stream. Such a link is left out, and a path may take each of them once.
 fn depth<'a>(units: impl Iterator<Item = &'a Flow>) -> Result<usize, Arc<str>> {
-    let mut graph = Graph::default();
+    let (units, mut graph, mut left_out) = (Vec::from_iter(units), Graph::default(), 0);
+    let mut published = BTreeSet::new();
+    for Flow { reads, writes } in &units {
+        for topic in writes.iter().filter(|stream| stream.ends_with(TOPIC_SUFFIX)) {
+            published.extend(reads.iter().map(|stream| (topic, stream)));
+        }
+    }
     let mut insiders = BTreeMap::new();
     for Flow { reads, writes } in units {
         let unit = graph.add(None);
         for stream in reads {
+            if !writes.contains(stream) && writes.iter().any(|written| published.contains(&(stream, written)))
+            {
+                left_out += 1;
+                continue;
+            }
             let (entry, exit) = graph.entry_and_exit(stream);
             graph.link(if writes.contains(stream) { entry } else { exit }, unit);
         }
@@ -158,6 +175,6 @@ fn depth<'a>(units: impl Iterator<Item = &'a Flow>) -> Result<usize, Arc<str>> {
     });
     match walk.skip(nodes.len()).find_map(|node| nodes[node].stream) {
         Some(stream) => Err(stream.clone()),
-        None => Ok(depths.into_iter().max().unwrap_or(0)),
+        None => Ok(depths.into_iter().max().unwrap_or(0) * (1 + left_out)),
     }
 }

@@ -18,7 +18,7 @@ pub(super) fn file(elements: &mut Elements<'_>, stream: &Schema, is_source: bool
     if !is_source {
         elements.allow_only("append", &["true"], "a sink only ever appends")?;
         elements.allow_only("add.line.separator", &["true"], "each event ends with a line break")?;
-        return Ok(File { path, is_tailing: false, is_whole: false });
+        return Ok(File { path, is_tailing: false, is_whole: false, has_header: None });
     }
     let modes = [("line", false), ("text.full", true), ("binary.full", true)];
     let is_whole = elements.take("mode").map_or(Ok(false), |mode| mode.choice(&modes))?;
@@ -44,5 +44,6 @@ pub(super) fn file(elements: &mut Elements<'_>, stream: &Schema, is_source: bool
         ],
         "files are read as they grow",
     );
-    Ok(File { path, is_tailing, is_whole })
+    let has_header = elements.take("header.present").map(|it| it.flag()).transpose()?;
+    Ok(File { path, is_tailing, is_whole, has_header })
 }

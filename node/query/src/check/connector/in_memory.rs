@@ -26,7 +26,8 @@ pub(super) fn statements(
         true => char::from(byte).to_string(),
         false => format!("_{byte:02x}"),
     };
-    let topic = format!("`{}_topic`", topic.value.bytes().map(legible).collect::<String>());
+    // The log knows topics by this ending, when it looks for cycles.
+    let topic = format!("`{}_inMemory`", topic.value.bytes().map(legible).collect::<String>());
 
     let is_by_name = only_nested(annotation, "map")?.map_or(Ok(false), is_by_name)?;
     let (own, is_source) = (&stream.stream.name, annotation.is("source"));

@@ -24,8 +24,13 @@ enum Kind {
     Xml,
 }
 
-const KINDS: [(&str, Kind); 4] =
-    [("json", Kind::Json), ("csv", Kind::Csv), ("text", Kind::Text), ("xml", Kind::Xml)];
+const KINDS: [(&str, Kind); 5] = [
+    ("json", Kind::Json),
+    ("passThrough", Kind::Json),
+    ("csv", Kind::Csv),
+    ("text", Kind::Text),
+    ("xml", Kind::Xml),
+];
 
 /// An attribute, and its element in `@attributes`.
 type Given<'a> = (&'a Arc<str>, &'a Element<'a>);
@@ -37,7 +42,13 @@ impl Checker<'_> {
         stream: &Schema,
         endpoint: Option<&Endpoint>,
     ) -> Result<SourceMap> {
-        let kind = Elements::of(map).require("type")?.choice(&KINDS)?;
+        let named = Elements::of(map).require("type")?;
+        let kind = named.choice(&KINDS)?;
+        let is_syslog = matches!(endpoint, Some(Endpoint::Syslog(_)));
+        named.expect(
+            kind == Kind::Json || !is_syslog,
+            "'json', which is how a syslog source gives its fields",
+        )?;
         // The app chooses the names of these, so they are not among those that can be known.
         let (regexes, others): (Vec<_>, Vec<_>) =
             map.elements.iter().partition(|it| kind == Kind::Text && it.key.starts_with("regex."));
@@ -63,7 +74,9 @@ impl Checker<'_> {
                 let is_file = matches!(endpoint, Some(Endpoint::File(_)));
                 let numbers_columns = numbers_columns && in_body().next().is_some();
                 let header = elements.take_any(&["header", "header.present"]);
-                let has_header = header.map_or(Ok(is_file && !numbers_columns), Element::flag)?;
+                let of_file = if let Some(Endpoint::File(file)) = endpoint { file.has_header } else { None };
+                let header = header.map(Element::flag).transpose()?.or(of_file);
+                let has_header = header.unwrap_or(is_file && !numbers_columns);
                 if let Some((_, named)) = in_body().next().filter(|_| !has_header && !numbers_columns) {
                     let problem = Problem::at(named.span, "without a header, columns have no names");
                     return Err(problem.help("give every attribute a column's number, or say header='true'"));
