@@ -20,6 +20,7 @@ mod peer;
 mod readers;
 mod released;
 mod run;
+mod schemas;
 mod selection;
 mod siddhi_apps;
 mod support;

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use dunlin::connect::read_options;
-use dunlin::format::{Destination, MessageReader, Streams, write_events};
+use dunlin::format::{Datum, Destination, MessageReader, Streams, write_events};
 use serde_json::Value;
 
 use crate::connectors::await_events;
@@ -33,7 +33,7 @@ fn reads(map: &str, attributes: &str, cases: &[(&str, &str)]) {
     };
     // The second time, it has learnt their layouts.
     for (message, wanted) in cases.iter().chain(cases) {
-        let (outcome, mut lines) = (reader.read(message.as_bytes(), None), Vec::new());
+        let (outcome, mut lines) = (reader.read(Datum::Text(message.as_bytes()), None), Vec::new());
         write_events(&mut lines, &reader.builder().finish(), |_| true);
         let events = String::from_utf8(lines).unwrap().lines().map(event).collect::<Vec<_>>().join(" ");
         match (wanted.strip_prefix('!'), outcome) {

@@ -11,9 +11,10 @@ use super::Context;
 use super::faults::Fault;
 use super::message::Properties;
 use super::properties::{PropertyColumns, body_schema};
+use super::schemas::{self, SchemaReader};
 use super::source::Item;
 use crate::format::{
-    Destination, Kind, MessageReader, PLAUSIBLE_MS, ReadOptions, Rename, Streams, is_packed, quote,
+    Datum, Destination, Kind, MessageReader, PLAUSIBLE_MS, ReadOptions, Rename, Streams, is_packed, quote,
 };
 
 /// The readers' messages name the command line's flags. Longer ones come first.
@@ -38,6 +39,7 @@ pub fn read_options(connector: &Connector) -> anyhow::Result<ReadOptions> {
     fn parse<T: std::str::FromStr<Err: std::fmt::Display>>(key: &str, text: &str) -> anyhow::Result<T> {
         text.parse().map_err(|cause| anyhow::anyhow!("{key} cannot be {}: {cause}", quote(text)))
     }
+    connector.schema_format().map(schemas::check).transpose()?;
     let Mapping::Source(mapping) = &connector.mapping else { return Ok(ReadOptions::default()) };
     let renames = mapping.attributes.iter().filter_map(|(attribute, selector)| match selector {
         Selector::Path(path) => Some(Rename::new(attribute, path.clone())),
@@ -81,6 +83,8 @@ pub(super) struct Decoder {
     map: SourceMap,
     body: Arc<Schema>,
     reader: MessageReader,
+    /// For Avro and Protobuf. They are loaded when they are first needed, since that may block.
+    schemas: Option<SchemaReader>,
     properties: PropertyColumns,
     pub decoded: Decoded,
     /// For the key that gives JSON a time, unless the mapping names another.
@@ -100,6 +104,7 @@ impl Decoder {
             map: map.clone(),
             body,
             reader: MessageReader::new(destination, read_options(connector)?),
+            schemas: None,
             properties: PropertyColumns::new(&connector.stream, map),
             decoded: Decoded::default(),
             ts_key: Finder::new(b"\"ts\""),
@@ -115,7 +120,7 @@ impl Decoder {
             Item::Events(events, properties) => ("", &[][..], properties, self.copy(events)),
             Item::Tombstone(properties) => ("", &[][..], properties, self.push_nulls(properties)),
             Item::Message { place, bytes, properties } => {
-                (&**place, &**bytes, properties, self.read(bytes, properties))
+                (&**place, &**bytes, properties, self.read(bytes, properties)?)
             }
         };
         let events = self.reader.builder().len() - before;
@@ -166,21 +171,47 @@ impl Decoder {
             }
             (None, _) => false,
         };
-        let own = if may_have_time { self.reader.first_time(bytes) } else { Some(NO_TIME) };
+        let own = match may_have_time {
+            true => self.with_datum(bytes, |reader, datum| Ok(reader.first_time(datum)))?.ok().flatten(),
+            false => Some(NO_TIME),
+        };
         let Some(own) = own else { return Ok(Timestamp::MIN) };
         self.had_time = own != NO_TIME;
         Ok(if self.had_time { own } else { properties.ts.unwrap_or(Timestamp::MIN) })
     }
 
-    fn read(&mut self, message: &[u8], properties: &Properties) -> Result<(), String> {
+    /// The outer error is no fault of the message.
+    fn read(&mut self, message: &[u8], properties: &Properties) -> anyhow::Result<Result<(), String>> {
         if self.body.attributes.is_empty() {
-            return self.push_nulls(properties);
+            return Ok(self.push_nulls(properties));
         }
         let takes_brokers_time = self.map.time.as_ref().is_some_and(|time| time.property().is_some());
-        let time = takes_brokers_time.then(|| brokers_time(properties)).transpose()?;
-        let outcome = self.reader.read(message, time);
-        self.decoded.bytes += self.reader.growth_bytes();
+        let mut growth_bytes = 0;
+        let outcome = self.with_datum(message, |reader, datum| {
+            let outcome =
+                reader.read(datum, takes_brokers_time.then(|| brokers_time(properties)).transpose()?);
+            growth_bytes = reader.growth_bytes();
+            outcome
+        });
+        self.decoded.bytes += growth_bytes;
         outcome
+    }
+
+    fn with_datum<T>(
+        &mut self,
+        message: &[u8],
+        read: impl FnOnce(&mut MessageReader, Datum<'_>) -> Result<T, String>,
+    ) -> anyhow::Result<Result<T, String>> {
+        self.load_schemas()?;
+        let datum = self.schemas.as_mut().map_or(Ok(Ok(Datum::Text(message))), |it| it.datum(message))?;
+        Ok(datum.and_then(|datum| read(&mut self.reader, datum)))
+    }
+
+    pub fn load_schemas(&mut self) -> anyhow::Result<()> {
+        if let (None, SourceFormat::Schema(format)) = (&self.schemas, &self.map.format) {
+            self.schemas = Some(SchemaReader::open(&self.context.permits, format, &self.body)?);
+        }
+        Ok(())
     }
 
     /// An event that has only its `trp:` attributes.

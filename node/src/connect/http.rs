@@ -71,6 +71,7 @@ impl Webhook {
 
     fn media_type(&self) -> &'static str {
         match (&self.map.body, self.http.batch_size) {
+            _ if self.map.schema.is_some() => "application/octet-stream",
             (Body::Csv { .. }, _) => "text/csv; charset=utf-8",
             (Body::Payload { syntax: Syntax::Xml, .. }, 1) => "application/xml",
             (Body::Payload { syntax: Syntax::Xml | Syntax::Text, .. }, _) => "text/plain; charset=utf-8",

@@ -16,6 +16,8 @@ mod nats;
 mod permits;
 pub mod position;
 mod properties;
+mod registry;
+mod schemas;
 mod sink;
 mod source;
 mod stats;

@@ -161,13 +161,15 @@ pub(super) async fn run(context: &Arc<Context>) -> anyhow::Result<Infallible> {
 /// Goes on from the position in the log, until that may have been taken over.
 async fn serve(context: &Arc<Context>, committed: &watch::Sender<String>) -> anyhow::Result<Infallible> {
     context.monitor.is_held_up.store(false, Ordering::Relaxed);
-    let decoder = Decoder::new(context)?;
+    let mut decoder = Decoder::new(context)?;
     let origin = format!("{} from {}", context.connector.stream.stream.name, context.connector.endpoint);
     let positions = context.open_positions(origin, String::new()).await?;
     let (sender, deliveries) = mpsc::channel(WAITING_DELIVERIES);
     let room = Arc::new(Semaphore::new(WAITING_BYTES));
     let queue = SourceQueue { position: positions.position().to_owned(), deliveries: sender, room };
     committed.send_replace(queue.position.clone());
+    // A schema that cannot be had shows at once, and not only when a message comes.
+    let decoder = tokio::task::spawn_blocking(move || decoder.load_schemas().map(|()| decoder)).await??;
     // One record is decoded while the one before it commits.
     let (decoded, records) = mpsc::channel(1);
     tokio::select! {

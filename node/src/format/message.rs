@@ -10,7 +10,7 @@ use super::preamble::{self, DELIMITERS, Syntax};
 use super::reader::Reader;
 use super::rows::{Rows, Step, as_text};
 use super::source::unpacked;
-use super::{Destination, Kind, ReadOptions, text, xml};
+use super::{AvroSchema, Destination, Kind, MAX_ROW_BYTES, ProtobufType, ReadOptions, text, xml};
 
 /// Reads a format that needs all of a message at once. In a file, each line is one.
 pub(super) type LineReader = fn(&str, &mut Rows) -> Result<(), String>;
@@ -34,6 +34,21 @@ pub(super) fn line_step(read: LineReader, window: &[u8], rows: &mut Rows) -> Ste
         Ok(()) => Step::Taken(end + 1),
         Err(cause) => Step::BadRow(end + 1, cause),
     }
+}
+
+/// A message, with what it takes to read it.
+pub enum Datum<'a> {
+    /// In one of the formats that need no schema.
+    Text(&'a [u8]),
+    Avro {
+        bytes: &'a [u8],
+        written_with: &'a AvroSchema,
+        expected: Option<&'a AvroSchema>,
+    },
+    Protobuf {
+        bytes: &'a [u8],
+        ty: ProtobufType,
+    },
 }
 
 pub struct MessageReader {
@@ -63,7 +78,7 @@ impl MessageReader {
     }
 
     /// Adds the message's events. `time`, if given, is that of all of them.
-    pub fn read(&mut self, message: &[u8], time: Option<Timestamp>) -> Result<(), String> {
+    pub fn read(&mut self, message: Datum<'_>, time: Option<Timestamp>) -> Result<(), String> {
         let rows = &mut self.reader.rows;
         (rows.given_time, rows.growth_bytes) = (time, 0);
         let before = rows.builder.len();
@@ -79,14 +94,28 @@ impl MessageReader {
     }
 
     /// The time of the message's first event, which may be `NO_TIME`, or none if it has none that can be read. It adds no rows.
-    pub fn first_time(&mut self, message: &[u8]) -> Option<Timestamp> {
+    pub fn first_time(&mut self, message: Datum<'_>) -> Option<Timestamp> {
         (self.reader.rows.first_time, self.reader.rows.given_time) = (Some(None), None);
         self.reader.rows.growth_bytes = 0;
         let outcome = self.parse(message);
         self.reader.rows.first_time.take().flatten().filter(|&ts| outcome.is_ok() || ts != NO_TIME)
     }
 
-    fn parse(&mut self, message: &[u8]) -> Result<(), String> {
+    fn parse(&mut self, message: Datum<'_>) -> Result<(), String> {
+        match message {
+            Datum::Text(bytes) => self.parse_text(bytes),
+            // It is one event, and takes many times its size while it is decoded.
+            Datum::Avro { bytes, .. } | Datum::Protobuf { bytes, .. } if bytes.len() > MAX_ROW_BYTES => {
+                Err(format!("it has more than {MAX_ROW_BYTES} bytes"))
+            }
+            Datum::Avro { bytes, written_with, expected } => {
+                written_with.read(bytes, expected, &mut self.reader.rows)
+            }
+            Datum::Protobuf { bytes, ty } => ty.read(bytes, &mut self.reader.rows),
+        }
+    }
+
+    fn parse_text(&mut self, message: &[u8]) -> Result<(), String> {
         let Reader { source, syntax, rows, .. } = &mut self.reader;
         let message = unpacked(message, rows.options.encoding).map_err(|error| error.to_string())?;
         if let Some(read) = rows.format().and_then(line_reader) {

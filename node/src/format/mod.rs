@@ -6,8 +6,9 @@
 //! reported with its line, and costs no other row.
 //!
 //! A source's [`MessageReader`] keeps one reader for all its messages. It also reads the formats that only sources have
-//! ([`text`], [`xml`]), whose [`values`] go through the same conversion.
+//! ([`text`], [`xml`], [`avro`], [`protobuf`]), whose [`values`] go through the same conversion.
 
+mod avro;
 mod binary;
 mod cell;
 mod infer;
@@ -16,6 +17,7 @@ mod message;
 mod plain;
 mod preamble;
 mod present;
+mod protobuf;
 mod reader;
 mod rows;
 mod scan;
@@ -39,13 +41,15 @@ use base64::engine::general_purpose::STANDARD as BASE64;
 use dunlin_protocol::{Events, Schema, Timestamp};
 use dunlin_query::connector::SourceMap;
 
+pub use avro::AvroSchema;
 pub use binary::{decode_events, expanded_text_bytes};
 pub use cell::cell_of_text;
 pub use dunlin_client::BadRow;
 pub use infer::infer;
-pub use message::MessageReader;
+pub use message::{Datum, MessageReader};
 pub use preamble::Delimiter;
 pub use present::{OutputFormat, Presenter, csv_text};
+pub use protobuf::{ProtobufSchema, ProtobufType};
 pub use reader::Reader;
 pub use source::{Encoding, is_packed};
 pub use streams::{Rename, Streams, near_miss};
@@ -159,6 +163,11 @@ pub fn legible(bytes: &[u8]) -> Cow<'_, str> {
         Ok(text) if !text.starts_with("base64:") => text.into(),
         _ => format!("base64:{}", BASE64.encode(bytes)).into(),
     }
+}
+
+/// The reverse of [`legible`].
+fn bytes_of_legible(text: &str) -> Option<Vec<u8>> {
+    text.strip_prefix("base64:").map_or(Some(text.into()), |encoded| BASE64.decode(encoded).ok())
 }
 
 /// Untrusted text for an error message: clipped, in quotes, and with no control characters.

@@ -3,21 +3,36 @@
 
 use std::borrow::Cow;
 
+use dunlin_protocol::Timestamp;
 use dunlin_query::connector::Selector;
 
 use super::cell::{Field, Spelling};
 use super::rows::Rows;
+use super::time::PLAUSIBLE_MS;
 
 pub(super) struct Found<'a> {
     pub text: Cow<'a, str>,
     pub spelling: Spelling,
+    /// Set where a schema says that it is a time, in whatever unit.
+    pub millis: Option<Timestamp>,
 }
 
 impl<'a> Found<'a> {
-    pub const NULL: Self = Self { text: Cow::Borrowed("null"), spelling: Spelling::Literal };
+    pub const NULL: Self = Self { text: Cow::Borrowed("null"), spelling: Spelling::Literal, millis: None };
 
     pub fn text(text: impl Into<Cow<'a, str>>) -> Self {
-        Self { text: text.into(), spelling: Spelling::Quoted }
+        Self { text: text.into(), spelling: Spelling::Quoted, millis: None }
+    }
+
+    /// A number or a truth value.
+    pub fn literal(value: impl ToString) -> Self {
+        Self { text: value.to_string().into(), ..Self::NULL }
+    }
+
+    /// What JSON has no number for is a string.
+    pub fn into_json(self) -> serde_json::Value {
+        let literal = (self.spelling == Spelling::Literal).then(|| serde_json::from_str(&self.text).ok());
+        literal.flatten().unwrap_or_else(|| self.text.into())
     }
 
     fn field(&self) -> Field<'_> {
@@ -46,7 +61,11 @@ pub(super) fn push_found<'a>(
     }
     let timed = map.time.as_ref().filter(|selector| selector.property().is_none());
     let time = timed.map(find).transpose().map_err(|cause| format!("its time: {cause}"))?.flatten();
-    let ts = rows.time(time.as_ref().map(Found::field))?;
+    let ts = match time.as_ref().and_then(|time| time.millis) {
+        Some(ts) if PLAUSIBLE_MS.contains(&ts) => ts,
+        Some(_) => return Err("its time is outside the years 1 to 9999".into()),
+        None => rows.time(time.as_ref().map(Found::field))?,
+    };
     let time_attribute = in_body().position(|(_, selector)| Some(selector) == timed);
     rows.push(&schema, ts, time_attribute, values.iter().map(|value| value.as_ref().map(Found::field)))
 }

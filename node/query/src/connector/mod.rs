@@ -6,6 +6,7 @@ mod kafka;
 mod mqtt;
 mod nats;
 mod path;
+mod schema;
 mod settings;
 mod sink_map;
 mod source_map;
@@ -24,6 +25,7 @@ pub use self::kafka::*;
 pub use self::mqtt::*;
 pub use self::nats::*;
 pub use self::path::*;
+pub use self::schema::*;
 pub use self::settings::*;
 pub use self::sink_map::*;
 pub use self::source_map::*;
@@ -169,6 +171,15 @@ impl fmt::Display for Endpoint {
 }
 
 impl Connector {
+    /// For Avro and Protobuf.
+    pub fn schema_format(&self) -> Option<&SchemaFormat> {
+        match &self.mapping {
+            Mapping::Source(SourceMap { format: SourceFormat::Schema(format), .. }) => Some(format),
+            Mapping::Source(_) => None,
+            Mapping::Sink(map) => map.schema.as_ref().map(|schema| &schema.format),
+        }
+    }
+
     pub fn is_source(&self) -> bool {
         matches!(self.mapping, Mapping::Source(_))
     }

@@ -2,13 +2,22 @@
 
 use std::sync::Arc;
 
-use super::Template;
+use super::{SchemaFormat, Template};
 
 #[derive(Clone, Debug, Default)]
 pub struct SinkMap {
     pub body: Body,
     /// The values of a webhook's may name secrets.
     pub headers: Vec<(Arc<str>, Template)>,
+    /// For Avro and Protobuf. The body is then JSON, which is converted on its way out.
+    pub schema: Option<SinkSchema>,
+}
+
+#[derive(Clone, Debug)]
+pub struct SinkSchema {
+    pub format: SchemaFormat,
+    /// Without one, each attribute fills the field of its name.
+    pub has_payload: bool,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -51,6 +60,7 @@ pub enum Escape {
 impl SinkMap {
     pub fn format_name(&self) -> &'static str {
         match self.body {
+            _ if let Some(schema) = &self.schema => schema.format.name(),
             Body::Json | Body::Payload { syntax: Syntax::Json, .. } => "JSON",
             Body::Csv { .. } => "CSV",
             Body::Payload { syntax: Syntax::Xml, .. } => "XML",

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use dunlin_plan::library::Groups;
 
-use super::{Path, XPath};
+use super::{Path, SchemaFormat, XPath};
 
 #[derive(Clone, Debug, Default)]
 pub struct SourceMap {
@@ -40,6 +40,7 @@ pub enum SourceFormat {
         /// No path is given, so the children of a root `<events>` are events.
         is_default: bool,
     },
+    Schema(SchemaFormat),
 }
 
 /// Where a value is found.
@@ -88,6 +89,7 @@ impl SourceFormat {
             Self::Csv { .. } => "CSV",
             Self::Text { .. } => "text",
             Self::Xml { .. } => "XML",
+            Self::Schema(format) => format.name(),
         }
     }
 }

@@ -188,6 +188,15 @@ const MISTAKES: &[(&str, &str)] = &[
         "@sink(type='kafka', bootstrap.servers='h', topic='t', »optional.configuration='transactional.id:x') define stream S (a int)",
         "`transactional.id` in `optional.configuration` is not supported",
     ),
+    ("@sink(type='log', @map(»type='avro')) define stream S (a int)", "needs a message for each event"),
+    (
+        "@sink(type='mqtt', url='h', topic='t', @map(»type='protobuf')) define stream S (a int)",
+        "needs a schema.file",
+    ),
+    (
+        "@sink(type='mqtt', url='h', topic='t', @»map(type='avro', schema.registry='h')) define stream S (a int)",
+        "needs schema.subject",
+    ),
     ("@feed('f', key='a', shards='2') @»sink(type='log') define stream S (a int)", "must be on one feed"),
     ("@»sink(type='log') define table T (a int)", "belongs before `define stream`"),
     ("@»sinc(type='log') define stream S (a int)", "did you mean `sink`?"),

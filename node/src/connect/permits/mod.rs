@@ -9,7 +9,9 @@ use std::sync::Arc;
 
 use anyhow::{Context, bail, ensure};
 use dunlin_client::tls_provider;
-use dunlin_query::connector::{Address, Connector, Endpoint, Mapping, Settings, Template, substitute};
+use dunlin_query::connector::{
+    Address, Connector, Endpoint, Mapping, OwnSchema, Registry, SchemaFormat, Settings, Template, substitute,
+};
 pub use flags::PermitFlags;
 use tokio_rustls::rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use tokio_rustls::rustls::{ClientConfig, RootCertStore};
@@ -63,6 +65,7 @@ fn secrets_sent_by(connector: &Connector) -> Vec<String> {
 
 impl Permits {
     pub fn admit(&self, connector: &Connector) -> anyhow::Result<()> {
+        connector.schema_format().map(|format| self.admit_schemas(format)).transpose()?;
         match &connector.endpoint {
             Endpoint::Unresolved { cause } => bail!("{cause}"),
             Endpoint::File(file) => {
@@ -73,6 +76,22 @@ impl Permits {
             }
             endpoint => self.admit_servers(connector, endpoint.servers(), endpoint.is_tls()),
         }
+    }
+
+    pub(super) fn admit_schemas(&self, format: &SchemaFormat) -> anyhow::Result<()> {
+        if let Some(OwnSchema::File(path)) = &format.own {
+            self.locate(Path::new(path), false)?;
+        }
+        let Some(Registry { server, is_tls, .. }) = &format.registry else { return Ok(()) };
+        self.admit_host(server)?;
+        let is_hidden = *is_tls || server.is_loopback();
+        ensure!(
+            self.credential(std::slice::from_ref(server))?.is_none()
+                || is_hidden
+                || self.allows_plain_credentials,
+            "the registry's credential would travel without TLS; peers need --allow-plain-credentials for that"
+        );
+        Ok(())
     }
 
     /// Whether the connector may reach these servers, with all that it would tell them.

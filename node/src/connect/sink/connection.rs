@@ -6,6 +6,7 @@ use anyhow::bail;
 use async_trait::async_trait;
 use dunlin_query::connector::{Endpoint, SinkMap};
 
+use super::with_schema::WithSchema;
 use crate::connect::message::Message;
 use crate::connect::{Context, file, http, kafka, mqtt, nats};
 use crate::format::printable;
@@ -52,7 +53,7 @@ pub(super) async fn connect(
     map: &SinkMap,
 ) -> anyhow::Result<Box<dyn SinkConnection>> {
     context.permits.admit(&context.connector)?;
-    Ok(match &context.connector.endpoint {
+    let connection: Box<dyn SinkConnection> = match &context.connector.endpoint {
         Endpoint::Kafka(kafka) => Box::new(kafka::Producer::connect(context, kafka).await?),
         Endpoint::Nats(nats) => Box::new(nats::Publisher::connect(context, nats).await?),
         Endpoint::Mqtt(mqtt) => Box::new(mqtt::Publisher::connect(context, mqtt).await?),
@@ -60,5 +61,9 @@ pub(super) async fn connect(
         Endpoint::File(file) => Box::new(file::Appender::open(context, file).await?),
         Endpoint::Log { prefix } => Box::new(Log(prefix.clone())),
         other => bail!("nothing can be sent to {other}"),
-    })
+    };
+    match &map.schema {
+        Some(schema) => Ok(Box::new(WithSchema::open(context, schema, connection).await?)),
+        None => Ok(connection),
+    }
 }

@@ -5,6 +5,7 @@
 
 mod connection;
 mod progress;
+mod with_schema;
 
 use std::convert::Infallible;
 use std::sync::Arc;

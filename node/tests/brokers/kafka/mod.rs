@@ -2,6 +2,7 @@
 
 mod failover;
 mod harness;
+mod registry;
 mod sink;
 mod source;
 
@@ -126,7 +127,7 @@ impl Broker for Kafka {
 #[ignore = "needs Java, and Kafka's jars"]
 fn kafka_loses_and_repeats_nothing_and_names_what_is_wrong() {
     let mut kafka = Kafka::new();
-    for check in [source::CHECKS, sink::CHECKS].concat() {
+    for check in [source::CHECKS, sink::CHECKS, registry::CHECKS].concat() {
         check(&kafka);
     }
 

@@ -11,6 +11,7 @@ mod kafka_properties;
 mod mqtt;
 mod nats;
 mod payload;
+mod schema;
 mod selector;
 mod settings;
 mod sink_map;

@@ -96,11 +96,20 @@ fn in_xml(template: &Template) -> std::result::Result<Vec<Escape>, String> {
 
 /// What Siddhi's mappers write without a `@payload`.
 pub(super) fn usual(syntax: Syntax, stream: &Schema, is_one_line: bool) -> Body {
-    let (opening, between, closing) = match syntax {
+    let joints = match syntax {
         Syntax::Json => ("{\"event\":{", ",", "}}"),
         Syntax::Xml => ("<event>", "", "</event>"),
         Syntax::Text => ("", if is_one_line { "," } else { ",\n" }, ""),
     };
+    all_attributes(syntax, stream, joints)
+}
+
+/// JSON with a key for each attribute, and nothing around it.
+pub(super) fn flat_object(stream: &Schema) -> Body {
+    all_attributes(Syntax::Json, stream, ("{", ",", "}"))
+}
+
+fn all_attributes(syntax: Syntax, stream: &Schema, (opening, between, closing): (&str, &str, &str)) -> Body {
     let mut parts = Vec::new();
     for attribute in &stream.attributes {
         let label = match syntax {

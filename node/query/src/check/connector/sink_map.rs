@@ -6,13 +6,14 @@ use dunlin_protocol::Schema;
 
 use super::elements::Elements;
 use super::only_nested;
-use super::payload::{enclose, payload, usual};
+use super::payload::{enclose, flat_object, payload, usual};
+use super::schema::schema_format;
 use crate::check::Checker;
-use crate::connector::{Body, Endpoint, SinkMap, Syntax, is_plain_name};
+use crate::connector::{Body, Endpoint, SchemaLanguage, SinkMap, SinkSchema, Syntax, is_plain_name};
 use crate::diagnostics::{Problem, Result};
 use crate::syntax::ast::{Annotation, Element};
 
-const FORMATS: [&str; 5] = ["json", "csv", "text", "xml", "passThrough"];
+const FORMATS: [&str; 7] = ["json", "csv", "text", "xml", "avro", "protobuf", "passThrough"];
 
 /// What the `@map` of one format is checked with.
 struct Map<'a> {
@@ -31,10 +32,13 @@ impl Checker<'_> {
     ) -> Result<SinkMap> {
         let mut map =
             Map { elements: Elements::of(map), payload: only_nested(map, "payload")?, stream, endpoint };
+        let mut schema = None;
         let body = match map.elements.require("type")?.choice(&FORMATS.map(|name| (name, name)))? {
             "csv" => map.csv()?,
             "xml" => map.xml()?,
             "text" => map.text()?,
+            "avro" => map.with_schema(SchemaLanguage::Avro, &mut schema)?,
+            "protobuf" => map.with_schema(SchemaLanguage::Protobuf, &mut schema)?,
             "passThrough" if map.payload.is_some() => map.text()?,
             _ => map.json()?,
         };
@@ -44,7 +48,7 @@ impl Checker<'_> {
             "each event is a message, or a line of one",
         )?;
         map.elements.finish()?.into_iter().for_each(|warning| self.warn(warning));
-        Ok(SinkMap { body, headers: Vec::new() })
+        Ok(SinkMap { body, headers: Vec::new(), schema })
     }
 }
 
@@ -79,6 +83,12 @@ impl Map<'_> {
             );
         }
         Ok(body)
+    }
+
+    fn with_schema(&mut self, language: SchemaLanguage, schema: &mut Option<SinkSchema>) -> Result<Body> {
+        let format = schema_format(&mut self.elements, language, self.endpoint, false)?;
+        *schema = Some(SinkSchema { format, has_payload: self.payload.is_some() });
+        if self.payload.is_some() { self.body(Syntax::Json) } else { Ok(flat_object(self.stream)) }
     }
 
     fn xml(&mut self) -> Result<Body> {

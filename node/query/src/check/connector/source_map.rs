@@ -7,9 +7,12 @@ use dunlin_protocol::Schema;
 
 use super::elements::Elements;
 use super::only_nested;
+use super::schema::schema_format;
 use super::selector::Scope;
 use crate::check::Checker;
-use crate::connector::{Endpoint, Path, Property, Selector, SourceFormat, SourceMap, XEnd, XPath};
+use crate::connector::{
+    Endpoint, Path, Property, SchemaLanguage, Selector, SourceFormat, SourceMap, XEnd, XPath,
+};
 use crate::diagnostics::{Problem, Result};
 use crate::syntax::ast::{Annotation, Element};
 
@@ -22,14 +25,17 @@ enum Kind {
     Csv,
     Text,
     Xml,
+    Schema(SchemaLanguage),
 }
 
-const KINDS: [(&str, Kind); 5] = [
+const KINDS: [(&str, Kind); 7] = [
     ("json", Kind::Json),
     ("passThrough", Kind::Json),
     ("csv", Kind::Csv),
     ("text", Kind::Text),
     ("xml", Kind::Xml),
+    ("avro", Kind::Schema(SchemaLanguage::Avro)),
+    ("protobuf", Kind::Schema(SchemaLanguage::Protobuf)),
 ];
 
 /// An attribute, and its element in `@attributes`.
@@ -90,6 +96,9 @@ impl Checker<'_> {
                 elements.take("event.grouping.enabled").map(Element::flag).transpose()?;
                 SourceFormat::Csv { has_header }
             }
+            Kind::Schema(language) => {
+                SourceFormat::Schema(schema_format(&mut elements, language, endpoint, true)?)
+            }
             Kind::Text => text(&mut elements, &regexes)?,
             Kind::Xml => {
                 let enclosing =
@@ -126,7 +135,7 @@ impl Checker<'_> {
         let mut value = |key| elements.take(key).map(|element| element.value.to_owned());
         let mapping = SourceMap {
             time_format: value("time.format"),
-            encoding: value("encoding"),
+            encoding: if matches!(kind, Kind::Schema(_)) { None } else { value("encoding") },
             delimiter: value("delimiter").filter(|_| matches!(kind, Kind::Json | Kind::Csv)),
             decimal_comma: elements.take("decimal.comma").map_or(Ok(false), Element::flag)?,
             fails_on_missing: fails_on_missing.map(Element::flag).transpose()?.or(usually_fails),
