@@ -174,3 +174,11 @@ fn a_files_lines_are_messages_and_its_sink_feeds_another_stream() {
     desk.write("access.log", "GET /a 200\r\n\nnonsense\nPUT /b 404\nGET /c 500\n");
     assert_eq!(column(&await_events(&peer.started(), "Hits", 3), "/event/path"), "/a /b /c");
 }
+
+#[test]
+fn an_app_that_an_earlier_release_has_admitted_is_not_refused_for_its_paths() {
+    let text = "@source(type='mqtt', url='h', topic='t', @map(type='json', @attributes(a='$..x', b='trp:y')))
+        define stream S (a int, b int, c int);";
+    assert!(dunlin_query::compile(text, &Default::default()).is_err());
+    assert!(dunlin_query::Prelude::parse("a", text).is_ok());
+}

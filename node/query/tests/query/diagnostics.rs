@@ -197,6 +197,10 @@ const MISTAKES: &[(&str, &str)] = &[
         "@sink(type='mqtt', url='h', topic='t', @»map(type='avro', schema.registry='h')) define stream S (a int)",
         "needs schema.subject",
     ),
+    (
+        "@source(type='file', file.uri='/a', @map(type='csv', @attributes(»a='trp:file.name'))) define stream S (a int)",
+        "does not fit in int",
+    ),
     ("@feed('f', key='a', shards='2') @»sink(type='log') define stream S (a int)", "must be on one feed"),
     ("@»sink(type='log') define table T (a int)", "belongs before `define stream`"),
     ("@»sinc(type='log') define stream S (a int)", "did you mean `sink`?"),

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use dunlin_plan::library::Groups;
-use dunlin_protocol::Schema;
+use dunlin_protocol::{Attribute, Schema, Type};
 
 use super::elements::Elements;
 use super::only_nested;
@@ -116,7 +116,18 @@ impl Checker<'_> {
         let mut attributes = Vec::new();
         for attribute in &stream.attributes {
             let selector = match given.iter().find(|(name, _)| **name == attribute.name) {
-                Some((_, element)) => scope.selector(element)?,
+                Some((_, element)) => match scope
+                    .selector(element)
+                    .and_then(|it| holding(it, attribute, element))
+                {
+                    // Earlier releases took any text for a key, and an app that they have admitted runs on as it did.
+                    Err(_)
+                        if self.is_admitted && matches!(kind, Kind::Json | Kind::Csv) && !numbers_columns =>
+                    {
+                        Selector::Path(Path::dotted(element.value))
+                    }
+                    checked => checked?,
+                },
                 None if matches!(kind, Kind::Json | Kind::Csv) => continue,
                 None if kind == Kind::Xml => Selector::XPath(XPath::child(&attribute.name)),
                 None if regexes.is_empty() => Selector::Path(Path::dotted(&attribute.name)),
@@ -173,6 +184,22 @@ fn attributes<'a>(annotation: &'a Annotation<'a>, stream: &'a Schema) -> Result<
         given.push((attribute.ok_or_else(twice)?, element));
     }
     Ok(given)
+}
+
+/// Refuses a property that the attribute's type cannot be trusted to hold.
+fn holding(selector: Selector, attribute: &Attribute, element: &Element<'_>) -> Result<Selector> {
+    let numbers: &[Type] = match selector.property() {
+        None | Some(Property::Key | Property::Header(_)) => return Ok(selector),
+        Some(Property::Origin | Property::FileName) => &[],
+        Some(Property::Partition | Property::Offset) => &[Type::Int, Type::Long, Type::Double],
+        Some(Property::Time | Property::ReadTime) => &[Type::Long, Type::Double],
+    };
+    match numbers.iter().chain(&[Type::String, Type::Object]).any(|ty| *ty == attribute.ty) {
+        true => Ok(selector),
+        false => {
+            Err(Problem::at(element.span, format!("{} does not fit in {}", element.value, attribute.ty)))
+        }
+    }
 }
 
 /// It is a selector, or an attribute's name. In JSON and under a header, a name is first of all a key or a column.
