@@ -95,6 +95,7 @@ pub(in crate::connect) async fn read(
         keeps_headers: map.properties().any(|it| matches!(it, Property::Header(_))),
         enough_bytes,
         most_bytes,
+        spare: Vec::new(),
     };
     let cursor = |(partition, leader)| Cursor {
         offset: offsets[&partition],
@@ -301,7 +302,8 @@ impl Consumer {
 
     /// Hands on some of what may go, or a position that has only moved past markers. Returns whether there was any.
     async fn deliver(&mut self, queue: &mut SourceQueue) -> anyhow::Result<bool> {
-        let (mut items, mut moves) = (Vec::new(), Vec::new());
+        let most = self.merge.waiting_count().min(DELIVERY_BYTES / size_of::<Item>() + 1);
+        let (mut items, mut moves) = (Vec::with_capacity(most), Vec::with_capacity(most));
         self.merge.drain(DELIVERY_BYTES, |index, entry| {
             items.push(entry.item);
             moves.push((index, entry.next));
@@ -309,6 +311,11 @@ impl Consumer {
         let reached = || self.cursors.iter().map(|cursor| &cursor.partition).zip(&self.merge.positions);
         if reached().all(|(partition, offset)| self.delivered[partition] == *offset) && items.is_empty() {
             return Ok(false);
+        }
+        // The queue counts items, and not the room for them.
+        if items.len() < most / 2 {
+            items.shrink_to_fit();
+            moves.shrink_to_fit();
         }
         let mut after = Offsets::clone(&self.delivered);
         after.extend(reached().map(|(partition, &offset)| (partition.clone(), offset)));

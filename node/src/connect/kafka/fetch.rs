@@ -59,6 +59,8 @@ pub(super) struct Unpacker {
     pub enough_bytes: usize,
     /// At so much, even the rest of the open batch is dropped, to be fetched again.
     pub most_bytes: usize,
+    /// Entries are gathered here, so that those that wait have an allocation of just their size.
+    pub spare: Vec<Entry<Item>>,
 }
 
 pub(super) async fn fetch(
@@ -122,8 +124,8 @@ impl Unpacker {
         let aborted = data.aborted_transactions.iter().flatten();
         let mut unbegun: BTreeSet<_> = aborted.map(|it| (it.first_offset, it.producer_id.0)).collect();
         let mut aborting = BTreeSet::new();
-        let mut fetched =
-            Fetched { entries: Vec::new(), next: wanted.offset, is_at_end: false, used_bytes: None };
+        let entries = std::mem::take(&mut self.spare);
+        let mut fetched = Fetched { entries, next: wanted.offset, is_at_end: false, used_bytes: None };
         let sent = data.records.as_deref().unwrap_or_default();
         let (mut rest, mut bytes) = (sent, 0);
         while let Some(batch) = Batch::take(&mut rest)? {
@@ -146,7 +148,10 @@ impl Unpacker {
         }
         let end = if data.last_stable_offset >= 0 { data.last_stable_offset } else { data.high_watermark };
         ensure!(end >= 0, ResponseError::OffsetNotAvailable);
-        Ok(Fetched { is_at_end: fetched.next >= end, ..fetched })
+        let mut entries = Vec::with_capacity(fetched.entries.len());
+        entries.append(&mut fetched.entries);
+        self.spare = fetched.entries;
+        Ok(Fetched { entries, is_at_end: fetched.next >= end, ..fetched })
     }
 
     /// Adds the batch's messages, and returns whether there was room for all.

@@ -25,8 +25,8 @@ pub(super) struct Entry<T> {
 }
 
 struct Queue<T> {
-    /// Each with the time at which it was fetched.
-    entries: VecDeque<(Entry<T>, Instant)>,
+    /// What is left of each fetch, with the time at which it came. None of them is empty.
+    fetches: VecDeque<(VecDeque<Entry<T>>, Instant)>,
     bytes: usize,
     /// When the last fetch came, if that reached the partition's end.
     ended_at: Option<Instant>,
@@ -48,12 +48,16 @@ pub(super) struct Merge<T> {
 
 impl<T> Merge<T> {
     pub fn new(positions: Vec<i64>) -> Self {
-        let queues = positions.iter().map(|_| Queue { entries: VecDeque::new(), bytes: 0, ended_at: None });
+        let queues = positions.iter().map(|_| Queue { fetches: VecDeque::new(), bytes: 0, ended_at: None });
         Self { queues: queues.collect(), positions }
     }
 
     pub fn waiting_bytes(&self, partition: usize) -> usize {
         self.queues[partition].bytes
+    }
+
+    pub fn waiting_count(&self) -> usize {
+        self.queues.iter().flat_map(|queue| &queue.fetches).map(|(entries, _)| entries.len()).sum()
     }
 
     /// Adds what a fetch has brought. `next` may lie beyond its last entry, past markers and aborted messages.
@@ -67,26 +71,28 @@ impl<T> Merge<T> {
     ) {
         let queue = &mut self.queues[partition];
         queue.bytes += entries.iter().map(|entry| entry.bytes).sum::<usize>();
-        queue.entries.extend(entries.into_iter().map(|entry| (entry, now)));
+        queue.fetches.extend((!entries.is_empty()).then(|| (entries.into(), now)));
         queue.ended_at = is_at_end.then_some(now);
-        match queue.entries.back_mut() {
-            Some((last, _)) => last.next = next,
+        match queue.fetches.back_mut().and_then(|(entries, _)| entries.back_mut()) {
+            Some(last) => last.next = next,
             None => self.positions[partition] = next,
         }
     }
 
     /// Passes on messages in order, each with its partition, until they take `max_bytes` or one has to wait.
     pub fn drain(&mut self, max_bytes: usize, mut pass: impl FnMut(usize, Entry<T>)) {
-        let mut horizon = self.queues.iter().filter(|it| it.entries.is_empty()).map(Queue::horizon).min();
-        let head = |(at, queue): (usize, &Queue<T>)| Some(Reverse((queue.entries.front()?.0.time, at)));
+        let mut horizon = self.queues.iter().filter(|it| it.fetches.is_empty()).map(Queue::horizon).min();
+        let head =
+            |(at, queue): (usize, &Queue<T>)| Some(Reverse((queue.fetches.front()?.0.front()?.time, at)));
         let mut heads: BinaryHeap<_> = self.queues.iter().enumerate().filter_map(head).collect();
         let mut bytes = 0;
         while let Some(mut earliest) = heads.peek_mut().filter(|_| bytes < max_bytes) {
             let Reverse((_, partition)) = *earliest;
             let queue = &mut self.queues[partition];
-            let may_pass =
-                |(_, fetched_at): &mut (_, Instant)| horizon.is_none_or(|it| Some(*fetched_at) <= it);
-            let Some((entry, _)) = queue.entries.pop_front_if(may_pass) else { return };
+            let passing =
+                queue.fetches.front_mut().filter(|(_, at)| horizon.is_none_or(|it| Some(*at) <= it));
+            let Some(entry) = passing.and_then(|(entries, _)| entries.pop_front()) else { return };
+            queue.fetches.pop_front_if(|(entries, _)| entries.is_empty());
             (bytes, queue.bytes) = (bytes + entry.bytes, queue.bytes - entry.bytes);
             self.positions[partition] = entry.next;
             pass(partition, entry);

@@ -112,7 +112,12 @@ impl Producer {
 #[async_trait]
 impl SinkConnection for Producer {
     fn batch_size(&self) -> usize {
-        10_000
+        50_000
+    }
+
+    /// It splits them itself, and each round trip to the brokers holds the sink up.
+    fn batch_bytes(&self) -> usize {
+        4 << 20
     }
 
     async fn deliver(&mut self, heading: &str, messages: &[Message]) -> anyhow::Result<()> {

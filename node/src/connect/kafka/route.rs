@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::anyhow;
-use dunlin_query::connector::{KafkaSink, Partitioner, is_topic_name};
+use dunlin_query::connector::{KafkaSink, Partitioner, TemplatePart, is_topic_name};
 use kafka_protocol::ResponseError;
 
 use super::Partition;
@@ -78,7 +78,10 @@ impl Router {
     /// The error is an `Undeliverable` if the message's own values lead nowhere.
     pub async fn route(&mut self, cluster: &Cluster, message: &Message) -> anyhow::Result<Route> {
         let known = |value: Option<String>| value.ok_or("it is null");
-        let key = self.sink.key.as_ref().and_then(|key| message.fill(key, known).ok());
+        let key = self.sink.key.as_ref().and_then(|key| match &key.parts[..] {
+            [TemplatePart::Attribute(name)] => message.text_of(name),
+            _ => message.fill(key, known).ok(),
+        });
         let number = match &self.sink.partitioner {
             Partitioner::Fixed(number) => Some(*number),
             Partitioner::Murmur2 => None,

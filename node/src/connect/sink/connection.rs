@@ -15,6 +15,10 @@ use crate::format::printable;
 #[async_trait]
 pub(in crate::connect) trait SinkConnection: Send {
     fn batch_size(&self) -> usize;
+    /// By default well below what servers take in one request unless told otherwise.
+    fn batch_bytes(&self) -> usize {
+        256 << 10
+    }
     /// How many of these, from the first on, can go in one batch.
     fn belonging_together(&self, messages: &[Message]) -> usize {
         messages.len()

@@ -32,8 +32,6 @@ use super::{Context, in_time};
 const SAVE_INTERVAL_MS: u32 = 100;
 const IDLE_WAIT_MS: u32 = 1_000;
 const PARK_AFTER: Duration = Duration::from_millis(900);
-/// Well below what brokers take in one request unless told otherwise.
-const BATCH_BYTES: usize = 256 << 10;
 
 struct Sink<'a> {
     context: &'a Arc<Context>,
@@ -230,7 +228,7 @@ impl Sink<'_> {
             (if self.next() < self.singly_before { 1 } else { connection.batch_size() }, 0);
         let fitting = messages.iter().take(most).take_while(|message| {
             bytes += message.size_bytes();
-            bytes <= BATCH_BYTES
+            bytes <= connection.batch_bytes()
         });
         let batch = &messages[..connection.belonging_together(&messages[..fitting.count()]).max(1)];
         let end = batch[batch.len() - 1].offset + 1;

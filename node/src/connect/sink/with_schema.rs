@@ -34,6 +34,10 @@ impl SinkConnection for WithSchema {
         self.connection.batch_size()
     }
 
+    fn batch_bytes(&self) -> usize {
+        self.connection.batch_bytes()
+    }
+
     fn belonging_together(&self, messages: &[Message]) -> usize {
         self.connection.belonging_together(messages)
     }
