@@ -61,6 +61,10 @@ calls! {
     OffsetCommit(OffsetCommitRequest) -> OffsetCommitResponse: 2..=8, 16, |it| it.throttle_time_ms;
 }
 
+#[derive(Debug, thiserror::Error)]
+#[error("it speaks none of the versions {1:?} of {0:?}")]
+pub(super) struct Unspoken(ApiKey, RangeInclusive<i16>);
+
 trait Socket: AsyncRead + AsyncWrite + Send + Unpin {}
 impl<T: AsyncRead + AsyncWrite + Send + Unpin> Socket for T {}
 
@@ -145,7 +149,7 @@ impl Connection {
         let offered = self.versions.iter().find(|(key, _)| *key == R::KEY as i16);
         let common =
             offered.and_then(|(_, offered)| R::SPOKEN.rev().find(|version| offered.contains(version)));
-        common.with_context(|| format!("it speaks none of the versions {:?} of {:?}", R::SPOKEN, R::KEY))
+        Ok(common.ok_or(Unspoken(R::KEY, R::SPOKEN))?)
     }
 }
 

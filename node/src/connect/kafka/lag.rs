@@ -21,6 +21,8 @@ use super::{by_topic, checked, text};
 use crate::connect::Context;
 
 const INTERVAL: Duration = Duration::from_secs(1);
+/// A login that is refused should not be tried every second.
+const FAILURE_PAUSE: Duration = Duration::from_secs(10);
 /// Brokers forget the offsets of a group without members after some days, so even unchanged ones are committed again.
 const RECOMMIT_INTERVAL: Duration = Duration::from_secs(60);
 
@@ -38,7 +40,9 @@ pub(in crate::connect) async fn report_lag(
     loop {
         tokio::time::sleep(INTERVAL).await;
         let Some(mut position) = parse(&committed.borrow()).filter(|it| !it.is_empty()) else { continue };
-        find_ends(&cluster, source, &mut ends).await;
+        if find_ends(&cluster, source, &mut ends).await.is_err() {
+            tokio::time::sleep(FAILURE_PAUSE).await;
+        }
         let unread = |(partition, end): (_, &i64)| {
             end.saturating_sub(position.get(partition).copied().unwrap_or(0)).max(0) as u64
         };
@@ -65,13 +69,14 @@ pub(in crate::connect) async fn report_lag(
 }
 
 /// A partition whose leader does not answer keeps the end that it had.
-async fn find_ends(cluster: &Cluster, source: &KafkaSource, ends: &mut Offsets) {
-    let Ok(listing) = cluster.partitions(source).await else { return };
+async fn find_ends(cluster: &Cluster, source: &KafkaSource, ends: &mut Offsets) -> anyhow::Result<()> {
+    let listing = cluster.partitions(source).await?;
     ends.retain(|partition, _| listing.contains_key(partition));
     let led = listing.iter().filter_map(|(partition, leader)| Some((&leader.as_ref()?.server, partition)));
     for (server, partitions) in by_server(led) {
         ends.extend(cluster.edges(&server, &partitions, Edge::End).await.unwrap_or_default());
     }
+    Ok(())
 }
 
 async fn commit(cluster: &Cluster, group: &str, position: &Offsets) -> anyhow::Result<()> {

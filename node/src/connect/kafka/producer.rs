@@ -21,6 +21,7 @@ use kafka_protocol::messages::{InitProducerIdRequest, ProduceRequest};
 
 use super::batch::{BatchWriter, ProducerId};
 use super::cluster::{Cluster, by_server, topic_trouble};
+use super::connection::Unspoken;
 use super::route::{Router, is_lack_of_topic};
 use super::{ELECTION_PATIENCE, Partition, RETRY_PAUSE, by_topic, checked};
 use crate::connect::Context;
@@ -103,6 +104,8 @@ impl Producer {
                 stored: HashSet::default(),
             }),
         };
+        // It may have been given the permission for an id since.
+        session.id.take_if(|id| id.is_none());
         session.heed_throttle()?;
         session.router.check(&session.cluster).await?;
         Ok(Self(context.clone()))
@@ -195,7 +198,11 @@ impl Session {
             return Ok(id);
         }
         let request = InitProducerIdRequest::default().with_transactional_id(None);
-        let answer = self.cluster.call_any(&request).await?;
+        let answer = match self.cluster.call_any(&request).await {
+            // Some servers that speak Kafka's protocol have no idempotence.
+            Err(error) if error.is::<Unspoken>() => return Ok(*self.id.insert(None)),
+            answer => answer?,
+        };
         let id = match checked(answer.error_code) {
             Ok(()) => Some(ProducerId { id: answer.producer_id.0, epoch: answer.producer_epoch }),
             // Before Kafka 2.8 an id takes a permission of its own.
