@@ -14,6 +14,7 @@ use rustix::process::Signal;
 use serde_json::json;
 
 use super::{Broker, PASSWORD, Server, USER, is_refused, nothing_is_lost, starts_at_the_latest};
+use crate::connectors::await_events;
 use crate::peer::Peer;
 use crate::support::column;
 
@@ -27,6 +28,8 @@ struct Kafka {
     open: SocketAddr,
     /// The same by IPv6, if the host has that.
     open_v6: Option<SocketAddr>,
+    /// Where it wants a client's certificate.
+    mutual: SocketAddr,
     driver: Driver,
 }
 
@@ -35,6 +38,7 @@ impl Kafka {
         let (server, open, controller) = (Server::new(), free_address().unwrap(), free_address().unwrap());
         let open_v6 = std::net::TcpListener::bind("[::1]:0").and_then(|it| it.local_addr()).ok();
         let v6 = open_v6.map_or(String::new(), |address| format!(",SIX://{address}"));
+        let mutual = free_address().unwrap();
         let (secure, folder) = (server.address, server.desk.path().display());
         let pem = ["key.pem", "cert.pem"].map(|name| std::fs::read(server.desk.path().join(name)).unwrap());
         server.desk.write("both.pem", pem.concat());
@@ -44,8 +48,8 @@ impl Kafka {
             node.id=1
             controller.quorum.voters=1@{controller}
             controller.listener.names=CONTROLLER
-            listeners=PLAINTEXT://{open},SASL_SSL://{secure},CONTROLLER://{controller}{v6}
-            listener.security.protocol.map=PLAINTEXT:PLAINTEXT,SASL_SSL:SASL_SSL,CONTROLLER:PLAINTEXT,SIX:PLAINTEXT
+            listeners=PLAINTEXT://{open},SASL_SSL://{secure},SSL://{mutual},CONTROLLER://{controller}{v6}
+            listener.security.protocol.map=PLAINTEXT:PLAINTEXT,SASL_SSL:SASL_SSL,SSL:SSL,CONTROLLER:PLAINTEXT,SIX:PLAINTEXT
             sasl.enabled.mechanisms=PLAIN,SCRAM-SHA-256,SCRAM-SHA-512
             listener.name.sasl_ssl.scram-sha-256.sasl.jaas.config={SCRAM_MODULE} required;
             listener.name.sasl_ssl.scram-sha-512.sasl.jaas.config={SCRAM_MODULE} required;
@@ -54,6 +58,9 @@ impl Kafka {
             connections.max.reauth.ms=8000
             ssl.keystore.type=PEM
             ssl.keystore.location={folder}/both.pem
+            listener.name.ssl.ssl.client.auth=required
+            ssl.truststore.type=PEM
+            ssl.truststore.location={folder}/client-ca.pem
             offsets.topic.replication.factor=1
             offsets.topic.num.partitions=1
             transaction.state.log.replication.factor=1
@@ -67,7 +74,7 @@ impl Kafka {
         let driver = Driver::new(open);
         let logins = SCRAMS.map(|scram| format!("--add-scram={scram}=[name={USER},password={PASSWORD}]"));
         driver.format(&server, &settings, &logins);
-        let mut kafka = Self { server, open, open_v6, driver };
+        let mut kafka = Self { server, open, open_v6, mutual, driver };
         kafka.start();
         kafka.driver.await_brokers(1);
         kafka
@@ -146,6 +153,14 @@ fn kafka_loses_and_repeats_nothing_and_names_what_is_wrong() {
     for scram in SCRAMS {
         starts_at_the_latest(&kafka, &format!(", sasl.mechanism='{scram}'"));
     }
+    let (mutual, folder) = (kafka.mutual, kafka.server.desk.path().display());
+    let trusting = format!("--allow-host {mutual} --connector-ca {folder}/cert.pem");
+    let by_tls = format!("{}, security.protocol='SSL'", source(&mutual.to_string(), "in"));
+    is_refused(&trusting, &by_tls, &format!("broker {mutual}"));
+    let peer = Peer::node("n1", &format!("{trusting} --client-cert {mutual}={folder}/client.pem"));
+    kafka.submit(&peer, &format!("@source({by_tls}) define stream In (n long);"));
+    await_events(&peer, "In", 1);
+
     kafka.server.desk.write("secret", "dunlin:wrong");
     for mechanism in ["PLAIN", SCRAMS[0]] {
         let source = format!("{}, sasl.mechanism='{mechanism}'", kafka.elements()[0]);

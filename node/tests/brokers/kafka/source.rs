@@ -15,6 +15,7 @@ pub(super) const CHECKS: &[fn(&Kafka)] = &[
     batches_that_exceed_a_partitions_room_are_merged_by_the_brokers_time,
     new_partitions_are_read_from_their_start,
     a_broker_is_reached_by_ipv6,
+    a_throttled_source_keeps_the_order,
     deleted_messages_and_a_new_topic_are_reported,
 ];
 
@@ -188,6 +189,18 @@ fn a_broker_is_reached_by_ipv6(kafka: &Kafka) {
     let source = format!("type='kafka', bootstrap.servers='{address}', topic.list='growing'");
     kafka.submit(&peer, &format!("@source({source}) define stream In (n long);"));
     assert_eq!(numbers(&await_events(&peer, "In", 3)), [90, 1, 2]);
+}
+
+fn a_throttled_source_keeps_the_order(kafka @ Kafka { driver, .. }: &Kafka) {
+    driver.create("rationed", 2, json!({}));
+    driver.ask(json!({"do": "quota", "client": "hungry", "of": "consumer_byte_rate", "rate": 50_000}));
+    let event =
+        |n: usize| record(n % 2, format!("{{\"n\":{n},\"ts\":{n},\"pad\":\"{}\"}}", "x".repeat(1_000)));
+    driver.produce("rationed", (0..600).map(event));
+    let peer =
+        kafka.running("@source(KAFKA, topic.list='rationed', client.id='hungry') define stream In (n long);");
+    assert!(numbers(&await_events(&peer, "In", 600)).into_iter().eq(0..600));
+    assert!(peer.get("/metrics").body.contains("dunlin_connector_failures_total 0\n"));
 }
 
 fn deleted_messages_and_a_new_topic_are_reported(kafka @ Kafka { driver, .. }: &Kafka) {
