@@ -140,7 +140,7 @@ fn options_settle_what_the_input_cannot_say() {
 
     let without = |options| read_with(input, true, &options);
     assert_complains(&without(ReadOptions { encoding: None, ..options.clone() }), &["--encoding"]);
-    assert_complains(&without(ReadOptions { decimal_comma: false, ..options.clone() }), &["--decimal-comma"]);
+    assert_eq!(without(ReadOptions { decimal_comma: false, ..options.clone() }), clean());
     assert_complains(&without(ReadOptions { time_format: None, ..options.clone() }), &["--time-format"; 2]);
     assert_complains(
         &without(ReadOptions { time: Some("wen".into()), ..options }),
@@ -237,7 +237,7 @@ fn what_is_missing_is_null_and_what_looks_like_a_slip_is_named() {
 
     let json = read("{\"symbol\":\"A\",\"prise\":1}\n{\"ts\":5}\n{\"symbol\":\"A\",\"prise\":2}");
     assert_eq!(json.rows, [row, "clock 5", row]);
-    assert_complains(&json, &["\"prise\" is ignored"]);
+    assert_complains(&json, &["no row has volume", "\"prise\" is ignored"]);
 
     assert_complains(&read("a,b\n1,2\n"), &["no column is an attribute of Trades"]);
     assert_complains(&read_with(CLEAN, false, &ReadOptions::default()), &["STREAM=FILE"]);
@@ -253,7 +253,10 @@ fn attributes_are_found_under_other_names_and_by_path() {
         let outcome = read_with(input, true, &options);
         assert_eq!((outcome.rows, outcome.complaints), (vec![CLEAN_ROWS[1].into()], vec![]));
     }
-    assert_complains(&read(r#"{"symbol":"A","quote":{"price":1}}"#), &["--column \"price=quote.price\""]);
+    assert_complains(
+        &read(r#"{"symbol":"A","quote":{"price":1}}"#),
+        &["no row has volume", "--column \"price=quote.price\""],
+    );
 }
 
 #[test]

@@ -11,6 +11,7 @@ mod diff;
 mod editing;
 mod files;
 mod format;
+mod inputs;
 mod layers;
 mod live;
 mod mappings;

@@ -111,12 +111,26 @@ pub(super) struct SendParams {
 pub(super) struct InputParams {
     /// The column or key that gives each event's time.
     time: Option<String>,
-    /// `seconds`, `millis`, or a strptime pattern.
+    /// `seconds`, `millis`, `micros`, `nanos`, or a strptime pattern.
     time_format: Option<String>,
     /// ATTRIBUTE=NAME: fill an attribute from a column, key or path of another name.
     column: Option<Vec<String>>,
     /// Numbers in tables and in quotes are written as 12,5.
     decimal_comma: Option<bool>,
+    /// They are written as 1,250.5.
+    decimal_point: Option<bool>,
+    /// The zone of the times that name none.
+    zone: Option<String>,
+    /// The year of the first time that has none.
+    year: Option<i16>,
+    /// What stands for null in a table.
+    null: Option<Vec<String>>,
+    /// The path of an array whose items are the events.
+    rows: Option<String>,
+    /// Each line is an event, whose first string attribute gets the line.
+    lines: Option<bool>,
+    /// Each line is an event, whose attributes and time are named groups of this expression.
+    regex: Option<String>,
     /// A table's columns are the stream's attributes, in order.
     no_header: Option<bool>,
     /// What separates a table's columns: one character, or `tab`.

@@ -87,7 +87,7 @@ pub(super) async fn put(
     let body = api.bodies.read(body, MAX_QUERY_BYTES).await?;
     let terms = EditTerms::read(params, &headers, grant)?;
     check_name(&app, "an app")?;
-    check_name(&query, "a query")?;
+    check_name(&query.replace('/', "-"), "a query")?;
     let text =
         decode_text(&body.bytes).map_err(|cause| Problem::invalid(cause, "save the query as UTF-8"))?;
     if text.trim().is_empty() {

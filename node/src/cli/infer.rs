@@ -8,7 +8,7 @@ use crate::format::{Encoding, infer};
 
 #[derive(clap::Args)]
 pub(super) struct Args {
-    /// JSON or a table with a header; - is standard input
+    /// JSON or a table; - is standard input
     #[arg(value_name = "[STREAM=]FILE")]
     file: InputName,
     /// The encoding of a file that has no byte-order mark [default: utf-8]

@@ -18,7 +18,14 @@ use crate::format::{
 };
 
 /// The readers' messages name the command line's flags. Longer ones come first.
-const ELEMENTS: [(&str, &str); 9] = [
+const ELEMENTS: [(&str, &str); 13] = [
+    (
+        "say what comes before decimals, with --decimal-comma or --decimal-point",
+        "for a decimal comma, say decimal.comma='true'",
+    ),
+    ("; give --year", ""),
+    ("--rows", "@map's enclosing.element"),
+    (", or give --lines or --regex", ""),
     ("--delimiter", "@map's delimiter"),
     ("--column ATTRIBUTE=NAME", "@attributes"),
     ("--column", "@attributes"),
@@ -60,6 +67,7 @@ pub fn read_options(connector: &Connector) -> anyhow::Result<ReadOptions> {
         encoding: mapping.encoding.as_ref().map(|text| parse("encoding", text)).transpose()?,
         kind: Some(if is_csv { Kind::Table } else { Kind::Json }),
         mapping: Some(Arc::new(mapping.clone())),
+        ..ReadOptions::default()
     })
 }
 

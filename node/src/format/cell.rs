@@ -5,10 +5,14 @@ use std::str::FromStr;
 
 use dunlin_protocol::{Cell, Type, Value};
 
+use super::number::{DecimalMark, normalized};
 use super::quote;
 
 /// Up to here, a double holds every whole number.
 const MAX_EXACT_WHOLE: f64 = (1u64 << 53) as f64;
+
+/// What stands for a missing number or truth value. In a string, it is text.
+const MISSING: [&str; 10] = ["", "null", "na", "n/a", "#n/a", "<na>", "\\n", "-", "none", "nil"];
 
 /// How a field was written.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -40,7 +44,7 @@ impl<'a> Field<'a> {
         }
     }
 
-    pub fn to_cell(self, ty: Type, decimal_comma: bool) -> Result<Cell<'a>, String> {
+    pub fn to_cell(self, ty: Type, mark: DecimalMark) -> Result<Cell<'a>, String> {
         if self.is_null() {
             return Ok(Value::Null.into());
         }
@@ -50,22 +54,22 @@ impl<'a> Field<'a> {
             }
             (Type::String, Spelling::Literal) => literal(self.text).map(|_| Cell::Text(self.text)),
             (Type::Object, Spelling::Literal) => literal(self.text).map(Cell::from),
-            (Type::Object, _) | (Type::String, Spelling::Bare | Spelling::Quoted) => {
+            (Type::Object, _) | (Type::String, Spelling::Bare | Spelling::Quoted | Spelling::Nested) => {
                 Ok(Cell::Text(self.text))
             }
             (_, Spelling::Nested) => {
                 Err(format!("expected {ty}, found {}; --column takes a path into it", quote(self.text)))
             }
             (_, Spelling::Literal) => plain(self.text, ty).map(Cell::from),
-            (_, Spelling::Escaped) => typed(unescape(self.text)?.trim(), ty, decimal_comma).map(Cell::from),
-            (_, _) => typed(self.text.trim(), ty, decimal_comma).map(Cell::from),
+            (_, Spelling::Escaped) => typed(unescape(self.text)?.trim(), ty, mark).map(Cell::from),
+            (_, _) => typed(self.text.trim(), ty, mark).map(Cell::from),
         }
     }
 }
 
 /// Converts text that is not part of a row, as it would be converted in quotes.
 pub fn cell_of_text(text: &str, ty: Type) -> Result<Cell<'_>, String> {
-    Field { text, spelling: Spelling::Quoted }.to_cell(ty, false)
+    Field { text, spelling: Spelling::Quoted }.to_cell(ty, DecimalMark::Assumed)
 }
 
 pub(super) fn decoded(field: Field<'_>) -> Result<Cow<'_, str>, String> {
@@ -85,33 +89,17 @@ fn literal(text: &str) -> Result<Value, String> {
     value.or_else(|_| plain(text, Type::Double)).map_err(|_| format!("{} needs quotes", quote(text)))
 }
 
-/// A number or truth value as people type it, where a point or a comma may mean either of two things.
-fn typed(text: &str, ty: Type, decimal_comma: bool) -> Result<Value, String> {
-    if text.is_empty() || text.eq_ignore_ascii_case("null") {
-        return Ok(Value::Null);
-    }
-    if let Some(digits) = text.strip_prefix('−') {
-        return typed(&format!("-{digits}"), ty, decimal_comma);
-    }
+/// A number or a truth value as people and their tools write it.
+fn typed(text: &str, ty: Type, mark: DecimalMark) -> Result<Value, String> {
+    let is_any = |words: &[&str]| words.iter().any(|word| word.eq_ignore_ascii_case(text));
     let is_whole = matches!(ty, Type::Int | Type::Long);
-    if is_whole
-        && text.len() > 4
-        && matches!(text.as_bytes()[text.len() - 4..], [b'.' | b',', b'0', b'0', b'0'])
-    {
-        return Err(format!("{} may have a thousands separator; write it without", quote(text)));
+    match ty {
+        _ if is_any(&MISSING) || is_whole && is_any(&["nan"]) => Ok(Value::Null),
+        Type::Bool if is_any(&["yes", "y", "t", "on"]) => Ok(Value::Bool(true)),
+        Type::Bool if is_any(&["no", "n", "f", "off"]) => Ok(Value::Bool(false)),
+        Type::Bool => plain(text, ty),
+        _ => plain(&normalized(text, mark, is_whole)?, ty),
     }
-    if !decimal_comma {
-        return plain(text, ty).map_err(|cause| match text.replace(',', ".").parse::<f64>() {
-            Ok(_) if text.contains(',') => {
-                format!("{cause}; if that is a decimal comma, give --decimal-comma")
-            }
-            _ => cause,
-        });
-    }
-    if text.contains('.') {
-        return Err(format!("{} has a point, but --decimal-comma was given", quote(text)));
-    }
-    plain(&text.replace(',', "."), ty)
 }
 
 fn plain(text: &str, ty: Type) -> Result<Value, String> {

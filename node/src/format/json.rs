@@ -1,23 +1,27 @@
 //! Rows as JSON objects: one a line, spread over lines, or in an array.
 //!
-//! A row is an envelope if its `event` is an object, a move of the clock if it has only `ts`, and otherwise
-//! the event itself.
+//! A row is an envelope if it has an object `event` and only Dunlin's keys beside that, a move of the clock if it has only
+//! `ts`, and otherwise the event itself. An object may also hold its events in an array.
 
 use std::sync::Arc;
 
-use dunlin_protocol::{NO_TIME, Schema, Timestamp, Type};
+use dunlin_protocol::{NO_TIME, Schema, Timestamp};
 use dunlin_query::connector::{Path, SourceFormat};
 
 use super::cell::{Field, Spelling, decoded};
-use super::quote;
 use super::rows::{NAME_THE_STREAM, Rows, Step, as_text};
 use super::scan::{self, Member, Scanned, Stop, Token};
 use super::streams::{attribute_for, near_miss, same_name};
 use super::template::RowTemplates;
+use super::{MAX_ROW_BYTES, quote};
 
 #[derive(Default)]
 pub(super) struct JsonRows {
     in_array: bool,
+    /// The array is in an object that is too large for one row, and whose closing brace is still to come.
+    in_object: bool,
+    /// For each attribute of a stream that is named outside the data, whether any row has given it.
+    given: Vec<bool>,
     templates: RowTemplates,
     scanned: Scanned,
     /// For each attribute, the value that gives it.
@@ -35,7 +39,21 @@ impl JsonRows {
 
     /// Gets ready for another input, and keeps what it has learnt.
     pub fn restart(&mut self) {
-        self.in_array = false;
+        (self.in_array, self.in_object) = (false, false);
+    }
+
+    /// Warns of the attributes that no row has given. With `only_named`, just of those that `--column` names.
+    pub fn warn_of_absent(&self, rows: &mut Rows, only_named: bool) {
+        let Some(schema) = rows.destination.named.clone() else { return };
+        for (attribute, _) in schema.attributes.iter().zip(&self.given).filter(|(_, is_given)| !**is_given) {
+            let name = &attribute.name;
+            match rows.options.columns.iter().find(|rename| *rename.attribute == **name) {
+                Some(rename) => rows
+                    .warn(format!("no row has {}, so {name} is null in every row", quote(&rename.path.key))),
+                None if only_named || rows.has_warned(&format!("{name} is null")) => {}
+                None => rows.warn(format!("no row has {name}, so it is null in every row")),
+            }
+        }
     }
 
     pub fn step(&mut self, window: &[u8], rows: &mut Rows) -> Step {
@@ -44,6 +62,10 @@ impl JsonRows {
             Some(b' ' | b'\t' | b'\n' | b'\r' | b',') => return Step::Taken(1),
             Some(&bracket @ (b'[' | b']')) if self.in_array == (bracket == b']') => {
                 self.in_array = !self.in_array;
+                return Step::Taken(1);
+            }
+            Some(b'}') if self.in_object && !self.in_array => {
+                self.in_object = false;
                 return Step::Taken(1);
             }
             Some(_) => {}
@@ -61,6 +83,13 @@ impl JsonRows {
                     Step::BadRow(length, cause)
                 }
             },
+            Err(Stop::Incomplete) if window.len() > MAX_ROW_BYTES && !self.in_array => {
+                let opening = scan::array_opening(window).filter(|(key, _)| {
+                    as_text(&window[key.range.clone()]).is_ok_and(|key| holds_rows(key, rows))
+                });
+                (self.in_array, self.in_object) = (opening.is_some(), opening.is_some());
+                opening.map_or(Step::Incomplete, |(_, length)| Step::Taken(length))
+            }
             Err(Stop::Incomplete) => Step::Incomplete,
             Err(Stop::Malformed(fault)) => {
                 let cause = format!("malformed JSON: {fault}");
@@ -75,95 +104,182 @@ impl JsonRows {
         }
     }
 
-    /// An object is a row, unless the mapping says that it encloses them. Then it gives all of them or none.
+    /// An object is a row, unless it encloses them. Then it gives all of them or none.
     fn object(&mut self, text: &str, rows: &mut Rows) -> Result<Option<Timestamp>, String> {
-        let Some(SourceFormat::Json { enclosing: Some(path) }) = rows.format() else {
-            return self.row(text, rows, true);
+        let find = |path: &Path| {
+            let enclosing =
+                descend(text, whole(text), &path.steps).ok_or_else(|| format!("it has no {path}"))?;
+            Ok::<_, String>(scan::items_of(text, &enclosing).unwrap_or_else(|| vec![enclosing]))
         };
-        let enclosing = descend(text, whole(text), &path.steps).ok_or_else(|| format!("it has no {path}"))?;
-        let items = scan::items_of(text, &enclosing).unwrap_or_else(|| vec![enclosing]);
+        let (items, around) = match (rows.format(), rows.options.rows.as_deref()) {
+            (Some(SourceFormat::Json { enclosing: Some(path) }), _) => (find(path)?, None),
+            // An item of a large object is read on its own.
+            (_, Some(path)) if !self.in_object => {
+                (find(&Path::dotted(path))?, Some(scan::members_of(text, &whole(text))))
+            }
+            _ => match self.scanned.sole_array(text).filter(|(key, _)| holds_rows(key, rows)) {
+                Some((_, items)) => (items, None),
+                None => return self.row(text, rows, true),
+            },
+        };
         rows.all_or_none(|rows| {
             items.iter().try_for_each(|item| {
                 let row = item.field(text).text;
                 if item.spelling != Spelling::Nested || self.scanned.scan(row.as_bytes()).is_err() {
-                    return Err(format!("expected an object in enclosing.element, found {}", quote(row)));
+                    return Err(format!("expected an object for each event, found {}", quote(row)));
                 }
-                self.row(row, rows, false).and_then(|_| rows.check_growth())
+                match &around {
+                    Some(around) => self.item(text, (&scan::members_of(text, item), around), rows)?,
+                    None => drop(self.row(row, rows, false)?),
+                }
+                rows.check_growth()
             })
         })?;
         Ok(None)
     }
 
+    /// Appends the event of an array's item, which also has the keys around the array.
+    fn item(
+        &mut self,
+        text: &str,
+        (own, around): (&[Member], &[Member]),
+        rows: &mut Rows,
+    ) -> Result<(), String> {
+        let schema = find_schema(&mut self.schema, None, rows)?.clone();
+        let ts = [own, around].into_iter().find_map(|members| value_at(members, text, "ts"));
+        let ts = ts.filter(|_| schema.position("ts").is_none());
+        self.event(text, &schema, (own, around), ts, rows).map(drop)
+    }
+
     /// Appends the row's event, or returns its time if it has nothing else.
     fn row(&mut self, row: &str, rows: &mut Rows, may_learn: bool) -> Result<Option<Timestamp>, String> {
-        let Scanned { outer, event, has_event } = &self.scanned;
+        let scanned = std::mem::take(&mut self.scanned);
+        let outcome = self.scanned_row(row, &scanned, rows, may_learn);
+        self.scanned = scanned;
+        outcome
+    }
+
+    fn scanned_row(
+        &mut self,
+        row: &str,
+        scanned: &Scanned,
+        rows: &mut Rows,
+        may_learn: bool,
+    ) -> Result<Option<Timestamp>, String> {
+        let (Scanned { outer, event, event_value }, named) = (scanned, rows.destination.named.as_ref());
         let outer_value = |key: &str| {
             outer.iter().find(|member| member.key.field(row).text == key).map(|member| &member.value)
         };
         let outer_field = |key| outer_value(key).map(|value| value.field(row));
+        let is_for_named =
+            || outer_field("stream").zip(named).is_some_and(|(it, named)| *it.text == *named.stream.name);
+        let is_envelope =
+            scanned.is_envelope(row) || event_value.is_some() && (named.is_none() || is_for_named());
         let ts_is_attribute =
-            !has_event && rows.destination.named.as_ref().is_some_and(|named| named.position("ts").is_some());
+            event_value.is_none() && named.is_some_and(|named| named.position("ts").is_some());
         let own_time = outer_value("ts").filter(|_| !ts_is_attribute);
-        if !has_event && outer.len() == 1 && own_time.is_some() {
+        if event_value.is_none() && outer.len() == 1 && own_time.is_some() {
             return rows
                 .time(own_time.map(|time| time.field(row)))
                 .map(|ts| Some(ts).filter(|&ts| ts != NO_TIME));
-        }
-
-        let (members, stream) = if *has_event { (event, outer_field("stream")) } else { (outer, None) };
-        if !has_event && rows.destination.named.is_none() && outer_field("stream").is_some() {
+        } else if !is_envelope && named.is_none() && outer_field("stream").is_some() {
             return Err("it has no \"event\" object".into());
         }
         // A sink's line names the stream that it came from, which says nothing of where it is to go.
-        let is_source = rows.options.mapping.is_some();
-        let stream = stream.filter(|_| !is_source || outer_value("id").is_none());
-        let schema = find_schema(&mut self.schema, stream, rows)?;
+        let is_of_sink = rows.options.mapping.is_some() && outer_value("id").is_some();
+        let schema = find_schema(
+            &mut self.schema,
+            outer_field("stream").filter(|_| is_envelope && !is_of_sink),
+            rows,
+        )?
+        .clone();
         self.knows_stream = true;
-        let strays = assign(schema, members, row, &mut self.attribute_values)?;
-        for rename in &rows.options.columns {
-            if let Some(attribute) = schema.position(&rename.attribute) {
-                let mut found = find(members, row, &rename.path, *has_event && is_source);
-                if is_source && schema.attributes[attribute].ty == Type::String {
-                    found.iter_mut().for_each(Token::take_as_text);
-                }
-                self.attribute_values[attribute] = found;
+        // Only an envelope that names its stream is surely one. In any other row both levels can give attributes.
+        let members: (&[Member], &[Member]) = match is_envelope {
+            true if outer_value("stream").is_some() || outer.len() == usize::from(own_time.is_some()) => {
+                (event, &[])
             }
-        }
-        if strays && self.attribute_values.iter().any(Option::is_none) {
-            check_strays(schema, members, row, &self.attribute_values, rows)?;
-        }
+            true => (event, outer),
+            false => (outer, event),
+        };
+        let time = self.event(row, &schema, members, own_time.cloned(), rows)?;
 
-        let time = rows.time_path.as_ref().and_then(|path| find(members, row, path, *has_event && is_source));
-        let ts = rows.time(time.as_ref().or(own_time).map(|time| time.field(row)))?;
-        let time_attribute =
-            time.as_ref().and_then(|_| self.attribute_values.iter().position(|value| *value == time));
-        let fields = self.attribute_values.iter().map(|value| value.as_ref().map(|value| value.field(row)));
-        rows.push(schema, ts, time_attribute, fields)?;
-
-        if may_learn && self.templates.wants_to_learn(row) {
+        if may_learn && self.templates.wants_to_learn(row) && (time.is_some() || rows.options.time.is_none())
+        {
             // The stream's name stays in the template, since it decides what the values mean.
-            let name = outer_value("stream").filter(|_| *has_event);
+            let name = outer_value("stream").filter(|_| event_value.is_some());
             let values =
                 outer.iter().chain(event).map(|member| &member.value).filter(|&value| Some(value) != name);
-            self.templates.learn(
-                row,
-                values.collect(),
-                schema,
-                &self.attribute_values,
-                time.as_ref().or(own_time),
-            );
+            self.templates.learn(row, values.collect(), &schema, &self.attribute_values, time.as_ref());
         }
         Ok(None)
+    }
+
+    /// Appends the event that `members` give, and `further` for what they lack. Returns the one value that gave its time.
+    fn event(
+        &mut self,
+        row: &str,
+        schema: &Arc<Schema>,
+        (members, further): (&[Member], &[Member]),
+        own_time: Option<Token>,
+        rows: &mut Rows,
+    ) -> Result<Option<Token>, String> {
+        let (values, find) = (&mut self.attribute_values, |path: &Path| find((members, further), row, path));
+        let strays = assign(schema, members, row, values)?;
+        for (attribute, value) in
+            schema.attributes.iter().zip(values.iter_mut()).filter(|(_, value)| value.is_none())
+        {
+            *value = value_at(further, row, &attribute.name);
+        }
+        for rename in &rows.options.columns {
+            schema
+                .position(&rename.attribute)
+                .into_iter()
+                .for_each(|attribute| values[attribute] = find(&rename.path));
+        }
+        let (time, parts) =
+            (rows.time_path.as_ref().and_then(find), Vec::from_iter(rows.time_parts.iter().map(find)));
+        if strays && values.iter().any(Option::is_none) {
+            check_strays(schema, members, row, values, rows)?;
+        }
+        let time_attribute = time.as_ref().and_then(|_| values.iter().position(|value| *value == time));
+        let time = time.or(own_time.filter(|_| parts.iter().all(Option::is_none)));
+        let ts = match time.is_some() || parts.is_empty() {
+            true => rows.time(time.as_ref().map(|time| time.field(row)))?,
+            false => rows.joined_time(parts.iter().map(|part| part.as_ref().map(|part| part.field(row))))?,
+        };
+        rows.push(
+            schema,
+            ts,
+            time_attribute,
+            values.iter().map(|value| value.as_ref().map(|value| value.field(row))),
+        )?;
+        self.given.resize(values.len(), false);
+        self.given.iter_mut().zip(values).for_each(|(is_given, value)| *is_given |= value.is_some());
+        Ok(time)
+    }
+}
+
+/// Whether an object's only key holds its rows, as in CloudTrail's `{"Records":[…]}`, and is no value of one row.
+fn holds_rows(key: &str, rows: &Rows) -> bool {
+    let leads_in = |path: &Path| path.steps.first().is_none_or(|first| same_name(key, first));
+    match &rows.options.rows {
+        Some(path) => path == key,
+        None => {
+            rows.destination.named.as_ref().is_some_and(|schema| attribute_for(schema, key).is_none())
+                && !rows.options.columns.iter().any(|rename| leads_in(&rename.path))
+        }
     }
 }
 
 /// The value at a key, or else at a path of keys and positions such as `legs.0.price`. The path starts among `members`,
-/// or failing that at the envelope around them.
-fn find(members: &[Member], row: &str, path: &Path, in_envelope: bool) -> Option<Token> {
+/// or failing that among the `further` ones, or at the whole row.
+fn find((members, further): (&[Member], &[Member]), row: &str, path: &Path) -> Option<Token> {
     let Some((first, rest)) = path.steps.split_first() else { return Some(whole(row)) };
-    value_at(members, row, &path.key)
-        .or_else(|| descend(row, value_at(members, row, first)?, rest))
-        .or_else(|| descend(row, in_envelope.then(|| whole(row))?, &path.steps))
+    let among = |members| {
+        value_at(members, row, &path.key).or_else(|| descend(row, value_at(members, row, first)?, rest))
+    };
+    among(members).or_else(|| among(further)).or_else(|| descend(row, whole(row), &path.steps))
 }
 
 fn whole(row: &str) -> Token {
@@ -246,7 +362,12 @@ fn check_strays(
     rows: &mut Rows,
 ) -> Result<(), String> {
     if attribute_values.iter().all(Option::is_none) {
-        return Err(format!("none of its keys is an attribute of {schema}; match them with --column"));
+        let array = members
+            .iter()
+            .find(|it| it.value.spelling == Spelling::Nested && it.value.field(row).text.starts_with('['));
+        let rows =
+            array.map(|it| format!(", or give --rows {}", quote(it.key.field(row).text))).unwrap_or_default();
+        return Err(format!("none of its keys is an attribute of {schema}; match them with --column{rows}"));
     }
     let missing = || {
         schema

@@ -24,8 +24,8 @@ pub(super) fn line_reader(format: &SourceFormat) -> Option<LineReader> {
 }
 
 pub(super) fn line_step(read: LineReader, window: &[u8], rows: &mut Rows) -> Step {
-    let Some(end) = memchr(b'\n', window) else { return Step::Incomplete };
-    let line = window[..end].strip_suffix(b"\r").unwrap_or(&window[..end]);
+    let Some(end) = memchr2(b'\n', b'\r', window) else { return Step::Incomplete };
+    let line = &window[..end];
     if line.trim_ascii().is_empty() {
         return Step::Taken(end + 1);
     }

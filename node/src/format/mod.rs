@@ -10,10 +10,13 @@
 
 mod avro;
 mod binary;
+mod calendar;
 mod cell;
 mod infer;
 mod json;
+mod lines;
 mod message;
+mod number;
 mod plain;
 mod preamble;
 mod present;
@@ -31,6 +34,7 @@ mod time;
 mod values;
 mod writer;
 mod xml;
+mod zeek;
 
 use std::borrow::Cow;
 use std::collections::BTreeMap;
@@ -54,7 +58,7 @@ pub use reader::Reader;
 pub use source::{Encoding, is_packed};
 pub use streams::{Rename, Streams, near_miss};
 pub use table_file::{TableError, read_table, table_rows};
-pub use time::{PLAUSIBLE_MS, TimeFormat, moment, time_text};
+pub use time::{PLAUSIBLE_MS, TimeFormat, Zone, moment, time_text};
 pub use writer::{
     PIECE_BYTES, Place, RowWriter, slices_from, write_cell, write_events, write_in_pieces, write_text,
 };
@@ -67,19 +71,40 @@ pub const MAX_ROW_BYTES: usize = 4 << 20;
 #[derive(Clone, Debug, Default, clap::Args)]
 #[command(next_help_heading = "Reading input")]
 pub struct ReadOptions {
-    /// Take each event's time from this column, key or path
+    /// Take each event's time from this column, key or path, or from several as in Date,Time
     #[arg(long, value_name = "COLUMN")]
     pub time: Option<String>,
-    /// How times are written: `seconds`, `millis`, or a pattern such as '%d/%m/%Y %H:%M'
+    /// How times are written: `seconds`, `millis`, `micros`, `nanos`, or a pattern such as '%d/%m/%Y %H:%M'
     /// [default: epoch milliseconds or ISO 8601]
     #[arg(long, value_name = "FORMAT")]
     pub time_format: Option<TimeFormat>,
+    /// The zone of the times that name none, such as Europe/Oslo or +01:00 [default: UTC]
+    #[arg(long, value_name = "ZONE", allow_hyphen_values = true)]
+    pub zone: Option<Zone>,
+    /// The year of the first time that has none. It goes up when the times pass New Year
+    #[arg(long, value_name = "YYYY", value_parser = clap::value_parser!(i16).range(1_000..9_999))]
+    pub year: Option<i16>,
     /// Fill an attribute from a column or key of another name, or from a path such as quote.bid
     #[arg(long = "column", value_name = "ATTRIBUTE=NAME")]
     pub columns: Vec<Rename>,
-    /// Numbers in tables and in quotes are written as 12,5
+    /// Numbers in tables and in quotes are written as 1.250,5 [default: as the first with decimals shows]
     #[arg(long)]
     pub decimal_comma: bool,
+    /// They are written as 1,250.5
+    #[arg(long, conflicts_with = "decimal_comma")]
+    pub decimal_point: bool,
+    /// What stands for null in a table, also among strings; repeat it for more
+    #[arg(long = "null", value_name = "TEXT", allow_hyphen_values = true)]
+    pub nulls: Vec<String>,
+    /// Each item of the array at this path of a JSON object is an event. It can use the object's other keys too
+    #[arg(long, value_name = "PATH")]
+    pub rows: Option<String>,
+    /// Each line is an event, whose first string attribute gets the line as it is
+    #[arg(long)]
+    pub lines: bool,
+    /// Each line is an event, whose attributes and time are named groups of this expression, as in (?<user>\w+)
+    #[arg(long, value_name = "EXPRESSION", conflicts_with = "lines")]
+    pub regex: Option<regex_lite::Regex>,
     /// Tables have no header: their columns are the stream's attributes, in order
     #[arg(long)]
     pub no_header: bool,

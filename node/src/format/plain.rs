@@ -85,6 +85,7 @@ mod tests {
     use dunlin_protocol::{EventsBuilder, Schema, StreamName, Type, Value};
 
     use super::*;
+    use crate::format::number::DecimalMark;
 
     #[test]
     fn the_short_way_gives_the_same_bits_as_the_long() {
@@ -108,8 +109,20 @@ mod tests {
                 builder.push(&schema, 0, &[Value::Null.into(), Value::Null.into()]).unwrap();
             }
             if short.push_plain(&schema, 1, fields.into_iter()) {
-                long.push(&schema, 1, &[Value::Int(1).into(), field.to_cell(ty, decimal_comma).unwrap()])
-                    .unwrap();
+                long.push(
+                    &schema,
+                    1,
+                    &[
+                        Value::Int(1).into(),
+                        field
+                            .to_cell(
+                                ty,
+                                if decimal_comma { DecimalMark::Comma } else { DecimalMark::Assumed },
+                            )
+                            .unwrap(),
+                    ],
+                )
+                .unwrap();
                 taken += 1;
             }
             assert_eq!(format!("{:?}", short.finish()), format!("{:?}", long.finish()), "{field:?}");

@@ -15,7 +15,8 @@ use super::rows::{NAME_THE_STREAM, Rows};
 use super::source::Source;
 use super::streams::attribute_of_column;
 use super::table::{Splitter, TableRows};
-use super::{BadRow, Kind, MAX_ROW_BYTES, ReadError, ReadOptions, quote};
+use super::zeek::Zeek;
+use super::{BadRow, Kind, MAX_ROW_BYTES, ReadError, ReadOptions, lines, quote};
 
 pub(super) const MAX_PREAMBLE_LINES: usize = 20;
 /// The delimiters that are tried. Of two that fit equally well, the later one wins.
@@ -39,7 +40,7 @@ impl std::str::FromStr for Delimiter {
 pub(super) enum Syntax {
     Json(JsonRows),
     Table(TableRows),
-    /// Each line is a message of a source's format.
+    /// Each line is an event, or a message of a source's format.
     Lines(LineReader),
 }
 
@@ -48,10 +49,13 @@ pub(super) fn detect(source: &mut Source<'_>, rows: &mut Rows) -> Result<Syntax,
     if let Some(read) = rows.format().and_then(line_reader) {
         return Ok(Syntax::Lines(read));
     }
+    if rows.options.lines || rows.options.regex.is_some() {
+        return lines::check(rows).map(|()| Syntax::Lines(lines::read));
+    }
     if rows.options.kind == Some(Kind::Json) {
         return Ok(Syntax::Json(JsonRows::default()));
     }
-    let mut skipped: Vec<(u64, String)> = Vec::new();
+    let (mut skipped, mut zeek) = (Vec::<(u64, String)>::new(), None);
     while skipped.len() < MAX_PREAMBLE_LINES {
         let window = source.window();
         let line_end = memchr2(b'\n', b'\r', window);
@@ -72,7 +76,16 @@ pub(super) fn detect(source: &mut Source<'_>, rows: &mut Rows) -> Result<Syntax,
             source.read_more()?;
             continue;
         };
-        if !line.is_empty() {
+        zeek = zeek.or_else(|| Zeek::opened_by(line));
+        if let Some((zeek, schema)) =
+            zeek.as_mut().zip(rows.destination.named.clone()).filter(|_| Zeek::is_comment(line))
+        {
+            zeek.note(line);
+            if !zeek.fields.is_empty() {
+                return TableRows::new(Splitter::of_zeek(zeek.clone()), &zeek.fields, schema, rows)
+                    .map(Syntax::Table);
+            }
+        } else if !line.is_empty() {
             let schema = rows.destination.named.clone();
             if let Some(table) =
                 schema.map(|schema| table(&window[..=line_end], schema, rows)).transpose()?.flatten()
@@ -96,7 +109,8 @@ pub(super) fn detect(source: &mut Source<'_>, rows: &mut Rows) -> Result<Syntax,
     Err(ReadError::Unusable(match &rows.destination.named {
         Some(schema) => format!(
             "no column is an attribute of {schema}: the first line is {first}; \
-             match the columns with --column ATTRIBUTE=NAME, or give --no-header if there is no header"
+             match the columns with --column ATTRIBUTE=NAME, give --no-header if there is no header, \
+             or give --lines or --regex"
         ),
         None => {
             format!("this is not JSON: it starts with {first}; a table needs a stream, so {NAME_THE_STREAM}")

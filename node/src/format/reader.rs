@@ -20,6 +20,8 @@ pub struct Reader<'a> {
     skipping_line: bool,
     finished: bool,
     keeps_bad_rows: bool,
+    /// A request or a message may well lack what others have, and a file may not.
+    is_piece: bool,
 }
 
 impl<'a> Reader<'a> {
@@ -43,14 +45,30 @@ impl<'a> Reader<'a> {
         }
         let mut rows = Rows::new(destination, options);
         let syntax = preamble::detect(&mut source, &mut rows)?;
-        Ok(Self { source, syntax, rows, skipping_line: false, finished: false, keeps_bad_rows: false })
+        Ok(Self {
+            source,
+            syntax,
+            rows,
+            skipping_line: false,
+            finished: false,
+            keeps_bad_rows: false,
+            is_piece: false,
+        })
     }
 
     /// One whose source is loaded with one message after the other.
     pub(super) fn without_input(destination: Destination, options: ReadOptions) -> Self {
         let (source, rows) = (Source::on(Box::new(std::io::empty())), Rows::new(destination, options));
         let syntax = Syntax::Json(Default::default());
-        Self { source, syntax, rows, skipping_line: false, finished: false, keeps_bad_rows: false }
+        Self {
+            source,
+            syntax,
+            rows,
+            skipping_line: false,
+            finished: false,
+            keeps_bad_rows: false,
+            is_piece: true,
+        }
     }
 
     /// Adds the rows of the loaded message to the builder. It stops at the first that is bad.
@@ -112,7 +130,7 @@ impl<'a> Reader<'a> {
         max_bytes: u64,
     ) -> Result<Chunk, ReadError> {
         let source = Source::open(input, options.encoding)?.limited_to(max_bytes);
-        Self::on(source, destination, options)?.read_to_end(max_bytes)
+        Self { is_piece: true, ..Self::on(source, destination, options)? }.read_to_end(max_bytes)
     }
 
     fn read_to_end(mut self, max_values: u64) -> Result<Chunk, ReadError> {
@@ -175,6 +193,9 @@ impl<'a> Reader<'a> {
 
     fn finish(&mut self) {
         self.finished = true;
+        if let Syntax::Json(json) = &self.syntax {
+            json.warn_of_absent(&mut self.rows, self.is_piece);
+        }
         if matches!(&self.syntax, Syntax::Json(json) if json.is_in_array()) {
             let cause = "the array is never closed; was the input cut off?".into();
             // The source ends every input with a line break of its own.

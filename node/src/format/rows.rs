@@ -6,9 +6,11 @@ use dunlin_protocol::{Cell, EventsBuilder, NO_TIME, PlainField, Schema, Timestam
 use dunlin_query::connector::{Path, Selector, SourceFormat};
 use foldhash::HashSet;
 
-use super::cell::{Field, decoded};
+use super::calendar::Calendar;
+use super::cell::{Field, Spelling, decoded};
+use super::number::DecimalMark;
 use super::plain::Plain;
-use super::{Chunk, Destination, MAX_EVENTS_BYTES, ReadOptions, time};
+use super::{Chunk, Destination, MAX_EVENTS_BYTES, ReadOptions, TimeFormat, time};
 
 const MAX_WARNINGS: usize = 32;
 
@@ -33,8 +35,9 @@ pub(super) struct Rows {
     pub bad_row_stream: Option<Arc<Schema>>,
     /// The number of lines before the first row: a table's header, and the titles above it.
     pub above: u64,
-    /// Where JSON has the time that the options name.
+    /// Where JSON has the time that the options name: in one value, or else in several that are joined.
     pub time_path: Option<Path>,
+    pub time_parts: Vec<Path>,
     /// The time of the rows at hand, if it comes from outside them.
     pub given_time: Option<Timestamp>,
     /// If this is set, rows are not kept. It only notes the time of the first.
@@ -46,6 +49,8 @@ pub(super) struct Rows {
     cells: Vec<Cell<'static>>,
     warned: HashSet<String>,
     doubts_unit: bool,
+    calendar: Calendar,
+    decimal_mark: DecimalMark,
 }
 
 impl Rows {
@@ -58,7 +63,17 @@ impl Rows {
             _ => options.time.as_deref().map(Path::dotted),
         };
         let requires_all = options.mapping.as_ref().is_some_and(|map| map.fails_on_missing == Some(true));
+        let time_parts = options.time.iter().filter(|it| it.contains(',')).flat_map(|it| it.split(','));
         Self {
+            time_parts: time_parts.map(|part| Path::dotted(part.trim())).collect(),
+            calendar: Calendar::new(options.zone.clone().map(|zone| zone.0), options.year),
+            decimal_mark: match (options.decimal_comma, options.decimal_point) {
+                (true, _) => DecimalMark::Comma,
+                (_, true) => DecimalMark::Point,
+                // A source starts afresh at any message, and must read the rest alike wherever that is.
+                _ if options.mapping.is_some() => DecimalMark::Assumed,
+                _ => DecimalMark::Unknown,
+            },
             destination,
             options,
             builder,
@@ -74,6 +89,10 @@ impl Rows {
             warned,
             doubts_unit,
         }
+    }
+
+    pub fn set_time_format(&mut self, format: TimeFormat) {
+        (self.options.time_format, self.doubts_unit) = (Some(format), false);
     }
 
     /// That of a source.
@@ -101,6 +120,10 @@ impl Rows {
         }
     }
 
+    pub fn has_warned(&self, words: &str) -> bool {
+        self.warned.iter().any(|warning| warning.contains(words))
+    }
+
     /// The time that a field gives, if it gives one.
     #[inline]
     pub fn time(&mut self, field: Option<Field<'_>>) -> Result<Timestamp, String> {
@@ -111,11 +134,20 @@ impl Rows {
         }
     }
 
+    /// A time that stands in several fields, such as a date and a time of day.
+    pub fn joined_time<'a>(
+        &mut self,
+        fields: impl Iterator<Item = Option<Field<'a>>>,
+    ) -> Result<Timestamp, String> {
+        let present =
+            fields.map(|field| field.filter(|it| !it.is_null() && !it.text.is_empty()).map(decoded));
+        let text = present.collect::<Option<Result<Vec<_>, _>>>().transpose()?.map(|parts| parts.join(" "));
+        self.any_time(text.as_deref().map(|text| Field { text, spelling: Spelling::Quoted }))
+    }
+
     #[inline]
     fn doubts(&self, ts: Timestamp) -> bool {
-        let doubtful =
-            if self.options.time.is_some() { time::LIKELY_NOT_MILLIS } else { time::LIKELY_SECONDS };
-        self.doubts_unit && doubtful.contains(&ts)
+        self.doubts_unit && ts >= *time::LIKELY_DAYS.start() && !time::LIKELY_MS.contains(&ts)
     }
 
     fn any_time(&mut self, field: Option<Field<'_>>) -> Result<Timestamp, String> {
@@ -126,13 +158,21 @@ impl Rows {
             };
         };
         let text = decoded(field)?;
-        let ts = time::parse(text.trim(), self.options.time_format.as_ref())?;
-        if self.doubts(ts) && text.trim().parse::<f64>().is_ok() {
-            self.doubts_unit = false;
-            self.warn(format!(
-                "the time {ts} is read as milliseconds, which puts it in 1970; \
-                 give --time-format seconds, a pattern, or millis if that is right"
-            ));
+        let (text, ts) =
+            (text.trim(), time::parse(text.trim(), self.options.time_format.as_ref(), &mut self.calendar)?);
+        if self.doubts(ts) && text.parse::<f64>().is_ok() {
+            // Small numbers are at home in `ts`, as in tests, but a named column is more likely to hold dates.
+            let is_named = self.options.time.is_some();
+            let format = time::likely_format(text).filter(|_| is_named || ts >= 1_000_000_000);
+            if let Some(format) =
+                format.or((is_named && ts < *time::LIKELY_MS.start()).then_some("seconds or a pattern"))
+            {
+                self.doubts_unit = false;
+                self.warn(format!(
+                    "the time {ts} is read as milliseconds, which puts it in {:.4}; give --time-format {format}, or millis if that is right",
+                    time::time_text(ts)
+                ));
+            }
         }
         Ok(ts)
     }
@@ -145,7 +185,11 @@ impl Rows {
         time_attribute: Option<usize>,
         fields: impl Iterator<Item = Option<Field<'a>>> + Clone,
     ) -> Result<(), String> {
-        let (ts, decimal_comma) = (self.given_time.unwrap_or(ts), self.options.decimal_comma);
+        if self.decimal_mark == DecimalMark::Unknown {
+            self.decimal_mark = decimal_mark_of(schema, fields.clone());
+        }
+        let (ts, mark) = (self.given_time.unwrap_or(ts), self.decimal_mark);
+        let decimal_comma = mark == DecimalMark::Comma;
         if self.requires_all
             && let Some(missing) = fields.clone().position(|field| field.is_none())
         {
@@ -162,7 +206,7 @@ impl Rows {
         }
         let mut cells: Vec<Cell<'a>> = std::mem::take(&mut self.cells);
         for (attribute, field) in schema.attributes.iter().zip(fields) {
-            let cell = field.map(|field| field.to_cell(attribute.ty, decimal_comma));
+            let cell = field.map(|field| field.to_cell(attribute.ty, mark));
             cells.push(match cell {
                 None => Value::Null.into(),
                 Some(Ok(cell)) => cell,
@@ -180,6 +224,18 @@ impl Rows {
         self.cells = cells.into_iter().map(|_| Value::Null.into()).collect();
         outcome
     }
+}
+
+/// What the first row with decimals shows holds for all of an input, so that no two of its numbers are read differently.
+fn decimal_mark_of<'a>(schema: &Schema, fields: impl Iterator<Item = Option<Field<'a>>>) -> DecimalMark {
+    let reals =
+        schema.attributes.iter().zip(fields).filter(|(it, _)| matches!(it.ty, Type::Float | Type::Double));
+    let shown = reals.map(|(_, field)| match field {
+        Some(Field { spelling: Spelling::Literal, .. }) => DecimalMark::Assumed,
+        field => field.map_or(DecimalMark::Unknown, |it| DecimalMark::shown_by(it.text.trim())),
+    });
+    // Without such attributes there is nothing to wait for.
+    shown.max_by_key(|&mark| (mark as u8).min(DecimalMark::Point as u8)).unwrap_or(DecimalMark::Assumed)
 }
 
 pub(super) fn as_text(bytes: &[u8]) -> Result<&str, String> {

@@ -33,13 +33,6 @@ impl Token {
     pub fn field<'a>(&self, row: &'a str) -> Field<'a> {
         Field { text: &row[self.range.clone()], spelling: self.spelling }
     }
-
-    /// An object or an array then counts as the string of its JSON.
-    pub fn take_as_text(&mut self) {
-        if self.spelling == Spelling::Nested {
-            self.spelling = Spelling::Quoted;
-        }
-    }
 }
 
 pub(super) struct Member {
@@ -58,22 +51,42 @@ pub(super) enum Stop {
 pub(super) struct Scanned {
     pub outer: Vec<Member>,
     pub event: Vec<Member>,
-    pub has_event: bool,
+    /// The object `event` itself, which is not among `outer`.
+    pub event_value: Option<Token>,
 }
 
+/// The keys that Dunlin writes beside `event`.
+const ENVELOPE: [&str; 7] = ["stream", "ts", "offset", "app", "query", "tentative", "id"];
+
 impl Scanned {
+    /// Whether it has an object `event`, and nothing of its own beside that.
+    pub fn is_envelope(&self, row: &str) -> bool {
+        self.event_value.is_some()
+            && self.outer.iter().all(|member| ENVELOPE.contains(&member.key.field(row).text))
+    }
+
+    /// The key and the objects of a row that holds nothing but an array of objects.
+    pub fn sole_array<'a>(&self, row: &'a str) -> Option<(&'a str, Vec<Token>)> {
+        let ([Member { key, value }], None) = (&self.outer[..], &self.event_value) else { return None };
+        let items = items_of(row, value)
+            .filter(|items| items.iter().all(|item| row[item.range.clone()].starts_with('{')));
+        Some((key.field(row).text, items?))
+    }
+
     /// Scans the object that `bytes` start with, and returns its length.
     pub fn scan(&mut self, bytes: &[u8]) -> Result<usize, Stop> {
         self.outer.clear();
         self.event.clear();
-        self.has_event = false;
+        self.event_value = None;
         let mut scanner = Scanner { bytes, at: 0 };
         scanner.object(|scanner, key| {
             if &bytes[key.range.clone()] == b"event" && scanner.peek()? == b'{' {
-                self.has_event = true;
-                return scanner.object(|scanner, key| {
+                let start = scanner.at;
+                scanner.object(|scanner, key| {
                     scanner.value().map(|value| self.event.push(Member { key, value }))
-                });
+                })?;
+                self.event_value = Some(Token { range: start..scanner.at, spelling: Spelling::Nested });
+                return Ok(());
             }
             scanner.value().map(|value| self.outer.push(Member { key, value }))
         })?;
@@ -85,6 +98,14 @@ impl Scanned {
 pub(super) fn value_length(bytes: &[u8]) -> Result<usize, Stop> {
     let mut scanner = Scanner { bytes, at: 0 };
     scanner.value().map(|_| scanner.at)
+}
+
+/// For bytes that start like `{"Records":[`: the key, and the length up to and with the bracket.
+pub(super) fn array_opening(bytes: &[u8]) -> Option<(Token, usize)> {
+    let mut scanner = Scanner { bytes, at: 0 };
+    (scanner.take(b'{').ok()? && scanner.peek().ok()? == b'"').then_some(())?;
+    let key = scanner.string().ok()?;
+    (scanner.take(b':').ok()? && scanner.take(b'[').ok()?).then_some((key, scanner.at))
 }
 
 /// The string or literal that starts right at `at`, and where it ends.

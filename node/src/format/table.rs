@@ -10,12 +10,15 @@ use dunlin_query::connector::Selector;
 use super::cell::{Field, Spelling};
 use super::rows::{Rows, Step, as_text};
 use super::streams::{attribute_of_column, near_miss, same_name};
-use super::{ReadError, quote};
+use super::zeek::Zeek;
+use super::{ReadError, TimeFormat, quote};
 
 /// Cuts one record at a time into fields.
 pub(super) struct Splitter {
     parser: Box<csv_core::Reader>,
     delimiter: u8,
+    /// Set if the table is one of its logs.
+    zeek: Option<Zeek>,
     text: Vec<u8>,
     fields: Vec<(Range<usize>, Spelling)>,
 }
@@ -23,19 +26,57 @@ pub(super) struct Splitter {
 impl Splitter {
     pub fn new(delimiter: u8) -> Self {
         let parser = Box::new(ReaderBuilder::new().delimiter(delimiter).build());
-        Self { parser, delimiter, text: Vec::new(), fields: Vec::new() }
+        Self { parser, delimiter, zeek: None, text: Vec::new(), fields: Vec::new() }
+    }
+
+    pub fn of_zeek(zeek: Zeek) -> Self {
+        Self { zeek: Some(zeek), ..Self::new(b'\t') }
     }
 
     /// Splits the record that `window` starts with, and returns its length.
     pub fn split(&mut self, window: &[u8]) -> Result<usize, Step> {
         self.fields.clear();
         self.text.resize(self.text.len().max(window.len()), 0);
+        if self.zeek.is_some() {
+            return self.split_zeek(window);
+        }
         match memchr::memchr3(b'\n', b'\r', b'"', window) {
             None => Err(Step::Incomplete),
             Some(quote) if window[quote] == b'"' => self.split_quoted(window),
             Some(end) => {
                 self.split_plain(&window[..end]);
                 Ok(end + 1)
+            }
+        }
+    }
+
+    /// A line with `#` is a record without fields.
+    fn split_zeek(&mut self, window: &[u8]) -> Result<usize, Step> {
+        let line = &window[..memchr::memchr2(b'\n', b'\r', window).ok_or(Step::Incomplete)?];
+        let Some(zeek) = self.zeek.as_mut() else { return Err(Step::Incomplete) };
+        if Zeek::is_comment(line) {
+            zeek.note(line);
+            return Ok(line.len() + 1);
+        }
+        self.text[..line.len()].copy_from_slice(line);
+        let mut start = 0;
+        for field in line.split(|&byte| byte == b'\t') {
+            let (is_unset, is_empty) = (field == zeek.unset.as_bytes(), field == zeek.empty.as_bytes());
+            let end = if is_unset || is_empty { start } else { start + field.len() };
+            self.fields.push((start..end, if is_unset { Spelling::Bare } else { Spelling::Quoted }));
+            start += field.len() + 1;
+        }
+        Ok(line.len() + 1)
+    }
+
+    /// Empties the fields that hold one of these texts without quotes, which makes them null.
+    fn blank_out(&mut self, nulls: &[String]) {
+        if nulls.is_empty() {
+            return;
+        }
+        for (range, _) in self.fields.iter_mut().filter(|(_, spelling)| *spelling == Spelling::Bare) {
+            if nulls.iter().any(|null| self.text[range.clone()] == *null.as_bytes()) {
+                range.end = range.start;
             }
         }
     }
@@ -129,6 +170,10 @@ pub(super) struct TableRows {
     /// For each attribute, its column.
     columns: Vec<Option<usize>>,
     time_column: Option<usize>,
+    /// In place of that, the columns that together give the time.
+    time_parts: Vec<usize>,
+    /// Kept for a Zeek log, which may name other columns further down.
+    header: Vec<String>,
 }
 
 impl TableRows {
@@ -160,15 +205,37 @@ impl TableRows {
             exact.or_else(|| header.iter().position(|name| same_name(name, wanted)))
         };
         let own_time = find("ts").filter(|&column| !columns.contains(&Some(column)));
-        let time_column = match &rows.options.time {
-            None => own_time,
-            Some(wanted) => Some(find(wanted).or(own_time).ok_or_else(|| {
+        let require = |wanted: &str| {
+            find(wanted).ok_or_else(|| {
                 let hint = did_you_mean(wanted, header.iter().map(String::as_str));
                 ReadError::Unusable(format!("there is no column {} for --time{hint}", quote(wanted)))
-            })?),
+            })
         };
+        let (time_column, time_parts) = match &rows.options.time {
+            None => (own_time, Vec::new()),
+            Some(wanted) if wanted.contains(',') && find(wanted).is_none() => {
+                (None, wanted.split(',').map(require).collect::<Result<_, _>>()?)
+            }
+            Some(wanted) => (Some(require(wanted).or_else(|error| own_time.ok_or(error))?), Vec::new()),
+        };
+        // Zeek's times are in seconds, and `ts` is the time even where it is an attribute too.
+        let time_column =
+            time_column.or(find("ts").filter(|_| splitter.zeek.is_some() && time_parts.is_empty()));
+        if splitter.zeek.is_some() && rows.options.time_format.is_none() {
+            rows.set_time_format(TimeFormat::Epoch(3));
+        }
         let (width, takes_fewer) = (header.len(), takes_fewer(rows));
-        Ok(Self { splitter, schema, width, takes_fewer, takes_more: false, columns, time_column })
+        Ok(Self {
+            splitter,
+            schema,
+            width,
+            takes_fewer,
+            takes_more: false,
+            columns,
+            time_column,
+            time_parts,
+            header: header.to_vec(),
+        })
     }
 
     /// For a source that gives each attribute a column's number. If the header has them all as names, they are names.
@@ -187,12 +254,30 @@ impl TableRows {
         }
         let width = columns.iter().flatten().max().map_or(0, |last| last + 1);
         let (time_column, takes_fewer) = (columns.pop().flatten(), takes_fewer(rows));
-        Self { splitter, schema, width, takes_fewer, takes_more: true, columns, time_column }
+        Self {
+            splitter,
+            schema,
+            width,
+            takes_fewer,
+            takes_more: true,
+            columns,
+            time_column,
+            time_parts: Vec::new(),
+            header: Vec::new(),
+        }
     }
 
     pub fn step(&mut self, window: &[u8], rows: &mut Rows) -> Step {
         match self.splitter.split(window) {
             Ok(length) => {
+                if let Some(zeek) = self.splitter.zeek.as_ref().filter(|zeek| zeek.fields != self.header) {
+                    match Self::new(Splitter::of_zeek(zeek.clone()), &zeek.fields, self.schema.clone(), rows)
+                    {
+                        Ok(table) => *self = table,
+                        Err(error) => return Step::BadRow(length, error.to_string()),
+                    }
+                }
+                self.splitter.blank_out(&rows.options.nulls);
                 self.row(rows).map_or_else(|cause| Step::BadRow(length, cause), |()| Step::Taken(length))
             }
             Err(step) => step,
@@ -220,7 +305,10 @@ impl TableRows {
             (None, _) => record.field(column).ok(),
         };
         let time_column = self.time_column.filter(|&column| column < record.len());
-        let ts = rows.time(time_column.map(|column| record.field(column)).transpose()?)?;
+        let ts = match self.time_parts.is_empty() {
+            true => rows.time(time_column.map(|column| record.field(column)).transpose()?)?,
+            false => rows.joined_time(self.time_parts.iter().map(|&column| field(column)))?,
+        };
         let time_attribute =
             self.time_column.and_then(|time| self.columns.iter().position(|&c| c == Some(time)));
         let fields = self.columns.iter().map(|&column| field(column?));

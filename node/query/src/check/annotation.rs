@@ -107,6 +107,10 @@ impl Checker<'_> {
                 ));
             };
             if !self.has_fixed_name {
+                element.expect(
+                    !element.value.contains('/'),
+                    "an app's name without `/`, which ends it in APP/QUERY",
+                )?;
                 self.symbols.app = checked_name(element)?;
             }
         } else if annotation.is("playback") {
@@ -188,11 +192,10 @@ impl Checker<'_> {
     }
 }
 
-/// Names of apps and queries stand in paths such as `APP/QUERY`.
 pub(super) fn checked_name(element: &Element<'_>) -> Result<Arc<str>> {
     let name = element.value;
-    if name.is_empty() || name.len() > MAX_NAME_BYTES || name.contains(|c: char| c == '/' || c.is_control()) {
-        let message = format!("a name has 1 to {MAX_NAME_BYTES} bytes, and no `/` or control character");
+    if name.is_empty() || name.len() > MAX_NAME_BYTES || name.contains(char::is_control) {
+        let message = format!("a name has 1 to {MAX_NAME_BYTES} bytes, and no control character");
         return Err(Problem::at(element.span, message));
     }
     Ok(name.into())

@@ -66,7 +66,19 @@ impl<'a> Lexer<'a> {
             [b'-', b'>', ..] | [b'<' | b'>' | b'=' | b'!', b'=', ..] => (Kind::Symbol, 2, 0),
             [b'.', b'.', b'.', ..] => (Kind::Symbol, 3, 0),
             [byte, ..] if byte.is_ascii_punctuation() => (Kind::Symbol, 1, 0),
-            _ => (Kind::Invalid("this character can only stand in a string"), rest.ceil_char_boundary(1), 0),
+            _ => {
+                let cause = match rest.chars().next() {
+                    Some('‘' | '’' | '“' | '”' | '„') => {
+                        "this is a typographic quote; write ' or \""
+                    }
+                    Some('−' | '–' | '—' | '‐' | '‑') => {
+                        "this is a typographic dash; write -, or -- for a comment"
+                    }
+                    Some('≤' | '≥' | '≠' | '→') => "write <=, >=, != and -> with two characters",
+                    _ => "this character can only stand in a string",
+                };
+                (Kind::Invalid(cause), rest.ceil_char_boundary(1), 0)
+            }
         };
         let start = self.origin + self.position as u32;
         self.position += length;
@@ -78,10 +90,19 @@ impl<'a> Lexer<'a> {
             let rest = || &self.text[self.position..];
             self.position += match self.text.as_bytes()[self.position..] {
                 [b' ' | b'\t' | b'\r' | b'\n' | 0x0b | 0x0c, ..] => 1,
-                [b'-', b'-', ..] => rest().find('\n').unwrap_or(rest().len()),
+                [b'-', b'-', ..] => rest().find(['\n', '\r']).unwrap_or(rest().len()),
                 [b'/', b'*', ..] => match rest()[2..].find("*/") {
                     Some(inner) => inner + 4,
                     None => return,
+                },
+                // Text from a web page or a document has other kinds of space.
+                [0x80..=0xff, ..] => match rest().chars().next() {
+                    Some(space)
+                        if space.is_whitespace() || matches!(space, '\u{200b}' | '\u{2060}' | '\u{feff}') =>
+                    {
+                        space.len_utf8()
+                    }
+                    _ => return,
                 },
                 _ => return,
             };

@@ -135,7 +135,7 @@ impl Element<'_> {
         })
     }
 
-    pub(super) fn expect(&self, holds: bool, what: &str) -> Result<String> {
+    pub(in crate::check) fn expect(&self, holds: bool, what: &str) -> Result<String> {
         if holds {
             Ok(self.value.to_owned())
         } else {

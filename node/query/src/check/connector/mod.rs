@@ -110,6 +110,7 @@ impl Checker<'_> {
     ) -> Result<Arc<str>> {
         let (span, role) = (annotation.name.span, if annotation.is("source") { "source" } else { "sink" });
         let (given, usual) = (elements.take("name"), format!("{}.{role}", stream.stream.name));
+        given.map(|it| it.expect(!it.value.contains('/'), "a name without `/`")).transpose()?;
         let mut name = given.map_or(Ok(usual.as_str().into()), checked_name)?;
         if given.is_none() && self.connector_names.contains(&name) {
             let mut numbered = (2..).map(|number| Arc::from(format!("{usual}{number}")));
