@@ -2,6 +2,8 @@
 
 use std::io::Write;
 
+use rustix::process::Signal;
+
 use crate::connectors::{allowing, append, await_events, await_state, eventually, read, status};
 use crate::peer::Peer;
 use crate::support::{Desk, column};
@@ -190,4 +192,84 @@ fn a_value_in_a_sinks_path_stays_one_name_and_in_a_line_stays_on_it() {
     eventually(|| read(&desk, "by/%2E%2E/log"), |text| text == "said e\n");
     assert_eq!([read(&desk, "by/ann/log"), read(&desk, "by/..%2Fx/log")], ["said a\\nsaid b\n", "said c\n"]);
     assert_eq!(column(&await_events(&peer, "!Said", 1), "/event/_bytes"), "said d");
+}
+
+fn pack(desk: &Desk, name: &str) {
+    let mut packed = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast());
+    packed.write_all(read(desk, name).as_bytes()).unwrap();
+    desk.write(&format!("{name}.gz"), packed.finish().unwrap());
+    std::fs::remove_file(desk.path().join(name)).unwrap();
+}
+
+#[test]
+fn rotations_that_pack_neither_lose_nor_repeat_a_row_even_if_they_pass_unseen() {
+    for path in ["file.uri='~/app.log'", "dir.uri='~'"] {
+        let desk = Desk::with(&[("app.log", "{\"n\":0}\n")]);
+        let (peer, mut count) = (reading(&desk, path), 1);
+        let mut rotate = || {
+            (1..count).rev().for_each(|old| {
+                rename(&desk, &format!("app.log.{old}.gz"), &format!("app.log.{}.gz", old + 1))
+            });
+            rename(&desk, "app.log", "app.log.1");
+            pack(&desk, "app.log.1");
+            desk.write("app.log", format!("{{\"n\":{count}}}\n"));
+            count += 1;
+        };
+        let has_all = |count: usize| {
+            let events = eventually(
+                || await_events(&peer, "In", count),
+                |it| it.contains(&format!("\"n\":{},", count - 1)),
+            );
+            let mut numbers =
+                Vec::from_iter(column(&events, "/event/n").split(' ').map(|n| n.parse::<usize>().unwrap()));
+            numbers.sort();
+            assert_eq!(numbers, Vec::from_iter(0..count), "{path}");
+        };
+        has_all(1);
+        rotate();
+        has_all(2);
+        peer.process.signal(Signal::STOP).unwrap();
+        (0..3).for_each(|_| rotate());
+        peer.process.signal(Signal::CONT).unwrap();
+        has_all(5);
+        rotate();
+        has_all(6);
+    }
+}
+
+#[test]
+fn a_writer_that_is_slow_to_leave_the_old_file_loses_no_row() {
+    let desk = Desk::with(&[("app.log", "{\"n\":1}\n")]);
+    let peer = reading(&desk, "file.uri='~/app.log'");
+    has(&peer, "1");
+    rename(&desk, "app.log", "app.log.1");
+    desk.write("app.log", "{\"n\":2}\n");
+    has(&peer, "1 2");
+    append(&desk, "app.log.1", "{\"n\":3}\n");
+    has(&peer, "1 2 3");
+}
+
+#[test]
+fn what_keeps_a_small_table_from_being_read_is_named() {
+    let desk = Desk::with(&[
+        ("bare", "1,a\n2,b\n"),
+        ("open", "n,file\n1,a\n2,\"5 inch\n3,c\n"),
+        ("cut.csv", "file,n\na,12"),
+    ]);
+    await_state(
+        &reading(&desk, "file.uri='~/bare', @map(type='csv')"),
+        "In.source",
+        "retrying",
+        "no column is an attribute",
+    );
+    let peer = reading(&desk, "file.uri='~/open', @map(type='csv')");
+    eventually(
+        || peer.run("why a/In.source").stdout,
+        |why| why.contains("in row 3 of") && why.contains("is not closed"),
+    );
+    let peer = reading(&desk, "file.uri='~/*.csv', tailing='false', @map(type='csv')");
+    has(&peer, "12");
+    append(&desk, "cut.csv", "34\nb,5\n");
+    has(&peer, "12 5");
+    assert!(await_events(&peer, "!In", 1).contains("row 2 was taken for the file's last"));
 }

@@ -43,12 +43,13 @@ fn both_forms_of_syslog_are_read_over_udp_and_in_both_framings_of_tcp() {
     let counted = format!("{NEW}\nsecond line");
     write!(
         TcpStream::connect(address).unwrap(),
-        "{OLD}\r\n{} {counted}hello\n{OLD}\n99 <13>cut",
+        "{OLD}\r\n{} {counted}hello\n{OLD}\n<11>bare\0\n99 <13>cut",
         counted.len()
     )
     .unwrap();
-    let events = await_events(&peer, "Log", 5);
-    assert_eq!(column(&events, "/event/pid"), "77 912 912 77 912");
+    let events = await_events(&peer, "Log", 6);
+    assert_eq!(column(&events, "/event/pid"), "77 912 912 77 912 null");
+    assert!(events.contains(r#""level":3,"#) && events.contains(r#""message":"bare""#), "{events}");
     assert!(events.contains(r#"\nsecond line"}"#), "{events}");
     assert_eq!(column(&await_events(&peer, "!Log", 2), "/event/_bytes"), "hello\\n <13>cut");
 }

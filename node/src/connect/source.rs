@@ -140,7 +140,7 @@ pub(super) async fn run(context: &Arc<Context>) -> anyhow::Result<Infallible> {
     let report_lag = async {
         match &context.connector.endpoint {
             Endpoint::Kafka(kafka) => kafka::report_lag(context, kafka, progress).await,
-            Endpoint::Nats(nats) => nats::report_lag(context, nats, progress).await,
+            Endpoint::Nats(nats) if nats.uses_jetstream => nats::report_lag(context, nats, progress).await,
             Endpoint::File(file) => file::report_lag(context, file, progress).await,
             _ => std::future::pending().await,
         }

@@ -116,13 +116,17 @@ fn fault(bytes: &[u8], sender: SocketAddr, reason: &str) -> Item {
 fn item(bytes: &[u8], sender: SocketAddr) -> Item {
     let Ok(text) = str::from_utf8(bytes) else { return fault(bytes, sender, "it is not UTF-8") };
     // The older form has no year and no zone. Any leap year lets its date be read, and that is then left out.
-    let parsed = syslog_loose::parse_message_with_year(
-        text.trim_end_matches(['\0', '\r', '\n']),
-        |_| 2000,
-        Variant::Either,
-    );
+    let text = text.trim_end_matches(['\0', '\r', '\n']);
+    let mut parsed = syslog_loose::parse_message_with_year(text, |_| 2000, Variant::Either);
+    // Many libraries send only a priority and their text.
+    let bare =
+        text.strip_prefix('<').and_then(|rest| rest.split_once('>')).filter(|_| parsed.facility.is_none());
+    if let Some((priority, message)) = bare.and_then(|(priority, rest)| Some((priority.parse().ok()?, rest)))
+    {
+        ((parsed.facility, parsed.severity), parsed.msg) = (syslog_loose::decompose_pri(priority), message);
+    }
     let (Some(facility), Some(severity)) = (parsed.facility, parsed.severity) else {
-        return fault(bytes, sender, "it is not syslog: expected a priority such as <13>, and a time");
+        return fault(bytes, sender, "it is not syslog: expected a priority such as <13>");
     };
     let has_date = matches!(parsed.protocol, Protocol::RFC5424(_))
         || text.split_once('>').is_some_and(|(_, rest)| rest.trim_start().starts_with(char::is_numeric));

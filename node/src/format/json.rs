@@ -385,7 +385,7 @@ fn check_strays(
                 rows.warn(format!("{attribute} is null; if it is the nested one, give --column {flag}"));
             }
         }
-        if let Some(attribute) = near_miss(key, missing()) {
+        if let Some(attribute) = near_miss(key, missing()).filter(|_| key != "ts") {
             rows.warn(format!("the key {} is ignored, and {attribute} is null; is it misspelt?", quote(key)));
         }
     }

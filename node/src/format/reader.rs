@@ -91,6 +91,11 @@ impl<'a> Reader<'a> {
         Self { keeps_bad_rows: true, ..self }
     }
 
+    /// Whether the row that it waits for the end of has gone on past a line break.
+    pub fn has_open_row(&self) -> bool {
+        self.source.window().trim_ascii().contains(&b'\n')
+    }
+
     /// The header and the titles that it has passed over.
     pub fn rows_above(&self) -> u64 {
         self.rows.above

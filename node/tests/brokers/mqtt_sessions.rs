@@ -96,6 +96,22 @@ fn a_session_follows_the_topics_and_a_retained_value_comes_once() {
 
 #[test]
 #[ignore = "needs mosquitto"]
+fn a_retained_value_that_later_ones_have_outdated_does_not_come_back() {
+    let server = start("", &[]);
+    let mut peer = Peer::node("n1", &format!("--allow-host {}", server.address));
+    submit(&peer, server.address, "topic='a'");
+    publish(server.address, "a", (QoS::AtMostOnce, true), 1..2);
+    publish(server.address, "a", (QoS::AtMostOnce, false), 2..3);
+    await_events(&peer, "In", 2);
+    peer.process.kill();
+    let peer = peer.started();
+    await_state(&peer, "In.source", "running", "");
+    publish(server.address, "a", PLAIN, 3..4);
+    assert_eq!(column(&await_events(&peer, "In", 3), "/event/n"), "1 2 3");
+}
+
+#[test]
+#[ignore = "needs mosquitto"]
 fn what_the_broker_denies_or_downgrades_is_reported() {
     let server = start("acl_file acl\nmax_packet_size 1000", &[("acl", "topic readwrite ok/#\n")]);
     let peer = Peer::node("n1", &format!("--allow-host {}", server.address));

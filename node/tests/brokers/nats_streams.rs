@@ -169,6 +169,27 @@ fn a_source_that_the_log_has_no_room_for_falls_ever_further_behind() {
     }
 }
 
+#[test]
+#[ignore = "needs nats-server"]
+fn a_server_as_it_comes_is_used_without_jetstream_if_the_app_says_so() {
+    let (mut server, mut command) = (Server::new(), Command::new("nats-server"));
+    command.args(["--addr", "127.0.0.1", "--port", &server.address.port().to_string()]);
+    server.start(command);
+    let flags = format!("--allow-host {}", server.address);
+    is_refused(&flags, &elements(&server, "a.*"), "say jetstream='false'");
+    let (peer, [source, sink]) =
+        (Peer::node("n1", &flags), ["a.*", "a.{{n}}"].map(|subject| elements(&server, subject)));
+    let app = format!(
+        "@source({source}, jetstream='false', @map(type='json', @attributes(subject='trp:subject')))
+        define stream In (n int, subject string);
+        @sink({sink}, jetstream='false') define stream Out (n int);"
+    );
+    peer.pipe("submit - --name a", &app).succeeds();
+    await_state(&peer, "In.source", "running", "");
+    peer.pipe("send Out=-", "n\n1\n2\n").succeeds();
+    assert_eq!(column(&await_events(&peer, "In", 2), "/event/subject"), "a.1 a.2");
+}
+
 /// The server has no stream, so a source that says so has logged in.
 const LOGGED_IN: &str = "cannot find the JetStream stream that stores in";
 

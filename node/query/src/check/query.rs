@@ -240,7 +240,12 @@ pub(super) fn handlers(source: &ast::Source<'_>, scope: &mut Scope<'_>) -> Resul
             Handler::Function(call) => {
                 let name = call.full_name();
                 let problem = Problem::unsupported(call.span(), format_args!("the stream function `{name}`"));
-                return Err(problem.help(format!("if it is a window, write `#window.{name}`")));
+                return Err(problem.help(match name.eq_ignore_ascii_case("log") {
+                    true => {
+                        "to see a stream's events, give it `@sink(type='log')`, or use `dunlin tail`".into()
+                    }
+                    false => format!("if it is a window, write `#window.{name}`"),
+                }));
             }
         }
     }

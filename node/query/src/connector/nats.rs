@@ -9,6 +9,8 @@ pub struct Nats {
     pub subject: Template,
     pub from_start: bool,
     pub is_tls: bool,
+    /// Without it nothing is stored or confirmed, so a message goes at most once.
+    pub uses_jetstream: bool,
 }
 
 /// Subjects that begin with `$` command the server, and would do so with the peer's credentials.

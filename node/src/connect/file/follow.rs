@@ -1,20 +1,19 @@
 //! A source that reads a file, or all that match a pattern, and follows them as they grow and are rotated.
 //!
-//! Each round goes through the files that the source knows, and then takes up new ones. A known file that is no longer where
-//! it was is looked for beside that place, by its content. So a rotation is followed alike whether it renames or copies, and
-//! whether the source was running or not.
+//! Each round goes through the files that the source knows, and then takes up new ones. For a known file that is no longer
+//! where it was, see [`rotation`](super::rotation).
 
 use std::collections::BTreeMap;
 use std::io::Read;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context as _, anyhow, bail, ensure};
+use anyhow::{Context as _, anyhow, ensure};
 use dunlin_query::connector::File;
 use tokio::sync::mpsc;
 
-use super::listing::{self, Listed, Stamp, is_pattern, rotation_suffix};
+use super::listing::{self, Listed, Stamp, is_pattern};
 use super::mark::Mark;
 use super::tail::Tail;
 use crate::connect::Context;
@@ -25,10 +24,8 @@ use crate::format::MAX_EVENTS_BYTES;
 
 /// It is longer by this much for each hundred files.
 const POLL_INTERVAL: Duration = Duration::from_millis(100);
-/// A file that is not followed is read once it has been the same for so long, since it may still be being written.
+/// A file counts as written once it has been the same for so long.
 const SETTLING: Duration = Duration::from_secs(1);
-/// A file that has left a pattern, with none in its place, is watched until it has been the same for so long.
-const FAREWELL: Duration = Duration::from_secs(5);
 /// Beyond these the quietest is closed, and read past its rows again if it grows.
 const MAX_OPEN_FILES: usize = 64;
 
@@ -64,45 +61,55 @@ pub(in crate::connect) async fn read(
     std::future::pending().await
 }
 
-struct Known {
-    mark: Mark,
-    tail: Option<Tail>,
+pub(super) struct Known {
+    pub mark: Mark,
+    pub tail: Option<Tail>,
     /// How the file was when last seen, and since when.
     seen: Option<(Stamp, Instant)>,
     /// How it was when it was last read to its end.
-    read: Option<Stamp>,
+    pub read: Option<Stamp>,
     /// It is finished, and the files that came after it have been looked for.
-    is_retired: bool,
+    pub is_retired: bool,
     last_failure: String,
+    /// It has been asked why it gives no rows, since it last changed.
+    is_examined: bool,
 }
 
 impl Known {
     fn new(mark: Mark) -> Self {
-        Self { mark, tail: None, seen: None, read: None, is_retired: false, last_failure: String::new() }
+        Self {
+            mark,
+            tail: None,
+            seen: None,
+            read: None,
+            is_retired: false,
+            last_failure: String::new(),
+            is_examined: false,
+        }
     }
 
     /// Returns for how long the file has been like this.
     fn note(&mut self, stamp: Stamp) -> Duration {
-        self.seen.take_if(|(seen, _)| *seen != stamp);
+        self.is_examined &= self.seen.take_if(|(seen, _)| *seen != stamp).is_none();
         self.seen.get_or_insert((stamp, Instant::now())).1.elapsed()
     }
 
-    fn is(&self, file: &Listed) -> bool {
+    pub fn is(&self, file: &Listed) -> bool {
         self.mark.inode == file.inode && !self.mark.is_finished
     }
 }
 
-struct Follower {
-    context: Arc<Context>,
-    settings: File,
-    path: String,
+pub(super) struct Follower {
+    pub context: Arc<Context>,
+    pub settings: File,
+    pub path: String,
     /// In the order in which they are read.
-    known: Vec<Known>,
+    pub known: Vec<Known>,
     /// The files that the path names in this round.
-    listed: Vec<Listed>,
-    by_inode: foldhash::HashMap<u64, usize>,
+    pub listed: Vec<Listed>,
+    pub by_inode: foldhash::HashMap<u64, usize>,
     /// The folders that have been searched in this round.
-    folders: BTreeMap<PathBuf, Vec<Listed>>,
+    pub folders: BTreeMap<PathBuf, Vec<Listed>>,
     pieces: mpsc::Sender<Piece>,
 }
 
@@ -124,7 +131,11 @@ impl Follower {
                 "cannot open {}: there is no such file",
                 self.path
             );
-            self.context.monitor.succeeded();
+            if !is_single
+                || self.known.iter().all(|it| it.is_examined || it.mark.bytes > 0 || it.tail.is_none())
+            {
+                self.context.monitor.succeeded();
+            }
             if is_single
                 && !self.settings.is_tailing
                 && self.known.iter().any(|it| it.read.is_some() && !it.mark.is_finished)
@@ -186,135 +197,31 @@ impl Follower {
             known.mark.path.clone_from(&file.path);
         }
         if known.is_retired || here.is_some() && (known.read == stamp || settles && quiet < SETTLING) {
-            return Ok(());
+            let is_due = quiet > SETTLING && !known.is_examined;
+            known.is_examined |= is_due;
+            return known
+                .tail
+                .as_ref()
+                .filter(|_| is_due)
+                .map_or(Ok(()), |tail| tail.examine(&self.context, &known.mark));
         }
         let Some(tail) = &known.tail else { return self.find(at, here, false) };
-        if known.read != stamp && tail.was_rewritten()? {
+        if known.read != stamp && !known.mark.is_finished && tail.was_rewritten()? {
             known.tail = None;
             // It may be being written again as it was.
             std::thread::sleep(POLL_INTERVAL);
             self.folders.clear();
             return self.find(at, here, true);
         }
-        // After a rotation a logger may go on writing to the old file, so an empty new one does not count yet.
-        let is_over = match self.listed.iter().find(|file| file.path == known.mark.path) {
-            _ if here.is_some() => false,
-            Some(successor) => successor.stamp.bytes > 0,
-            None => is_pattern(&self.path) && quiet > FAREWELL,
-        };
-        self.drain(at, is_over)?;
-        if is_over {
-            let inode = self.known[at].mark.inode;
-            let renamed = self.beside(at).into_iter().find(|file| file.inode == inode);
-            self.finish(at, renamed)?;
-        }
-        Ok(())
-    }
-
-    fn beside(&mut self, at: usize) -> Vec<Listed> {
-        let Mark { path, inode, .. } = &self.known[at].mark;
-        let folder = Path::new(path).parent().unwrap_or(Path::new("/"));
-        let all =
-            self.folders.entry(folder.into()).or_insert_with(|| listing::in_folder(&self.context, folder));
-        all.iter()
-            .filter(|file| file.inode == *inode || rotation_suffix(path, &file.path).is_some())
-            .cloned()
-            .collect()
-    }
-
-    /// Looks for a file that is not open, and reads on in it. `was_watched` says that it was open until just now.
-    fn find(&mut self, at: usize, here: Option<Listed>, was_watched: bool) -> anyhow::Result<()> {
-        let mark = self.known[at].mark.clone();
-        let is_in_place = |file: &&Listed| {
-            file.path == mark.path && !mark.is_finished && (mark.bytes > 0 || here.is_some())
-        };
-        let in_place = here.iter().chain(self.listed.iter().filter(is_in_place)).cloned().collect();
-        let mut found = self.first_with(at, in_place)?;
-        if found.is_none() && mark.bytes > 0 && !self.settings.is_whole {
-            let newest_first = self.beside(at).into_iter().rev().collect();
-            found = self.first_with(at, newest_first)?;
-        }
-        let Some((file, opened)) = found else {
-            let has_successor = self.listed.iter().any(|file| file.path == mark.path);
-            if !has_successor && !is_pattern(&self.path) && mark.bytes > 0 {
-                bail!("there is no such file");
-            }
-            self.finish(at, None)?;
-            let is_complete = mark.is_finished || mark.is_caught_up && (was_watched || !has_successor);
-            if is_complete || mark.bytes == 0 || self.settings.is_whole {
-                return Ok(());
-            }
-            let reason = format!(
-                "the file is gone or written anew, and whatever it held after row {} is unread",
-                mark.rows
-            );
-            return self.send(vec![Item::Fault { place: mark.path, reason, bytes: Vec::new() }]);
-        };
-        let (known, is_listed) = (&mut self.known[at], self.by_inode.contains_key(&file.inode));
-        if is_listed {
-            (known.mark.path, known.mark.inode, known.mark.is_finished) =
-                (file.path.clone(), file.inode, false);
-        }
-        if self.settings.is_whole {
-            return self.read_whole(at, opened);
-        }
-        known.tail = Some(Tail::new(opened));
-        // One that has only been renamed may still be written to, so it is tended like one that was open all along.
-        if is_listed || file.inode == mark.inode && !mark.is_finished && self.settings.is_tailing {
-            self.drain(at, false)?;
-            return if is_listed || self.known[at].tail.is_none() { Ok(()) } else { self.tend(at) };
-        }
-        self.drain(at, true)?;
-        self.finish(at, Some(file))
-    }
-
-    /// The first of these that is the known file, and no other.
-    fn first_with(&self, at: usize, files: Vec<Listed>) -> anyhow::Result<Option<(Listed, std::fs::File)>> {
-        let is_free = |file: &Listed| {
-            self.known[at].is(file) || !self.known.iter().any(|it| it.is(file) && it.read.is_some())
-        };
-        for file in files.into_iter().filter(is_free) {
-            let opened = self.context.permits.open(Path::new(&file.path), false)?;
-            if self.settings.is_whole || self.known[at].mark.is_of(&opened)? {
-                return Ok(Some((file, opened)));
-            }
-        }
-        Ok(None)
-    }
-
-    /// The known file is read to its end, and is now `rotated`. Goes on with those that have come and gone in its place since.
-    fn finish(&mut self, at: usize, rotated: Option<Listed>) -> anyhow::Result<()> {
-        let Mark { path, inode, .. } = self.known[at].mark.clone();
-        let kind = rotated.and_then(|it| Some((rotation_suffix(&path, &it.path)?, it.stamp.modified)));
-        let mut later = if kind.is_some() { self.beside(at) } else { Vec::new() };
-        later.retain(|file| {
-            let (suffix, is_listed) =
-                (rotation_suffix(&path, &file.path), self.by_inode.contains_key(&file.inode));
-            kind.as_ref().is_some_and(|(wanted, after)| {
-                suffix.as_ref() == Some(wanted) && file.stamp.modified > *after
-            }) && !is_listed
-        });
-        for file in later.into_iter().filter(|file| file.stamp.bytes > 0) {
-            let (known, opened) =
-                (&mut self.known[at], self.context.permits.open(Path::new(&file.path), false)?);
-            let new =
-                Mark { path: path.clone(), inode, heading: known.mark.heading.clone(), ..Mark::default() };
-            let before = std::mem::replace(&mut known.mark, new);
-            known.tail = Some(Tail::new(opened));
-            self.drain(at, true)?;
-            if self.known[at].mark.bytes == 0 {
-                self.known[at].mark = before;
-            }
-        }
-        let known = &mut self.known[at];
-        (known.tail, known.mark.is_finished, known.is_retired) = (None, true, true);
-        Ok(())
+        self.drain(at, false)?;
+        if here.is_some() { Ok(()) } else { self.see_off(at, quiet) }
     }
 
     /// Passes on the rows that an open file has now. With `is_over`, it will get no more.
-    fn drain(&mut self, at: usize, is_over: bool) -> anyhow::Result<()> {
+    pub fn drain(&mut self, at: usize, is_over: bool) -> anyhow::Result<()> {
         let Some(mut tail) = self.known[at].tail.take() else { return Ok(()) };
         let (stamp, mut mark) = (tail.stamp()?, self.known[at].mark.clone());
+        mark.modified = stamp.modified;
         tail.allow(stamp.bytes, is_over || !self.settings.is_tailing);
         let mut ahead = tail.next(&self.context, &mut mark)?;
         while let Some(items) = ahead {
@@ -330,7 +237,7 @@ impl Follower {
         Ok(())
     }
 
-    fn read_whole(&mut self, at: usize, file: std::fs::File) -> anyhow::Result<()> {
+    pub fn read_whole(&mut self, at: usize, file: std::fs::File) -> anyhow::Result<()> {
         let (known, stamp, mut bytes) = (&mut self.known[at], Stamp::of(&file.metadata()?), Vec::new());
         ensure!(stamp.bytes <= MAX_EVENTS_BYTES as u64, "it is larger than {} MiB", MAX_EVENTS_BYTES >> 20);
         file.take(stamp.bytes).read_to_end(&mut bytes)?;
@@ -348,16 +255,20 @@ impl Follower {
         }])
     }
 
+    /// Whether rows have been taken from a later file at its path.
+    pub fn is_superseded(&self, mark: &Mark) -> bool {
+        mark.is_finished
+            && self
+                .known
+                .iter()
+                .any(|it| it.mark.path == mark.path && !it.mark.is_finished && it.mark.bytes > 0)
+    }
+
     /// A finished file's mark says where to look for rotations, until a row has been taken from the next one at its path.
     fn is_needed(&self, known: &Known) -> bool {
-        let is_superseded = || {
-            self.known
-                .iter()
-                .any(|it| it.mark.path == known.mark.path && !it.mark.is_finished && it.mark.bytes > 0)
-        };
         let has_place =
             || !is_pattern(&self.path) || self.listed.iter().any(|file| file.path == known.mark.path);
-        !known.is_retired || known.mark.bytes > 0 && has_place() && !is_superseded()
+        !known.is_retired || known.mark.bytes > 0 && has_place() && !self.is_superseded(&known.mark)
     }
 
     fn forget(&mut self) {
@@ -372,7 +283,7 @@ impl Follower {
     }
 
     /// Waits while the log is behind.
-    fn send(&self, items: Vec<Item>) -> anyhow::Result<()> {
+    pub fn send(&self, items: Vec<Item>) -> anyhow::Result<()> {
         let marks = self.known.iter().filter(|known| self.is_needed(known)).map(|known| &known.mark);
         self.pieces.blocking_send(Ok((items, Mark::spell_all(marks)))).ok().context("the source has stopped")
     }

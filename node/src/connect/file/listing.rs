@@ -1,4 +1,4 @@
-//! Finds the files that a source's path names, and those that rotations have made of them.
+//! Finds the files that a source's path names.
 
 use std::fs::Metadata;
 use std::io::ErrorKind;
@@ -16,13 +16,17 @@ const MAX_FILES: usize = 4_096;
 /// Changes whenever the file does.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct Stamp {
-    pub modified: (i64, i64),
+    /// In nanoseconds.
+    pub modified: i64,
     pub bytes: u64,
 }
 
 impl Stamp {
     pub fn of(metadata: &Metadata) -> Self {
-        Self { modified: (metadata.mtime(), metadata.mtime_nsec()), bytes: metadata.len() }
+        Self {
+            modified: metadata.mtime().saturating_mul(1_000_000_000).saturating_add(metadata.mtime_nsec()),
+            bytes: metadata.len(),
+        }
     }
 }
 
@@ -94,6 +98,9 @@ fn regular(paths: impl IntoIterator<Item = PathBuf>) -> Vec<Listed> {
     let listed =
         |path: PathBuf| Some(Listed::new(&path, &path.symlink_metadata().ok().filter(Metadata::is_file)?));
     let mut listed: Vec<_> = paths.into_iter().filter_map(listed).collect();
+    // A file that is being packed is there twice until that is done.
+    let paths: foldhash::HashSet<_> = listed.iter().map(|file| file.path.clone()).collect();
+    listed.retain(|file| unpacked_name(&file.path).is_none_or(|name| !paths.contains(name)));
     listed.sort();
     listed
 }
@@ -103,27 +110,7 @@ pub(super) fn in_folder(context: &Context, folder: &Path) -> Vec<Listed> {
     regular(context.permits.list(folder).unwrap_or_default().iter().map(|name| folder.join(name)))
 }
 
-/// What a rotation has added to the name of `path` to make `other`, without numbers and `.gz`.
-/// It is `.log.` for `app.log.2.gz`, and `-.log` for `app-20260304.log`.
-pub(super) fn rotation_suffix(path: &str, other: &str) -> Option<String> {
-    let extension = Path::new(path).extension().map_or(0, |extension| 1 + extension.len());
-    let added =
-        other.strip_prefix(&path[..path.len() - extension]).filter(|it| it.starts_with(['.', '-', '_']))?;
-    (other != path).then(|| added.trim_end_matches(".gz").replace(|it: char| it.is_ascii_digit(), ""))
-}
-
-#[cfg(test)]
-mod tests {
-    use super::rotation_suffix;
-
-    #[test]
-    fn rotations_of_one_file_have_one_suffix_and_other_files_none() {
-        let suffix = |other| rotation_suffix("/d/app1.log", other);
-        assert_eq!(
-            [suffix("/d/app1.log.1"), suffix("/d/app1.log.12.gz")],
-            [Some(".log.".into()), Some(".log.".into())]
-        );
-        assert_eq!(suffix("/d/app1-20260304.log").unwrap(), "-.log");
-        assert_eq!(["/d/app1.log", "/d/app12.log.1", "/d/app2.log.1"].map(suffix), [None, None, None]);
-    }
+/// The name without the ending that packing has given it, if it has one.
+pub(super) fn unpacked_name(path: &str) -> Option<&str> {
+    [".gz", ".xz", ".bz2", ".zst", ".lz4", ".zip"].iter().find_map(|ending| path.strip_suffix(ending))
 }

@@ -21,6 +21,8 @@ pub(super) struct Mark {
     pub rows: u64,
     pub bytes: u64,
     pub checksum: u32,
+    /// When the file had last been written to, in nanoseconds.
+    pub modified: i64,
     /// The file held no more at the time.
     pub is_caught_up: bool,
     /// The file has been rotated away, and read to its end.
@@ -43,6 +45,7 @@ impl Mark {
             Some(Self {
                 path: value("path=").map_or(path.into(), |it| it.decode_utf8_lossy().into()),
                 inode: value("inode=").and_then(|it| it.decode_utf8_lossy().parse().ok()).unwrap_or(0),
+                modified: value("modified=").and_then(|it| it.decode_utf8_lossy().parse().ok()).unwrap_or(0),
                 rows,
                 bytes,
                 checksum: checksum as u32,
@@ -58,12 +61,13 @@ impl Mark {
     /// Leaves out the files of which nothing has been taken.
     pub fn spell_all<'a>(marks: impl Iterator<Item = &'a Self>) -> String {
         let mut out = String::new();
-        for mark @ Self { rows, bytes, checksum, inode, .. } in marks.filter(|mark| mark.bytes > 0) {
+        for mark @ Self { rows, bytes, checksum, inode, modified, .. } in marks.filter(|mark| mark.bytes > 0)
+        {
             let (gap, path) =
                 (if out.is_empty() { "" } else { "; " }, percent_encode(mark.path.as_bytes(), RESERVED));
             _ = write!(
                 out,
-                "{gap}{rows} rows within {bytes} bytes of checksum {checksum} path={path} inode={inode}"
+                "{gap}{rows} rows within {bytes} bytes of checksum {checksum} path={path} inode={inode} modified={modified}"
             );
             let flags = [
                 (!mark.is_caught_up, " behind"),
@@ -120,6 +124,7 @@ mod tests {
             heading: b"x 2;\xff\r\n".into(),
             is_headless: true,
             inode: 9,
+            modified: 5,
             ..old.clone()
         };
         let marks = [odd, Mark { is_caught_up: false, is_finished: true, ..old }];

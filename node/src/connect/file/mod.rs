@@ -5,6 +5,7 @@ mod follow;
 mod lag;
 mod listing;
 mod mark;
+mod rotation;
 mod tail;
 
 pub(super) use append::Appender;

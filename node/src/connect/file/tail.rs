@@ -102,6 +102,24 @@ impl Tail {
         Ok(compares_all && !begins_with(file, seen.bytes, seen.checksum.clone().finalize())?)
     }
 
+    pub fn ends_a_line(&self) -> bool {
+        lock(&self.seen).last.last().is_none_or(|byte| b"\n\r".contains(byte))
+    }
+
+    /// Says what keeps whole lines from being read, in a file that is no longer being written.
+    pub fn examine(&self, context: &Context, mark: &Mark) -> anyhow::Result<()> {
+        if self.reader.as_ref().is_some_and(Reader::has_open_row) {
+            let (path, row) = (&mark.path, self.rows + 1);
+            context.monitor.note_shortfall(&format!(
+                "a quote or a bracket in row {row} of {path} is not closed, and holds up the rest"
+            ));
+        } else if self.reader.is_none() && self.ends_a_line() {
+            let start = io::Cursor::new(lock(&self.seen).first.clone());
+            Reader::open(start, destination(&context.connector), read_options(&context.connector)?)?;
+        }
+        Ok(())
+    }
+
     /// Lets the file be read up to this length, and with `may_end` takes that for its end.
     pub fn allow(&self, limit: u64, may_end: bool) {
         let seen = &mut *lock(&self.seen);

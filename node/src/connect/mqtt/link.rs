@@ -28,7 +28,7 @@ pub(super) struct Publication {
     pub topic: String,
     pub payload: Vec<u8>,
     pub headers: Vec<(String, String)>,
-    /// It comes because of a subscription, and was published some time before.
+    /// With version 3.1.1, it comes because of a subscription. With version 5, it may also have just been published so.
     pub is_retained: bool,
     pub acknowledge: Receipt,
 }
@@ -191,7 +191,13 @@ impl Link {
     pub fn subscribe(&self, filter: &str) -> anyhow::Result<()> {
         queued(match &self.client {
             Client::Three(client) => client.try_subscribe(filter, QoS::AtLeastOnce).is_ok(),
-            Client::Five(client) => client.try_subscribe(filter, QoS5::AtLeastOnce).is_ok(),
+            Client::Five(client) => {
+                let filter = packets::Filter {
+                    preserve_retain: true,
+                    ..packets::Filter::new(filter, QoS5::AtLeastOnce)
+                };
+                client.try_subscribe_many([filter]).is_ok()
+            }
         })
     }
 

@@ -1,5 +1,7 @@
 //! A source that keeps a session at an MQTT broker, and acknowledges a message when that has committed.
 
+use std::time::{Duration, Instant};
+
 use anyhow::{anyhow, ensure};
 use dunlin_query::connector::{Mqtt, MqttVersion};
 
@@ -9,6 +11,9 @@ use super::usual_client_id;
 use crate::connect::message::Properties;
 use crate::connect::source::{Item, Receipt, SourceQueue};
 use crate::connect::{Context, in_time};
+
+/// The retained messages come within this time after the subscription, unless a long backlog is before them.
+const REPLAY_TIME: Duration = Duration::from_secs(5);
 
 /// Brokers give `$` their own meanings in a filter. Only that of shared subscriptions is the same for all.
 fn matches(filter: &str, topic: &str) -> bool {
@@ -73,10 +78,14 @@ pub(in crate::connect) async fn read(
 ) -> anyhow::Result<()> {
     let ((mut link, mut session), mut unanswered) =
         (subscribe(context, mqtt, queue).await?, mqtt.filters.iter());
+    let began = Instant::now();
     loop {
         let (mut arrived, mut items, mut receipts, mut outcome) =
             (Vec::new(), Vec::new(), Vec::<Receipt>::new(), Ok(()));
         ensure!(link.news.recv_many(&mut arrived, QUEUED_NEWS).await > 0, "the connection was lost");
+        if began.elapsed() > REPLAY_TIME {
+            session.end_replay();
+        }
         for news in arrived {
             match news {
                 Ok(News::Published(Publication { topic, payload, headers, is_retained, acknowledge })) => {
@@ -85,8 +94,7 @@ pub(in crate::connect) async fn read(
                         context
                             .monitor
                             .note_shortfall("it has dropped messages on topics that it no longer reads");
-                    // Each connection subscribes anew, which brings the retained messages again.
-                    } else if !(session.repeats(&topic, &payload) && is_retained) {
+                    } else if !session.is_replay(link.version(), (&topic, &payload), is_retained) {
                         items.push(item(topic, payload, headers));
                     }
                 }

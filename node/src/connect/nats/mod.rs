@@ -1,10 +1,11 @@
-//! NATS JetStream.
+//! NATS, mostly with JetStream.
 
 mod consumer;
 mod gaps;
 mod lag;
 mod publish;
 mod read;
+mod subscribe;
 
 use anyhow::{Context as _, ensure};
 use async_nats::{ConnectOptions, Event, ServerAddr, jetstream};
@@ -24,7 +25,15 @@ struct Connection {
 
 async fn connect(context: &Context, nats: &Nats) -> anyhow::Result<Connection> {
     let (lost, losses) = mpsc::channel(1);
+    let monitor = context.monitor.clone();
     let on_event = move |event| {
+        match &event {
+            Event::SlowConsumer(_) => {
+                monitor.note_shortfall("it has fallen behind, and messages were dropped")
+            }
+            Event::ServerError(error) => monitor.note_shortfall(&format!("the server says: {error}")),
+            _ => {}
+        }
         if matches!(event, Event::Disconnected | Event::Closed) {
             _ = lost.try_send(());
         }
@@ -58,7 +67,9 @@ async fn streams_of(jetstream: &jetstream::Context, subject: &str) -> anyhow::Re
     let names =
         jetstream.request::<_, _, Names>("STREAM.NAMES", &serde_json::json!({ "subject": subject })).await;
     let names = names.with_context(|| {
-        format!("cannot ask which stream stores {subject}; does the server have JetStream?")
+        format!(
+            "cannot ask which stream stores {subject}; for a server without JetStream, say jetstream='false'"
+        )
     })?;
     Ok(names.streams.unwrap_or_default())
 }
@@ -70,5 +81,9 @@ async fn stream_of(jetstream: &jetstream::Context, subject: &str) -> anyhow::Res
         "{subject} spans the streams {}; give each a source of its own",
         names.join(", ")
     );
-    names.pop().with_context(|| format!("cannot find the JetStream stream that stores {subject}"))
+    names.pop().with_context(|| {
+        format!(
+            "cannot find the JetStream stream that stores {subject}; to do without, say jetstream='false'"
+        )
+    })
 }

@@ -1,7 +1,8 @@
-//! A sink that publishes to JetStream.
+//! A sink that publishes to NATS.
 
 use std::error::Error;
 
+use async_nats::client::PublishErrorKind as ClientErrorKind;
 use async_nats::jetstream::context::{PublishError, PublishErrorKind};
 use async_nats::jetstream::{self, ErrorCode};
 use async_nats::{HeaderMap, header};
@@ -17,15 +18,16 @@ use crate::format::quote;
 pub(in crate::connect) struct Publisher {
     jetstream: jetstream::Context,
     subject: Template,
+    uses_jetstream: bool,
 }
 
 impl Publisher {
     pub async fn connect(context: &Context, nats: &Nats) -> anyhow::Result<Self> {
         let jetstream = connect(context, nats).await?.jetstream;
-        if let Some(subject) = nats.subject.fixed() {
+        if let Some(subject) = nats.subject.fixed().filter(|_| nats.uses_jetstream) {
             stream_of(&jetstream, subject).await?;
         }
-        Ok(Self { jetstream, subject: nats.subject.clone() })
+        Ok(Self { jetstream, subject: nats.subject.clone(), uses_jetstream: nats.uses_jetstream })
     }
 
     async fn publish(&self, heading: &str, message: &Message) -> anyhow::Result<()> {
@@ -37,6 +39,14 @@ impl Publisher {
         message.headers.iter().for_each(|(name, value)| headers.append(&**name, &**value));
         headers.insert(header::NATS_MESSAGE_ID, &*message.id);
         let body = [heading.as_bytes(), &message.body].concat();
+        if !self.uses_jetstream {
+            return match self.jetstream.client().publish_with_headers(subject, headers, body.into()).await {
+                Err(error) if error.kind() == ClientErrorKind::MaxPayloadExceeded => {
+                    Err(message.undeliverable(error.to_string()).into())
+                }
+                published => Ok(published?),
+            };
+        }
         let stored =
             async { self.jetstream.publish_with_headers(subject.clone(), headers, body.into()).await?.await };
         let Err(error) = stored.await else { return Ok(()) };
@@ -73,6 +83,10 @@ impl SinkConnection for Publisher {
     async fn deliver(&mut self, heading: &str, messages: &[Message]) -> anyhow::Result<()> {
         for message in messages {
             self.publish(heading, message).await?;
+        }
+        // Without JetStream, all that can be known is that the messages have left.
+        if !self.uses_jetstream {
+            self.jetstream.client().flush().await?;
         }
         Ok(())
     }

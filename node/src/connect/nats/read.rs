@@ -72,6 +72,9 @@ pub(in crate::connect) async fn read(
 ) -> anyhow::Result<()> {
     let (Connection { jetstream, mut losses }, subject) =
         (in_time(connect(context, nats)).await?, nats.subject.to_string());
+    if !nats.uses_jetstream {
+        return super::subscribe::read(context, (jetstream.client(), losses), subject, queue).await;
+    }
     let stream = in_time(jetstream.get_stream(in_time(stream_of(&jetstream, &subject)).await?)).await?;
     let (info, spell) = (stream.cached_info(), spelling(stream.cached_info()));
     // A new consumer will not get again what the last one has passed out, so that must be safe in the log.
@@ -171,16 +174,18 @@ impl Reading<'_> {
 }
 
 fn item(stream: &str, (sequence, ts): (u64, i64), message: async_nats::Message) -> Item {
+    let properties = Properties { offset: Some(sequence as i64), ts: Some(ts), ..properties_of(&message) };
+    Item::Message { place: format!("{stream}@{sequence}"), bytes: message.payload.into(), properties }
+}
+
+pub(super) fn properties_of(message: &async_nats::Message) -> Properties {
     let headers = message.headers.iter().flat_map(|headers| headers.iter());
     let headers = headers.flat_map(|(name, values)| {
         values.iter().map(move |value| (name.to_string(), Some(value.as_str().into())))
     });
-    let properties = Properties {
+    Properties {
         origin: message.subject.as_str().into(),
-        offset: Some(sequence as i64),
-        ts: Some(ts),
         headers: headers.collect(),
         ..Properties::default()
-    };
-    Item::Message { place: format!("{stream}@{sequence}"), bytes: message.payload.into(), properties }
+    }
 }

@@ -10,6 +10,8 @@ use crate::diagnostics::{Problem, Result};
 const TYPES: [&str; 8] = ["kafka", "nats", "mqtt", "http", "file", "syslog", "log", "inMemory"];
 
 pub(super) fn endpoint(elements: &mut Elements<'_>, stream: &Schema, is_source: bool) -> Result<Endpoint> {
+    elements
+        .refuse(&["ref"], "write its elements here; their values may come from settings, as in '${name}'")?;
     let named = elements.require("type")?;
     Ok(match (named.choice(&TYPES.map(|name| (name, name)))?, is_source) {
         ("kafka", _) => Endpoint::Kafka(kafka(elements, stream, is_source)?),

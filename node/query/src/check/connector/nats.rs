@@ -21,5 +21,12 @@ pub(super) fn nats(elements: &mut Elements<'_>, stream: &Schema, is_source: bool
         &["cluster.id", "streaming.cluster.id"],
         "it is for NATS Streaming, and Dunlin speaks JetStream",
     )?;
-    Ok(Nats { servers, subject, from_start: from_start(elements, is_source)?, is_tls })
+    let uses_jetstream = elements.take("jetstream").map_or(Ok(true), |it| it.flag())?;
+    Ok(Nats {
+        servers,
+        subject,
+        from_start: from_start(elements, is_source && uses_jetstream)?,
+        is_tls,
+        uses_jetstream,
+    })
 }
