@@ -27,7 +27,12 @@ impl Why {
 fn report(remote: &Remote, QueryName { app, query }: &QueryName) -> anyhow::Result<()> {
     let path = format!("/v1/apps/{}/queries/{}", escape(app), escape(query));
     let QueryReport { status, explanation, rejected } = remote.client()?.get(&path)?;
-    let (owner, lag) = (status.owner.as_deref().unwrap_or("no node"), counted(status.lag, "offset"));
+    let owner = status.owner.as_deref().unwrap_or("no node");
+    // Each kind of connector counts its lag in a unit of its own.
+    let lag = match status.connector {
+        Some(_) => format!("with a lag of {}", status.lag),
+        None => counted(status.lag, "offset") + " behind",
+    };
     let mut details =
         status.reason.map(|reason| reason + "\n").unwrap_or_default() + &explanation.unwrap_or_default();
     for it in rejected {
@@ -38,7 +43,7 @@ fn report(remote: &Remote, QueryName { app, query }: &QueryName) -> anyhow::Resu
             it.last_cause
         );
     }
-    print_text(&format!("{app}/{query}: {} on {owner}, {lag} behind\n{details}", status.state))
+    print_text(&format!("{app}/{query}: {} on {owner}, {lag}\n{details}", status.state))
 }
 
 #[derive(clap::Args)]
