@@ -1,10 +1,30 @@
 //! The periods of aggregations, and the ways of writing a time. All is in UTC unless a text names an offset.
 
-use chrono::{DateTime, Datelike, Months, NaiveDate, NaiveDateTime};
 use dunlin_protocol::Timestamp;
+use jiff::civil::Date;
+use jiff::tz::TimeZone;
+use jiff::{Span, ZonedDateTime};
 use serde::Serialize;
 
 use super::Datum;
+use super::date_format::DateFormat;
+
+pub(crate) const MONTHS: [&str; 12] = [
+    "January",
+    "February",
+    "March",
+    "April",
+    "May",
+    "June",
+    "July",
+    "August",
+    "September",
+    "October",
+    "November",
+    "December",
+];
+pub(crate) const WEEKDAYS: [&str; 7] =
+    ["Sunday", "Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday"];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 pub enum Period {
@@ -42,35 +62,38 @@ impl Period {
         if let Some(length) = self.milliseconds() {
             return time.checked_sub(time.rem_euclid(length));
         }
-        let date = to_date(time)?;
+        let date = local(time, &TimeZone::UTC)?;
         let month = if self == Period::Month { date.month() } else { 1 };
-        Some(from_date(NaiveDate::from_ymd_opt(date.year(), month, 1)?.into()))
+        Some(
+            Date::new(date.year(), month, 1)
+                .ok()?
+                .to_zoned_datetime(TimeZone::UTC)
+                .ok()?
+                .timestamp()
+                .as_millisecond(),
+        )
     }
 
     pub fn add(self, time: Timestamp, count: i64) -> Option<Timestamp> {
         if let Some(length) = self.milliseconds() {
             return time.checked_add(count.checked_mul(length)?);
         }
-        let months = count.unsigned_abs().checked_mul(if self == Period::Year { 12 } else { 1 })?;
-        let (date, months) = (to_date(time)?, Months::new(months.try_into().ok()?));
-        if count < 0 { date.checked_sub_months(months) } else { date.checked_add_months(months) }
-            .map(from_date)
+        let months =
+            Span::new().try_months(count.checked_mul(if self == Period::Year { 12 } else { 1 })?).ok()?;
+        Some(local(time, &TimeZone::UTC)?.checked_add(months).ok()?.timestamp().as_millisecond())
     }
 }
 
-pub(super) fn to_date(time: Timestamp) -> Option<NaiveDateTime> {
-    DateTime::from_timestamp_millis(time).map(|date| date.naive_utc())
-}
-
-pub(super) fn from_date(date: NaiveDateTime) -> Timestamp {
-    date.and_utc().timestamp_millis()
+/// None beyond the year 9999.
+pub(crate) fn local(time: Timestamp, zone: &TimeZone) -> Option<ZonedDateTime> {
+    Some(jiff::Timestamp::from_millisecond(time).ok()?.to_zoned_datetime(zone.clone()))
 }
 
 /// Epoch milliseconds, or `2024-03-01 12:00:00` with perhaps an offset such as ` +05:30`.
 pub fn instant(value: &Datum) -> Option<Timestamp> {
     let Some(text) = value.as_str() else { return value.as_i64() };
-    let in_zone = DateTime::parse_from_str(text, "%Y-%m-%d %H:%M:%S %:z").map(|date| date.naive_utc());
-    in_zone.or_else(|_| NaiveDateTime::parse_from_str(text, "%Y-%m-%d %H:%M:%S")).ok().map(from_date)
+    let read = |format| DateFormat::new(format).ok()?.read(text, &TimeZone::UTC);
+    read("yyyy-MM-dd HH:mm:ss XXX").or_else(|| read("yyyy-MM-dd HH:mm:ss"))
 }
 
 /// The times that `within` names: from one instant up to another, or those that fit `2024-03-** **:**:**`.

@@ -10,6 +10,7 @@
 
 mod calendar;
 mod cut;
+mod date_format;
 mod datum;
 mod expr;
 mod fingerprint;
@@ -20,10 +21,12 @@ pub mod pattern;
 mod predicate;
 mod query;
 mod relation;
+mod schedule;
 mod shape;
 mod unit;
 mod window;
 mod word;
+mod zone;
 
 pub use calendar::{Period, instant, time_range};
 pub use cut::{Cut, Link};
@@ -37,9 +40,11 @@ pub use query::{
     Retraction, Select, Side, Source, TimeRange, Windowed,
 };
 pub use relation::{Relation, RelationKind, Rollup, Trigger};
+pub use schedule::Schedule;
 pub use shape::{QueryShapes, Shapes};
 pub use unit::{Channel, Clock, Demand, Partition, PartitionKey, Playback, Purge, Reader, Unit};
-pub use window::{Condition, Extent, Schedule, Window};
+pub use window::{Condition, Extent, Window};
+pub use zone::zone_named;
 
 use dunlin_protocol::Type;
 

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::Xxh3Default;
 
-use super::{Aggregate, Datum, Expr, Field, Pick, QueryInput};
+use super::{Aggregate, Comparison, Datum, Expr, Field, Pick, QueryInput};
 
 #[derive(Clone, Debug, Serialize)]
 pub struct Nested {
@@ -128,6 +128,11 @@ impl Constraint {
     /// Whether a join of these variables tests it.
     pub fn is_within(&self, variables: u32) -> bool {
         self.is_plain() && self.variables != 0 && self.variables & !variables == 0
+    }
+
+    /// Whether it is an equality between events, such as one that gives them the same key.
+    pub fn is_tie(&self) -> bool {
+        self.is_plain() && matches!(self.test, Expr::Compare(Comparison::Equal, _))
     }
 
     /// Whether it reads nothing but one event of each of its variables.

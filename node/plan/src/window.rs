@@ -1,10 +1,9 @@
 //! Windows and their parameters. Times are in milliseconds.
 
-use chrono::DateTime;
 use dunlin_protocol::Timestamp;
 use serde::Serialize;
 
-use super::{Aggregate, Expr, Retraction};
+use super::{Aggregate, Expr, Retraction, Schedule};
 
 /// A `streaming` batch window passes rows on as they come, and only lets them expire in batches.
 #[derive(Clone, Debug, Serialize)]
@@ -162,29 +161,5 @@ impl Window {
             Window::Frequent { key, .. } | Window::LossyFrequent { key, .. } => key.iter_mut().collect(),
             _ => Vec::new(),
         }
-    }
-}
-
-/// A cron expression in Quartz's form, in UTC.
-#[derive(Clone, Debug)]
-pub struct Schedule(Box<cron::Schedule>);
-
-impl Schedule {
-    pub fn parse(text: &str) -> Option<Self> {
-        let is_bounded = text.len() <= 256 && (6..=7).contains(&text.split_whitespace().count());
-        is_bounded.then(|| text.parse().ok()).flatten().map(|schedule| Self(Box::new(schedule)))
-    }
-
-    /// The first time that it names after `time`.
-    pub fn next_after(&self, time: Timestamp) -> Option<Timestamp> {
-        // Later than the year 9999, where nothing is scheduled, the calendar's arithmetic could overflow.
-        let seconds = Some(time.div_euclid(1000).max(0)).filter(|&seconds| seconds < 253_402_300_800)?;
-        self.0.after(&DateTime::from_timestamp(seconds, 0)?).next().map(|next| next.timestamp_millis())
-    }
-}
-
-impl Serialize for Schedule {
-    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        self.0.source().serialize(serializer)
     }
 }

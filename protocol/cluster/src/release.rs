@@ -22,7 +22,7 @@ pub const EDITING: u8 = 3;
 
 impl Release {
     pub const FIRST: Self = Self { oldest: 1, newest: 1, semantics: 1 };
-    pub const THIS: Self = Self { oldest: 2, newest: 3, semantics: 2 };
+    pub const THIS: Self = Self { oldest: 2, newest: 3, semantics: 3 };
 
     pub fn speaks(self, version: u8) -> bool {
         version > 0 && (self.oldest..=self.newest).contains(&version)

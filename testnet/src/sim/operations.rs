@@ -18,7 +18,8 @@ use super::world::World;
 pub(super) const MAIN_APP: &str = "main";
 pub(super) const LAST_RELEASE: Release = Release { newest: 2, ..Release::THIS };
 /// It speaks a further protocol, and has other semantics, although its results are the same.
-pub(super) const NEXT_RELEASE: Release = Release { newest: 4, semantics: 3, ..Release::THIS };
+pub(super) const NEXT_RELEASE: Release =
+    Release { newest: 4, semantics: Release::THIS.semantics + 1, ..Release::THIS };
 /// A real peer gives up handing over after this long.
 const STOP_PATIENCE_MS: u64 = 10_000;
 

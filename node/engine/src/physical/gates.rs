@@ -51,10 +51,7 @@ fn tie(nested: &Nested, mandatory: u32, root: usize, variable: usize) -> Option<
     while let Some(&(from, column)) = reached.get(next) {
         next += 1;
         for &(_, to) in links.iter().filter(|link| link.0 == from && mandatory >> from.0 & 1 != 0) {
-            // `match next` judges an event by what has come before it alone.
-            let is_known =
-                nested.selection == Selection::Any || nested.variables[to.0].after >> from.0 & 1 != 0;
-            if is_known && !reached.iter().any(|(known, _)| *known == to) {
+            if !reached.iter().any(|(known, _)| *known == to) {
                 reached.push((to, column));
             }
         }

@@ -7,6 +7,7 @@ mod distribution;
 mod edits;
 mod harness;
 mod index;
+mod java;
 mod lifecycle;
 mod manual;
 mod nested;

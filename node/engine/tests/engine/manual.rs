@@ -59,7 +59,33 @@ fn functions_give_their_values_and_null_where_they_cannot() {
         "time:dateFormat(0L, 'Q')": null, "time:extract('hour', '13:05', 'HH:mm')": 13,
         "time:extract(1709208000000L, 'quarter')": 1,
     });
-    for (expression, expected) in [cases, more, times].iter().flat_map(|cases| cases.as_object().unwrap()) {
+    let zoned = json!({
+        "time:extract(1719828000000L, 'hour', 'Europe/Berlin')": 12, "time:extract(0L, 'hour', 'Europe/Berlinn')": null,
+        "time:extract(0L, 'year', 'en_US')": 1970, "time:date(0L, 'yyyy')": "1970-01-01",
+        "time:dayOfWeek(0L, 'America/New_York')": "Wednesday", "time:currentTimestamp('+05:30')": "2024-02-29 17:30:00",
+        "time:timestampInMilliseconds('2024-03-01T12:00:00Z', \"yyyy-MM-dd'T'HH:mm:ssXXX\")": 1709294400000i64,
+        "time:timestampInMilliseconds('00:00:01.234567', 'HH:mm:ss.SSSSSS')": 1234,
+        "time:timestampInMilliseconds('2024-12-30', 'YYYY-MM-dd')": 1735516800000i64,
+        "time:timestampInMilliseconds('12:00+02:00', 'HH:mm')": null,
+        "time:dateAdd(1711800000000L, 1, 'day', 'Europe/Berlin')": "1711882800000",
+        "time:dateDiff('2024-04-01', '2024-03-31', 'yyyy-MM-dd', 'yyyy-MM-dd', 'Europe/Berlin')": 1,
+        "time:timezoneConvert('2024-07-01 12:00', 'yyyy-MM-dd HH:mm', 'Asia/Tokyo', 'Europe/Berlin')": "2024-07-01 19:00",
+    });
+    let for_rules = json!({
+        "2 in (1, 2.0)": true, "'a' in ('b')": false, "none in ('a')": false, "str:like('C:\\a\\b.exe', 'C:\\*.ex?')": true,
+        "str:like('Ab', 'a*')": false, "str:likeIgnoreCase('É(b', 'é(*')": true, "regex:find('a', 'éab', 2)": false,
+        "str:substr('a@b.org', '@(.*)', 1)": "b.org", "str:substr('a12', '\\d+')": "12", "str:unhex('417a')": "Az",
+        "str:charFrequency('banana', 'a')": 3, "str:fillTemplate('{{2}} {{{1}}} {{x}}', '{{2}}', 5)": "5 {{{2}}} {{x}}",
+        "str:replaceAll('ab', '(?<x>a)', '${x}$10')": "aa0b", "math:conv('-ff', 16, 2)": "-11111111", "math:getExponent(9)": 3,
+        "ip:inRange('10.1.2.3', '192.168.0.0/16', '10.9.9.9/8')": true, "ip:inRange('::ffff:10.0.0.1', '10.0.0.1')": true,
+        "ip:inRange('2001:DB8:0::1', '2001:db8::/48')": true, "ip:inRange('10.0.0.1', '::/0', '2001:db8::/48')": false,
+        "ip:inRange('11.0.0.1', str:concat('10.0.0.0', '/7'))": true, "ip:inRange('host', '0.0.0.0/0')": false,
+        "ip:network('10.1.2.3', 24)": "10.1.2.0/24", "math:round(geo:distance(0, 179, 0, -179))": 222390,
+        "geo:distance(91, 0, 0, 0)": null,
+    });
+    for (expression, expected) in
+        [cases, more, times, zoned, for_rules].iter().flat_map(|cases| cases.as_object().unwrap())
+    {
         assert_eq!(value_of(expression), *expected, "{expression}");
     }
 }

@@ -181,3 +181,17 @@ fn a_condition_that_names_no_event_counts_too() {
         crate::harness::expect(&format!("define stream S (v int); {query}"), "1 S 1; 2 S 2", matches);
     }
 }
+
+#[test]
+fn under_match_next_events_of_another_key_do_not_count() {
+    for tie in ["f.user == s.user", "str:lower(f.user) == str:lower(s.user)"] {
+        let app = format!(
+            "define stream L (user string, ok bool);
+             pattern seq(L[not ok]+ f, L[ok] s) where {tie} and count(f) >= 2 within 1 min match next
+             select s.user, count(f) as failures insert into Out;"
+        );
+        let input = r#"1 L "ann", false; 2 L "bo", false; 3 L "ann", false; 4 L "bo", false; 5 L "cy", true
+                       6 L "ann", true; 7 L "bo", true"#;
+        crate::harness::expect(&app, input, r#"6 Out "ann", 2; 7 Out "bo", 2"#);
+    }
+}

@@ -60,6 +60,13 @@ pub(super) const FUNCTIONS: &[Entry] = &[
     entry("math:bin", &[Whole], Type::String, |a| string(format!("{:b}", bits(&a[0])?))),
     entry("math:oct", &[Whole], Type::String, |a| string(format!("{:o}", bits(&a[0])?))),
     entry("math:hex", &[Whole], Type::String, |a| string(format!("{:x}", bits(&a[0])?))),
+    entry("math:conv", &[Text, Whole, Whole], Type::String, |a| {
+        let radix = |at: usize| u32::try_from(a[at].as_i64()?).ok().filter(|radix| (2..=36).contains(radix));
+        string(in_radix(i64::from_str_radix(a[0].as_str()?, radix(1)?).ok()?, radix(2)?)?)
+    }),
+    entry("math:getExponent", &[Number], Type::Int, |a| {
+        Some(Datum::int((a[0].as_f64()?.to_bits() >> 52 & 0x7ff) as i32 - 1023))
+    }),
     entry("math:parseInt", &[Text], Type::Int, |a| a[0].as_str()?.parse().ok().map(Datum::int)),
     entry("math:parseLong", &[Text], Type::Long, |a| a[0].as_str()?.parse().ok().map(Datum::Long)),
     entry("math:parseFloat", &[Text], Type::Float, |a| a[0].as_str()?.trim().parse().ok().map(Datum::float)),
@@ -83,4 +90,13 @@ fn bits(value: &Datum) -> Option<u64> {
     } else {
         Some(value.as_i64()? as u64)
     }
+}
+
+fn in_radix(number: i64, radix: u32) -> Option<String> {
+    let base = u64::from(radix);
+    let rests =
+        std::iter::successors(Some(number.unsigned_abs()), |rest| (*rest >= base).then(|| rest / base));
+    let digits: Vec<_> =
+        rests.map(|rest| char::from_digit((rest % base) as u32, radix)).collect::<Option<_>>()?;
+    Some((number < 0).then_some('-').into_iter().chain(digits.into_iter().rev()).collect())
 }

@@ -1,19 +1,19 @@
-//! The functions of the `str:`, `math:`, `time:` and `regex:` namespaces, each with its signature.
+//! The functions of the namespaces, such as `str:` and `time:`, each with its signature.
 //!
 //! A function gives `None` if it cannot do what it is asked. The engine passes null through without calling.
 
-mod dialect;
 mod math;
+mod place;
 mod regex;
-mod required;
 mod text;
 mod time;
 
 use dunlin_protocol::Type;
 
-pub use self::regex::MATCHERS;
-pub use self::regex::{Groups, Matcher};
-use super::Datum;
+pub use self::place::ip_range;
+pub use self::regex::{Groups, MATCHERS, Matcher};
+use super::predicate::constant;
+use super::{Datum, Expr};
 
 /// No function makes a longer string, so that a query that feeds itself cannot exhaust memory.
 pub const MAX_TEXT_BYTES: usize = 1 << 20;
@@ -25,7 +25,7 @@ pub enum Parameter {
     Number,
     /// A date in a string, or epoch milliseconds.
     Moment,
-    /// Any value, null too, and any number of them.
+    /// Any value, null too, and any number of them. It comes last.
     Rest,
 }
 
@@ -50,14 +50,21 @@ impl Entry {
     }
 
     pub fn call(&self, arguments: &[Datum]) -> Option<Datum> {
-        if self.parameters != [Parameter::Rest] && arguments.iter().any(Datum::is_null) {
+        let mut typed = arguments.iter().zip(self.parameters).filter(|(_, it)| **it != Parameter::Rest);
+        if typed.any(|(argument, _)| argument.is_null()) {
             return Some(Datum::Null);
         }
         (self.run)(arguments)
     }
+
+    /// Why a call with these arguments is unlikely to do what is meant.
+    pub fn doubt(&self, arguments: &[Expr]) -> Option<String> {
+        let texts = || arguments.iter().map(|it| constant(it)?.as_str()).collect::<Vec<_>>();
+        self.name.starts_with("time:").then(|| time::doubt(self.name, &texts()))?
+    }
 }
 
-const NAMESPACES: [&[Entry]; 3] = [text::FUNCTIONS, math::FUNCTIONS, time::FUNCTIONS];
+const NAMESPACES: [&[Entry]; 4] = [text::FUNCTIONS, math::FUNCTIONS, time::FUNCTIONS, place::FUNCTIONS];
 
 pub fn all() -> impl Iterator<Item = &'static Entry> {
     NAMESPACES.into_iter().flatten()

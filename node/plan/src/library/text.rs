@@ -9,6 +9,10 @@ pub(super) const FUNCTIONS: &[Entry] = &[
     entry("str:charAt", &[Text, Whole], Type::String, |a| {
         string(a[0].as_str()?.chars().nth(index(&a[1])?)?.to_string())
     }),
+    entry("str:charFrequency", &[Text, Text], Type::Long, |a| {
+        let part = a[1].as_str().filter(|part| !part.is_empty())?;
+        Some(Datum::Long(a[0].as_str()?.matches(part).count() as i64))
+    }),
     entry("str:coalesce", &[Rest], Type::String, |a| {
         a.iter().find(|value| !value.is_null()).map_or(Some(Datum::Null), |value| string(value.to_text()))
     }),
@@ -26,6 +30,7 @@ pub(super) const FUNCTIONS: &[Entry] = &[
             one.to_lowercase() == other.to_lowercase()
         })
     }),
+    entry("str:fillTemplate", &[Text, Rest], Type::String, fill_template),
     entry("str:hex", &[Text], Type::String, |a| {
         string(a[0].as_str()?.chars().map(|c| format!("{:x}", u32::from(c))).collect::<String>())
     }),
@@ -42,6 +47,12 @@ pub(super) const FUNCTIONS: &[Entry] = &[
     }),
     entry("str:substr", &[Text, Whole, Whole], Type::String, substring).optional(1),
     entry("str:trim", &[Text], Type::String, |a| string(a[0].as_str()?.trim_matches(|c| c <= ' '))),
+    entry("str:unhex", &[Text], Type::String, |a| {
+        let (pairs, []) = a[0].as_str()?.as_bytes().as_chunks::<2>() else { return None };
+        let digit = |byte: u8| char::from(byte).to_digit(16);
+        let characters = pairs.iter().map(|&[high, low]| char::from_u32(16 * digit(high)? + digit(low)?));
+        string(characters.collect::<Option<String>>()?)
+    }),
 ];
 
 fn test(arguments: &[Datum], holds: fn(&str, &str) -> bool) -> Option<Datum> {
@@ -63,4 +74,25 @@ fn substring(arguments: &[Datum]) -> Option<Datum> {
         Some(length) => string(&rest[..offset(rest, index(length)?)?]),
         None => string(rest),
     }
+}
+
+/// Puts the first value in place of `{{1}}`, and so on. Other braces stay, and so do those in the values.
+fn fill_template(arguments: &[Datum]) -> Option<Datum> {
+    let (mut rest, mut filled) = (arguments[0].as_str()?, String::new());
+    while let Some((before, after)) = rest.split_once("{{")
+        && filled.len() <= MAX_TEXT_BYTES
+    {
+        let (digits, after) = after.split_at(after.bytes().take_while(u8::is_ascii_digit).count());
+        match (digits.parse::<usize>(), after.strip_prefix("}}")) {
+            (Ok(number), Some(after)) => {
+                filled.extend([before, &arguments[1..].get(number.checked_sub(1)?)?.to_text()]);
+                rest = after;
+            }
+            _ => {
+                filled.extend([before, "{"]);
+                rest = &rest[before.len() + 1..];
+            }
+        }
+    }
+    string(filled + rest)
 }

@@ -1,138 +1,151 @@
-//! `time:`, in UTC. Formats are written in Java's letters, such as `yyyy-MM-dd HH:mm:ss.SSS`.
+//! `time:`. After its formats, each function may have a zone, in which it reads, counts and writes. Else that is UTC.
 
-use std::fmt::Write;
-
-use chrono::format::{Parsed, StrftimeItems};
-use chrono::{Datelike, Timelike};
 use dunlin_protocol::{Timestamp, Type};
+use jiff::Span;
+use jiff::tz::TimeZone;
 
 use super::Parameter::{Moment, Text, Whole};
 use super::{Datum, Entry, entry, string};
-use crate::Period;
-use crate::calendar::{from_date, to_date};
+use crate::calendar::local;
+use crate::date_format::DateFormat;
+use crate::{Period, zone_named};
 
 const USUAL_FORMAT: &str = "yyyy-MM-dd HH:mm:ss.SSS";
 
 pub(super) const FUNCTIONS: &[Entry] = &[
-    entry("time:date", &[Moment, Text], Type::String, |a| write(read(&a[0], a.get(1))?, "yyyy-MM-dd"))
-        .optional(1),
-    entry("time:dayOfWeek", &[Moment, Text], Type::String, |a| write(read(&a[0], a.get(1))?, "EEEE"))
-        .optional(1),
-    entry("time:dateAdd", &[Moment, Whole, Text, Text], Type::String, |a| shift(a, 1)).optional(1),
-    entry("time:dateSub", &[Moment, Whole, Text, Text], Type::String, |a| shift(a, -1)).optional(1),
-    entry("time:dateDiff", &[Moment, Moment, Text, Text], Type::Int, |a| {
-        let difference = read(&a[0], a.get(2))?.checked_sub(read(&a[1], a.get(3))?)?;
-        (difference / Period::Day.milliseconds()?).try_into().ok().map(Datum::int)
+    entry("time:date", &[Moment, Text, Text], Type::String, |a| reformat(&a[0], "yyyy-MM-dd", &a[1..]))
+        .optional(2),
+    entry("time:dayOfWeek", &[Moment, Text, Text], Type::String, |a| reformat(&a[0], "EEEE", &a[1..]))
+        .optional(2),
+    entry("time:dateAdd", &[Moment, Whole, Text, Text, Text], Type::String, |a| shift(a, 1)).optional(2),
+    entry("time:dateSub", &[Moment, Whole, Text, Text, Text], Type::String, |a| shift(a, -1)).optional(2),
+    entry("time:dateDiff", &[Moment, Moment, Text, Text, Text], Type::Int, |a| {
+        let options = Options::of(&a[2..], 2)?;
+        let on_the_wall = |at: usize| Some(local(options.read(&a[at], at)?, &options.zone)?.datetime());
+        (on_the_wall(0)?.duration_since(on_the_wall(1)?).as_hours() / 24).try_into().ok().map(Datum::int)
+    })
+    .optional(3),
+    entry("time:dateFormat", &[Moment, Text, Text, Text], Type::String, |a| {
+        reformat(&a[0], a[1].as_str()?, &a[2..])
     })
     .optional(2),
-    entry("time:dateFormat", &[Moment, Text, Text], Type::String, |a| {
-        write(read(&a[0], a.get(2))?, a[1].as_str()?)
+    entry("time:extract", &[Moment, Moment, Text, Text], Type::Int, |a| {
+        let (moment, unit) = if a[0].as_i64().is_some() { (&a[0], &a[1]) } else { (&a[1], &a[0]) };
+        let options = Options::of(&a[2..], 1)?;
+        extract(unit.as_str()?, options.read(moment, 0)?, &options.zone)
     })
-    .optional(1),
-    entry("time:extract", &[Moment, Moment, Text], Type::Int, |a| match a[0].as_i64() {
-        Some(time) => extract(a[1].as_str()?, time),
-        None => extract(a[0].as_str()?, read(&a[1], a.get(2))?),
+    .optional(2),
+    entry("time:timestampInMilliseconds", &[Text, Text, Text], Type::Long, |a| {
+        Options::of(&a[1..], 1)?.read(&a[0], 0).map(Datum::Long)
     })
-    .optional(1),
-    entry("time:timestampInMilliseconds", &[Text, Text], Type::Long, |a| {
-        read(&a[0], a.get(1)).map(Datum::Long)
+    .optional(2),
+    entry("time:timezoneConvert", &[Text, Text, Text, Text], Type::String, |a| {
+        let format = DateFormat::new(a[1].as_str()?).ok()?;
+        let from = a.get(3).map_or(Some(TimeZone::UTC), |name| zone_named(name.as_str()?))?;
+        string(format.write(format.read(a[0].as_str()?, &from)?, &zone_named(a[2].as_str()?)?)?)
     })
     .optional(1),
 ];
 
-/// The same format in the letters of `strftime`.
-fn translate(format: &str) -> Option<String> {
-    let mut translated = String::new();
-    let mut rest = format;
-    while let Some(first) = rest.chars().next() {
-        let (piece, length) = match first {
-            '\'' => match rest[1..].split_once('\'')?.0 {
-                "" => ("'".into(), 2),
-                quoted => (quoted.replace('%', "%%"), quoted.len() + 2),
-            },
-            '%' => ("%%".into(), 1),
-            _ if first.is_ascii_alphabetic() => {
-                let run = rest.len() - rest.trim_start_matches(first).len();
-                (field(first, run)?.into(), run)
+/// The optional arguments. No zone's name is also a sensible format, so the last can be either.
+struct Options<'a> {
+    formats: &'a [Datum],
+    zone: TimeZone,
+}
+
+impl<'a> Options<'a> {
+    fn of(arguments: &'a [Datum], most_formats: usize) -> Option<Self> {
+        let zoned =
+            arguments.split_last().and_then(|(last, formats)| Some((formats, zone_named(last.as_str()?)?)));
+        let (formats, zone) = zoned.unwrap_or((arguments, TimeZone::UTC));
+        (formats.len() <= most_formats).then_some(Self { formats, zone })
+    }
+
+    fn format(&self, at: usize) -> Option<DateFormat> {
+        DateFormat::new(self.formats.get(at).and_then(Datum::as_str).unwrap_or(USUAL_FORMAT)).ok()
+    }
+
+    fn read(&self, moment: &Datum, at: usize) -> Option<Timestamp> {
+        match moment.as_str() {
+            Some(text) => self.format(at)?.read(text, &self.zone),
+            // A number needs no format, but a misspelt zone must not pass for one.
+            None => {
+                let extra = self.formats.get(at).and_then(Datum::as_str);
+                moment
+                    .as_i64()
+                    .filter(|_| extra.is_none_or(|it| is_locale(it) || DateFormat::new(it).is_ok()))
             }
-            _ => (first.to_string(), first.len_utf8()),
-        };
-        translated += &piece;
-        rest = &rest[length..];
+        }
     }
-    Some(translated)
 }
 
-fn field(letter: char, run: usize) -> Option<&'static str> {
-    let forms: &[&str] = match letter {
-        'y' => &["%Y", "%y", "%Y"],
-        'M' => &["%-m", "%m", "%b", "%B"],
-        'd' => &["%-d", "%d"],
-        'D' => &["%-j", "%-j", "%j"],
-        'E' => &["%a", "%a", "%a", "%A"],
-        'H' => &["%-H", "%H"],
-        'h' => &["%-I", "%I"],
-        'a' => &["%p"],
-        'm' => &["%-M", "%M"],
-        's' => &["%-S", "%S"],
-        'S' => &["%3f"],
-        'Z' => &["%z"],
-        'X' => &["%z", "%z", "%:z"],
-        _ => return None,
+/// Such as `en_US`, which Siddhi's `time:extract` takes.
+fn is_locale(text: &str) -> bool {
+    matches!(text.as_bytes(), [b'a'..=b'z', b'a'..=b'z', b'_', b'A'..=b'Z', b'A'..=b'Z'])
+}
+
+/// What is wrong with the formats and zones of a call, as far as they are constants. Other arguments are none.
+pub(super) fn doubt(name: &str, arguments: &[Option<&str>]) -> Option<String> {
+    let first = match name {
+        "time:dateAdd" | "time:dateSub" => 3,
+        "time:dateDiff" | "time:extract" => 2,
+        _ => 1,
     };
-    forms.get(run - 1).or(forms.last()).copied()
+    (first..arguments.len()).find_map(|at| {
+        let text = arguments[at].filter(|text| zone_named(text).is_none() && !is_locale(text))?;
+        let is_written = name == "time:dateFormat" && at == 1;
+        match DateFormat::new(text) {
+            Err(cause) => {
+                Some(format!("`{name}` gives null, since '{text}' is no time zone, and as a format {cause}"))
+            }
+            Ok(format) => (is_written && format.has_week_year_without_week()).then(|| {
+                format!("`Y` in '{text}' gives the next year in the last days of December; `y` does not")
+            }),
+        }
+    })
 }
 
-fn read(moment: &Datum, format: Option<&Datum>) -> Option<Timestamp> {
-    let Some(text) = moment.as_str() else { return moment.as_i64() };
-    let format = translate(format.and_then(Datum::as_str).unwrap_or(USUAL_FORMAT))?;
-    let mut parsed = Parsed::new();
-    chrono::format::parse(&mut parsed, text, StrftimeItems::new(&format)).ok()?;
-    // Setting a field fails where the text has given it, which is as it should be.
-    if parsed.year_mod_100().is_none() {
-        let _ = parsed.set_year(1970);
-    }
-    if parsed.ordinal().is_none() {
-        let _ = (parsed.set_month(1), parsed.set_day(1));
-    }
-    let _ = (parsed.set_ampm(false), parsed.set_hour12(12), parsed.set_minute(0), parsed.set_second(0));
-    let local = from_date(parsed.to_naive_datetime_with_offset(0).ok()?);
-    Some(local - 1000 * i64::from(parsed.offset().unwrap_or(0)))
-}
-
-fn write(time: Timestamp, format: &str) -> Option<Datum> {
-    let mut text = String::new();
-    write!(text, "{}", to_date(time)?.and_utc().format(&translate(format)?)).ok()?;
-    string(text)
+fn reformat(moment: &Datum, format: &str, options: &[Datum]) -> Option<Datum> {
+    let options = Options::of(options, 1)?;
+    string(DateFormat::new(format).ok()?.write(options.read(moment, 0)?, &options.zone)?)
 }
 
 fn shift(arguments: &[Datum], sign: i64) -> Option<Datum> {
-    let unit = arguments[2].as_str()?.to_ascii_lowercase();
+    let (unit, options) = (arguments[2].as_str()?.to_ascii_lowercase(), Options::of(&arguments[3..], 1)?);
     let (period, times) = match unit.as_str() {
         "week" => (Period::Day, 7),
         "quarter" => (Period::Month, 3),
         _ => (Period::parse(&unit)?, 1),
     };
-    let count = arguments[1].as_i64()?.checked_mul(sign * times)?;
-    let time = period.add(read(&arguments[0], arguments.get(3))?, count)?;
+    let (time, count) = (options.read(&arguments[0], 0)?, arguments[1].as_i64()?.checked_mul(sign * times)?);
+    // Days and longer periods keep the time on the wall.
+    let on_calendar = |span: Result<Span, _>| {
+        Some(local(time, &options.zone)?.checked_add(span.ok()?).ok()?.timestamp().as_millisecond())
+    };
+    let time = match period {
+        Period::Day => on_calendar(Span::new().try_days(count)),
+        Period::Month => on_calendar(Span::new().try_months(count)),
+        Period::Year => on_calendar(Span::new().try_years(count)),
+        _ => period.add(time, count),
+    }?;
     match arguments[0].as_i64() {
         Some(_) => string(time.to_string()),
-        None => write(time, arguments.get(3).and_then(Datum::as_str).unwrap_or(USUAL_FORMAT)),
+        None => string(options.format(0)?.write(time, &options.zone)?),
     }
 }
 
-fn extract(unit: &str, time: Timestamp) -> Option<Datum> {
-    let date = to_date(time)?;
+fn extract(unit: &str, time: Timestamp, zone: &TimeZone) -> Option<Datum> {
+    let date = local(time, zone)?.datetime();
     let value = match unit.to_ascii_lowercase().as_str() {
-        "year" => return Some(Datum::int(date.year())),
-        "quarter" => date.month().div_ceil(3),
+        "year" => return Some(Datum::int(date.year().into())),
+        "quarter" => (date.month() + 2) / 3,
         "month" => date.month(),
-        "week" => date.iso_week().week(),
+        "week" => date.iso_week_date().week(),
         "day" => date.day(),
         "hour" => date.hour(),
         "minute" => date.minute(),
         "second" => date.second(),
         _ => return None,
     };
-    Some(Datum::int(value as i32))
+    Some(Datum::int(value.into()))
 }

@@ -9,6 +9,7 @@ use dunlin_protocol::Type;
 
 use super::lookup;
 use crate::diagnostics::{Problem, Result};
+use crate::syntax::Span;
 use crate::syntax::ast::{self, ExprKind, Name, Reference};
 use dunlin_plan::nested::Summary;
 use dunlin_plan::{Aggregate, Comparison, Expr, Field, Pick, Relation};
@@ -100,7 +101,11 @@ impl<'a> Scope<'a> {
                 let (operands, ty) = unify([self.number(&operands[0])?, self.number(&operands[1])?]);
                 Ok((Expr::Arithmetic(*operator, operands), ty))
             }
-            ExprKind::Compare(comparison, operands) => condition(self.comparison(*comparison, operands)?),
+            ExprKind::Compare(comparison, operands) => {
+                let sides = [self.check(&operands[0])?, self.check(&operands[1])?];
+                condition(compared(*comparison, sides, operands[0].span.to(operands[1].span))?)
+            }
+            ExprKind::Among(operands) => condition(self.among(operands)?),
             ExprKind::And(operands) => {
                 condition(Expr::all_of(self.conditions(operands)?).unwrap_or(Expr::And(Box::default())))
             }
@@ -152,22 +157,6 @@ impl<'a> Scope<'a> {
             (checked, ty) if fits(ty) => Ok((checked, ty)),
             (_, ty) => Err(Problem::at(expr.span, format!("expected {what}, but this is of type {ty}"))),
         }
-    }
-
-    fn comparison(&mut self, comparison: Comparison, operands: &[ast::Expr<'_>; 2]) -> Result<Expr> {
-        let [left, right] = [self.check(&operands[0])?, self.check(&operands[1])?];
-        let span = operands[0].span.to(operands[1].span);
-        if !(is_number(left.1) && is_number(right.1)) {
-            if left.1 != right.1 || left.1 == Type::Object {
-                let problem = Problem::at(span, format!("cannot compare {} with {}", left.1, right.1));
-                return Err(problem.help("`convert(value, 'type')` changes the type of a value"));
-            }
-            if !matches!(comparison, Comparison::Equal | Comparison::NotEqual) {
-                let problem = Problem::at(span, format!("values of type {} have no order", left.1));
-                return Err(problem.help("only `==` and `!=` compare them"));
-            }
-        }
-        Ok(Expr::Compare(comparison, unify([left, right]).0))
     }
 
     /// The time of the event that `expr` names, if it names one.
@@ -236,6 +225,22 @@ impl<'a> Scope<'a> {
             }
         }
     }
+}
+
+pub(super) fn compared(comparison: Comparison, [left, right]: [Typed; 2], span: Span) -> Result<Expr> {
+    if !(is_number(left.1) && is_number(right.1)) {
+        if left.1 != right.1 || left.1 == Type::Object {
+            let problem = Problem::at(span, format!("cannot compare {} with {}", left.1, right.1));
+            return Err(problem.help("`convert(value, 'type')` changes the type of a value"));
+        }
+        if !matches!(comparison, Comparison::Equal | Comparison::NotEqual) {
+            let problem = Problem::at(span, format!("values of type {} have no order", left.1));
+            return Err(
+                problem.help("only `==` and `!=` compare them; `str:strcmp(a, b) < 0` orders strings")
+            );
+        }
+    }
+    Ok(Expr::Compare(comparison, unify([left, right]).0))
 }
 
 pub(super) fn is_number(ty: Type) -> bool {

@@ -6,7 +6,7 @@ use super::expression::{Scope, Typed};
 use super::function::arity;
 use crate::diagnostics::{Problem, Result};
 use crate::syntax::ast::{self, Call};
-use dunlin_plan::library::{self, MATCHERS, Matcher, Parameter};
+use dunlin_plan::library::{self, Entry, MATCHERS, Matcher, Parameter};
 use dunlin_plan::{Expr, Function};
 
 /// The functions that return the present time, each with the format that it uses.
@@ -17,40 +17,49 @@ const CLOCK_FORMATS: [(&str, &str); 4] = [
     ("time:utcTimestamp", "yyyy-MM-dd HH:mm:ss"),
 ];
 
+pub(super) fn library_function(call: &Call<'_>, name: &str) -> Result<(Function, &'static Entry)> {
+    let found = (0..).zip(library::all()).find(|(_, entry)| entry.name == name);
+    found.map(|(place, entry)| (Function::Library(place), entry)).ok_or_else(|| {
+        let known = library::all().map(|entry| entry.name).chain(MATCHERS.iter().map(|known| known.name));
+        let problem = Problem::unsupported(call.span(), format_args!("the function `{name}`"));
+        problem.suggest(name, known.chain(CLOCK_FORMATS.map(|(name, _)| name)))
+    })
+}
+
 impl Scope<'_> {
     pub(super) fn library_call(&mut self, call: &Call<'_>, name: &str) -> Result<Typed> {
-        let find = |name| (0..).zip(library::all()).find(|(_, entry)| entry.name == name);
         let now = Expr::Call(Function::CurrentTime, Box::default());
         if name == "time:timestampInMilliseconds" && call.arguments.is_empty() {
             return Ok((now, Type::Long));
         }
-        if let Some(&(_, format)) = CLOCK_FORMATS.iter().find(|(known, _)| *known == name)
-            && let Some((place, _)) = find("time:dateFormat")
-        {
-            let arguments = Box::new([now, Expr::Constant(format.into())]);
-            return arity(call, 0..=0)
-                .map(|_| (Expr::Call(Function::Library(place), arguments), Type::String));
+        if name == "ip:inRange" {
+            return Ok((self.in_ip_ranges(call)?, Type::Bool));
         }
-        if let Some(function) = MATCHERS.iter().position(|known| known.name == name) {
+        if let Some(&(_, format)) = CLOCK_FORMATS.iter().find(|(known, _)| *known == name) {
+            let zone = arity(call, 0..=1)?.iter().map(|zone| self.argument(zone, Parameter::Text));
+            let arguments = [Ok(now), Ok(Expr::Constant(format.into()))].into_iter().chain(zone);
+            let (function, _) = library_function(call, "time:dateFormat")?;
+            return Ok((Expr::Call(function, arguments.collect::<Result<_>>()?), Type::String));
+        }
+        // `str:substr` takes a position or a regular expression.
+        let takes_position =
+            name == "str:substr" && call.arguments.get(1).and_then(ast::Expr::constant_text).is_none();
+        if let Some(function) = MATCHERS.iter().position(|known| known.name == name && !takes_position) {
             return self.matcher_call(call, function);
         }
-        let Some((place, entry)) = find(name) else {
-            let known = library::all().map(|entry| entry.name).chain(MATCHERS.iter().map(|known| known.name));
-            let problem = Problem::unsupported(call.span(), format_args!("the function `{name}`"));
-            return Err(problem.suggest(name, known.chain(CLOCK_FORMATS.map(|(name, _)| name))));
-        };
+        let (function, entry) = library_function(call, name)?;
         let count = entry.parameters.len();
-        let most = if entry.parameters == [Parameter::Rest] { usize::MAX } else { count };
-        let arguments =
-            arity(call, count - entry.optional..=most)?.iter().zip(entry.parameters.iter().cycle());
-        let arguments = arguments.map(|(argument, &parameter)| self.argument(argument, parameter));
-        Ok((Expr::Call(Function::Library(place), arguments.collect::<Result<_>>()?), entry.result))
+        let most = if entry.parameters.last() == Some(&Parameter::Rest) { usize::MAX } else { count };
+        let parameters = entry.parameters.iter().copied().chain(std::iter::repeat(Parameter::Rest));
+        let arguments = arity(call, count - entry.optional..=most)?.iter().zip(parameters);
+        let arguments = arguments.map(|(argument, parameter)| self.argument(argument, parameter));
+        Ok((Expr::Call(function, arguments.collect::<Result<_>>()?), entry.result))
     }
 
     fn matcher_call(&mut self, call: &Call<'_>, function: usize) -> Result<Typed> {
         let signature = &MATCHERS[function];
         let count = signature.parameters.len() + 1;
-        let mut arguments: Vec<_> = arity(call, count..=count)?.iter().collect();
+        let mut arguments: Vec<_> = arity(call, count - signature.optional..=count)?.iter().collect();
         let regex = arguments.remove(signature.place);
         let text = regex
             .constant_text()

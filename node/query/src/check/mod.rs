@@ -13,6 +13,7 @@ mod join;
 mod keys;
 mod library;
 mod lookup;
+mod membership;
 mod nested;
 mod operators;
 mod output;
@@ -23,6 +24,7 @@ mod registers;
 mod rollup;
 mod select;
 mod shared_table;
+mod surprise;
 mod warning;
 mod window;
 

@@ -38,6 +38,7 @@ impl Checker<'_> {
                 return Err(Problem::at(key.stream.span, "a partition has one key for each of some streams"));
             }
             let (cases, ty) = cases(key, &relation)?;
+            self.warn_of_gap((&relation, &cases), key.stream.span);
             draft.keys.push((relation, cases));
             types.push(ty);
         }

@@ -88,6 +88,7 @@ impl Checker<'_> {
             });
         }
         self.warn_of_growth(&plan, query.span);
+        self.warn_of_surprises(query, &mut plan);
         let unnamed_at = name.is_none().then_some(query.span.start);
         self.accept((name.unwrap_or_default(), plan), statement, unnamed_at, dist);
         Ok(())

@@ -5,7 +5,7 @@ use hashbrown::HashSet;
 use super::Checker;
 use crate::diagnostics::Problem;
 use crate::syntax::Span;
-use dunlin_plan::pattern::Role;
+use dunlin_plan::pattern::{Role, Step, StepPart};
 use dunlin_plan::{Action, Aggregator, Query, RelationKind, Source, Window};
 
 impl Checker<'_> {
@@ -60,7 +60,17 @@ impl Checker<'_> {
 fn piles_up_matches(query: &Query) -> bool {
     let Source::Pattern(pattern) = &query.source else { return false };
     let mut later = pattern.steps.iter().skip_while(|step| step.restarts.is_empty()).skip(1);
-    !pattern.is_sequence
-        && pattern.within.is_none()
-        && later.any(|step| step.parts.iter().any(|part| part.role == Role::Present))
+    !pattern.is_sequence && pattern.within.is_none() && later.any(waits_without_limit)
+}
+
+/// `b=B or not B for 1 sec` does not: whatever breaks the absence is also a `b`.
+fn waits_without_limit(step: &Step) -> bool {
+    let present = || step.parts.iter().filter(|part| part.role == Role::Present);
+    let ends_it = |absence: &StepPart| {
+        let is_taken = |part: &StepPart| {
+            part.input == absence.input && (part.condition.is_none() || part.condition == absence.condition)
+        };
+        matches!(absence.role, Role::AbsentFor(_)) && present().any(is_taken)
+    };
+    present().next().is_some() && !step.is_optional() && (step.needs_all || !step.parts.iter().any(ends_it))
 }

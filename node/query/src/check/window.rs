@@ -55,10 +55,9 @@ pub(super) fn window(call: &Call<'_>, slot: &Slot<'_>) -> Result<Window> {
 }
 
 pub(super) fn schedule(text: &str, span: Span) -> Result<Schedule> {
-    Schedule::parse(text).ok_or_else(|| {
-        Problem::at(span, "this is no valid cron expression").help(
-            "write second, minute, hour, day, month, weekday and perhaps year, as in '0 15 10 ? * MON-FRI'; \
-             `L`, `W` and `#` are not supported",
+    Schedule::parse(text).map_err(|cause| {
+        Problem::at(span, format!("this is no valid cron expression: {cause}")).help(
+            "write second, minute, hour, day, month, weekday, and perhaps year and zone, as in '0 15 10 ? * MON-FRI'",
         )
     })
 }

@@ -219,6 +219,8 @@ pub(crate) enum ExprKind<'a> {
     Not(Box<Expr<'a>>),
     IsNull(Box<Expr<'a>>),
     In(Box<Expr<'a>>, Name<'a>),
+    /// `a in (b, c)`, with the value first.
+    Among(Vec<Expr<'a>>),
     Call(Call<'a>),
 }
 

@@ -97,11 +97,21 @@ impl<'a> Parser<'a> {
     }
 
     fn membership(&mut self) -> Result<Expr<'a>> {
-        let condition = self.binary(0)?;
-        match self.after("in", |parser| parser.name("the name of a table"))? {
-            Some(table) => self.node(condition.span, ExprKind::In(Box::new(condition), table)),
-            None => Ok(condition),
+        let tested = self.binary(0)?;
+        let start = tested.span;
+        if self.token.is("not") && self.peek(1).is("in") {
+            return Err(self.expected("an operator").help("write `not (a in …)`"));
         }
+        if !self.eat("in") {
+            return Ok(tested);
+        }
+        if !self.eat("(") {
+            let table = self.name("the name of a table, or a list in brackets")?;
+            return self.node(start, ExprKind::In(Box::new(tested), table));
+        }
+        let members = self.list(",", Self::expression)?;
+        self.expect(")")?;
+        self.node(start, ExprKind::Among([tested].into_iter().chain(members).collect()))
     }
 
     fn binary(&mut self, loosest: u8) -> Result<Expr<'a>> {

@@ -17,6 +17,18 @@ impl<'a> FromClause<'a> {
 }
 
 impl<'a> Step<'a> {
+    /// The names of those that can take more than one event.
+    pub fn counted_names(&self) -> Vec<&'a str> {
+        match &self.kind {
+            StepKind::Event(source, Some((_, 2..))) => source.alias.iter().map(|alias| alias.text).collect(),
+            StepKind::Event(..) | StepKind::Absent(..) => Vec::new(),
+            StepKind::Every(inner) => inner.counted_names(),
+            StepKind::Chain(steps) | StepKind::All(steps) | StepKind::Any(steps) => {
+                steps.iter().flat_map(Step::counted_names).collect()
+            }
+        }
+    }
+
     fn sources(&self) -> Vec<&Source<'a>> {
         match &self.kind {
             StepKind::Event(source, _) | StepKind::Absent(source, _) => vec![source],
@@ -45,7 +57,7 @@ impl<'a> ExprKind<'a> {
         match self {
             ExprKind::Constant(_) | ExprKind::Reference(_) => &[],
             ExprKind::Arithmetic(_, operands) | ExprKind::Compare(_, operands) => &operands[..],
-            ExprKind::And(operands) | ExprKind::Or(operands) => operands,
+            ExprKind::And(operands) | ExprKind::Or(operands) | ExprKind::Among(operands) => operands,
             ExprKind::Not(operand) | ExprKind::IsNull(operand) | ExprKind::In(operand, _) => {
                 std::slice::from_ref(operand)
             }

@@ -14,6 +14,12 @@ const MISTAKES: &[(&str, &str)] = &[
     ("from Trades »where price > 1 insert into Out", "a filter goes in brackets"),
     ("from Trades select price, »insert into Out", "expected an attribute to select"),
     ("from Trades[»volume] insert into Out", "expected a condition, but this is of type int"),
+    ("from Trades[symbol in ('A', »1)] insert into Out", "cannot compare string with int"),
+    ("from Trades[symbol »not in ('A')] insert into Out", "expected an operator"),
+    ("from Trades[»UUID() in ('A', 'B')] insert into Out", "drawn afresh"),
+    ("from Trades[ip:inRange(symbol, »'10.0.0.0/33')] insert into Out", "no range of IP addresses"),
+    ("from Trades#window.cron(»'0 0 9 * * ? Berlin') insert into Out", "`Berlin` is no time zone"),
+    ("from Trades#window.cron(»'0 0 24 * * ?') insert into Out", "`24` is no hour"),
     ("from Trades[»symbol > 'A'] insert into Out", "values of type string have no order"),
     ("from Trades[»symbol == 1] insert into Out", "cannot compare string with int"),
     ("from Trades[symbol == »null] insert into Out", "test with `a is null`"),
@@ -311,6 +317,38 @@ fn state_that_can_grow_without_end_is_warned_of_until_it_is_bounded() {
     ] {
         assert!(app(&text.replace('»', "")).warnings().to_string().contains(warning), "{text}");
         assert_eq!(app(&text.replace('»', bound)).warnings().to_string(), "", "{text}");
+    }
+}
+
+#[test]
+fn what_silently_matches_too_little_or_too_much_is_warned_of_until_it_is_mended() {
+    let partition = |keys: &str| {
+        format!(
+            "define stream N (symbol string, n int); partition with ({keys}) begin from N insert into Out end"
+        )
+    };
+    let whole = partition("n <= 9 as 'low' or n >= » as 'high' of N");
+    let real = partition("symbol of N, price >= 0 and price < 9 as 'low' or price » 9 as 'high' of Trades");
+    let unkeyed = partition("symbol of Trades»");
+    let count = "from every a=Trades<2> within 1 sec select a».price insert into Out";
+    let closure = "pattern seq(Trades+ a, Trades b) within 1 sec » select b.price insert into Out";
+    let absence = "from every a=Trades -> b=Trades[price > a.price] or not Trades[price » a.price] for 1 sec
+                   select a.price insert into Out";
+    let time = "from Trades select time:dateFormat(eventTimestamp(), ») as day insert into Out";
+    for (text, warning, [wrong, right]) in [
+        (&*whole, "`n` is 10 is dropped", ["11", "10"]),
+        (&*real, "`price` is 9 is dropped", [">", ">="]),
+        (&*unkeyed, "`N` has no key", ["", ", symbol of N"]),
+        (count, "only the last one's `price`", ["", "[last]"]),
+        (closure, "every subset", ["", "match next"]),
+        (absence, "pile up", ["<", ">"]),
+        (time, "'Europe/Berlinn' is no time zone", ["'d', 'Europe/Berlinn'", "'d', 'Europe/Berlin'"]),
+        (time, "`T` stands for no part", ["'yyyy-MM-ddTHH'", "\"yyyy-MM-dd'T'HH\""]),
+        (time, "last days of December", ["'YYYY-MM-dd'", "'YYYY-ww'"]),
+    ] {
+        let warnings = |choice| app(&text.replace('»', choice)).warnings().to_string();
+        assert!(warnings(wrong).contains(warning), "{text}: {}", warnings(wrong));
+        assert_eq!(warnings(right), "", "{text}");
     }
 }
 

@@ -114,10 +114,14 @@ impl<'a> Search<'a> {
     }
 
     /// Whether a free event between two others could stand where `like` does, given the match up to there.
+    /// Equalities also look at the match's later events, so that events of another key never count.
     fn passes_over(&self, like: Bound, after: u64, before: u64, binding: &Binding) -> bool {
         self.log.of_variable(like.variable, after + 1..before).any(|number| {
             self.env.meter.work(binding.events.len());
-            let fits = |about| self.holds_with(about, Bound { number, ..like }, binding, number);
+            let fits = |about: &Constraint| {
+                let seen = if about.is_tie() { u64::MAX } else { number };
+                self.holds_with(about, Bound { number, ..like }, binding, seen)
+            };
             !binding.has(number) && self.about(like.variable).all(fits)
         })
     }

@@ -196,14 +196,15 @@ impl Recent<'_> {
         !free.into_iter().any(|event| places.clone().any(|place| self.could_stand(event, place, events)))
     }
 
-    /// Whether an event fits in this place, judged by the match's events before it.
+    /// Whether an event fits in this place, judged by the match's events before it, and for equalities by all.
     fn could_stand(&self, event: usize, (_, variable, rounds): &Bound, events: &[Bound]) -> bool {
         let before: Vec<_> = events.iter().filter(|bound| bound.0 < event).cloned().collect();
         let bound = (event, *variable, rounds.clone());
         let mut conditions = self.plan.conditions.iter().filter(|it| it.variables >> variable & 1 != 0);
         self.events[event].variables.contains(variable)
             && conditions.all(|it| {
-                it.reads_summaries || self.always(it, &before, &[&bound], it.variables ^ 1 << variable)
+                let seen = if it.is_tie() { events } else { &before };
+                it.reads_summaries || self.always(it, seen, &[&bound], it.variables ^ 1 << variable)
             })
     }
 }

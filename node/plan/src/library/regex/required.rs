@@ -107,7 +107,7 @@ fn of_alternatives(branches: &[Hir]) -> Needs {
 mod tests {
     #[test]
     fn inner_and_alternative_literals_are_found() {
-        let of = |source| super::literals(&super::super::dialect::parse(source).unwrap());
+        let of = |source| super::literals(&super::super::dialect::parse(source, Default::default()).unwrap());
         assert_eq!(of(r"\d+(?i)Secret\s+\w+x"), [["secret"]]);
         assert_eq!(of(r"^.*(cmd|pwsh)\.exe.+ -enc"), [vec!["cmd.exe", "pwsh.exe"], vec![" -enc"]]);
         assert_eq!(of(r"(abc\d+|\w+wxyz)+"), [["abc", "wxyz"]]);
