@@ -218,6 +218,7 @@ mod tests {
     #[test]
     fn a_record_keeps_its_bytes() {
         let mut record = PeerRecord::new(PeerId(7), "n".into(), ([127, 0, 0, 1], 80).into());
+        record.release = Release { oldest: 2, newest: 3, semantics: 2 };
         record.inventory.add(QueryType { complexity: 2, width: 3 }, 4, 0.0);
         record.digests = Digests { catalog: 5, placement: 6 };
         let replica_status =

@@ -3,6 +3,7 @@
 mod bounds;
 mod brute_force;
 mod conformance;
+mod cookbook;
 mod distribution;
 mod edits;
 mod harness;

@@ -78,7 +78,8 @@ fn the_terms_are_the_highest_limits_and_the_lowest_semantics_of_the_nodes() {
     let mut membership = member(release(2, 3));
     let limits = |state_bytes| QueryLimits { state_bytes, ..QueryLimits::default() };
     let dispatcher = PeerRecord { role: Role::Dispatcher, limits: limits(9 << 30), ..node(2) };
-    meet(&mut membership, &[PeerRecord { limits: limits(2 << 30), ..node(1) }, dispatcher]);
+    let earlier = PeerRecord { limits: limits(2 << 30), release: release(2, 2), ..node(1) };
+    meet(&mut membership, &[earlier, dispatcher]);
     let limits = QueryLimits { state_bytes: 2 << 30, ..membership.own.limits };
     assert_eq!(membership.terms(), Terms { limits, semantics: 2 });
 }
