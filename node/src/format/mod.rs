@@ -102,7 +102,7 @@ pub struct ReadOptions {
     /// Each line is an event, whose first string attribute gets the line as it is
     #[arg(long)]
     pub lines: bool,
-    /// Each line is an event, whose attributes and time are named groups of this expression, as in (?<user>\w+)
+    /// Each line is an event, whose attributes and time are named groups of this expression, as in `(?<user>\w+)`
     #[arg(long, value_name = "EXPRESSION", conflicts_with = "lines")]
     pub regex: Option<regex_lite::Regex>,
     /// Tables have no header: their columns are the stream's attributes, in order
