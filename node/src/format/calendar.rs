@@ -93,7 +93,10 @@ impl Calendar {
     pub fn iso_8601(&mut self, text: &str) -> Option<Timestamp> {
         let (pieces, zone) = match Pieces::parse(text) {
             Ok(pieces) => (pieces, None),
-            Err(_) => (Pieces::parse(split_zone(text).0).ok()?, split_zone(text).1),
+            Err(_) => {
+                let (local, zone) = split_zone(text);
+                (Pieces::parse(local).ok()?, zone)
+            }
         };
         let zone = match pieces.to_numeric_offset() {
             Some(offset) => Some(TimeZone::fixed(offset)),

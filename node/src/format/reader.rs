@@ -45,21 +45,10 @@ impl<'a> Reader<'a> {
         }
         let mut rows = Rows::new(destination, options);
         let syntax = preamble::detect(&mut source, &mut rows)?;
-        Ok(Self {
-            source,
-            syntax,
-            rows,
-            skipping_line: false,
-            finished: false,
-            keeps_bad_rows: false,
-            is_piece: false,
-        })
+        Ok(Self::at_start(source, syntax, rows))
     }
 
-    /// One whose source is loaded with one message after the other.
-    pub(super) fn without_input(destination: Destination, options: ReadOptions) -> Self {
-        let (source, rows) = (Source::on(Box::new(std::io::empty())), Rows::new(destination, options));
-        let syntax = Syntax::Json(Default::default());
+    fn at_start(source: Source<'a>, syntax: Syntax, rows: Rows) -> Self {
         Self {
             source,
             syntax,
@@ -67,8 +56,14 @@ impl<'a> Reader<'a> {
             skipping_line: false,
             finished: false,
             keeps_bad_rows: false,
-            is_piece: true,
+            is_piece: false,
         }
+    }
+
+    /// One whose source is loaded with one message after the other.
+    pub(super) fn without_input(destination: Destination, options: ReadOptions) -> Self {
+        let (source, rows) = (Source::on(Box::new(std::io::empty())), Rows::new(destination, options));
+        Self { is_piece: true, ..Self::at_start(source, Syntax::Json(Default::default()), rows) }
     }
 
     /// Adds the rows of the loaded message to the builder. It stops at the first that is bad.
