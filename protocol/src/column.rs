@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Type, Value};
+use crate::{Scalar, Type, Value};
 
 /// The strings of a column, end to end in one allocation. Entries need not be distinct.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -143,7 +143,10 @@ impl Column {
     pub fn size_bytes(&self) -> usize {
         let object_bytes = |value: &Value| match value {
             Value::String(text) => 24 + text.len(),
-            Value::Set(members) => 24 + 32 * members.len(),
+            Value::Set(members) => {
+                let text = |member: &Scalar| if let Scalar::String(text) = member { text.len() } else { 0 };
+                24 + members.iter().map(|member| 32 + text(member)).sum::<usize>()
+            }
             _ => 24,
         };
         self.nulls.len()

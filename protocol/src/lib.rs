@@ -7,6 +7,9 @@ mod batch;
 mod builder;
 mod by_name;
 mod chunks;
+#[doc(hidden)]
+#[allow(missing_docs, reason = "it is hidden from users")]
+pub mod collection;
 mod column;
 mod feed;
 pub mod hash;

@@ -22,7 +22,7 @@ pub enum Value {
     Double(f64),
     /// A `string`.
     String(Arc<str>),
-    /// Distinct members, in ascending order.
+    /// Distinct members, in ascending order. Or else a list or a map, which [`Value::to_list`] and [`Value::to_map`] read.
     Set(Arc<[Scalar]>),
 }
 

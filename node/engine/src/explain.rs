@@ -278,7 +278,8 @@ impl Explanation {
 
 fn side_of_join(lookup: &Lookup, input: &QueryInput) -> String {
     let name = |&column: &u16| {
-        &*input.relation.schema.attributes[usize::from(input.columns[usize::from(column)])].name
+        let attribute = input.relation.schema.attributes.get(usize::from(input.columns[usize::from(column)]));
+        attribute.map_or("an item", |attribute| &*attribute.name)
     };
     match lookup.columns.iter().map(name).collect::<Vec<_>>().join(", ") {
         columns if columns.is_empty() => format!("join: {} is scanned", input.relation.name()),

@@ -71,12 +71,14 @@ mod views;
 mod watch;
 mod writer;
 
-#[doc(hidden)]
 pub use condition::rows_where;
 pub use config::{Config, Failure, Limits};
 pub use engine::Engine;
 #[doc(hidden)]
 pub use engine::LastState;
+#[doc(hidden)]
+#[doc(hidden)]
+pub use eval::LOG_TARGET;
 #[doc(hidden)]
 pub use eval::time_calls_by;
 pub use explain::Explanation;

@@ -35,7 +35,7 @@ impl Packed {
             Datum::Float(_) => Tag::Float,
             Datum::Double(_) => Tag::Double,
             Datum::Short(_) => Tag::Short,
-            Datum::Text(_) | Datum::Set(_) => Tag::Large,
+            Datum::Text(_) | Datum::Collection(_) => Tag::Large,
         };
         Self { tag, word: datum.word().unwrap_or_else(|| hash_of_large(datum)) }
     }
@@ -51,9 +51,10 @@ impl Packed {
 
 fn hash_of_large(datum: &Datum) -> u64 {
     match datum {
-        Datum::Set(members) => {
-            members.iter().fold(0, |all, member| xxh3_64(&(all ^ Packed::of(member).word).to_le_bytes()))
-        }
+        Datum::Collection(collection) => collection
+            .items()
+            .iter()
+            .fold(0, |all, member| xxh3_64(&(all ^ Packed::of(member).word).to_le_bytes())),
         _ => xxh3_64(datum.as_bytes().unwrap_or_default()),
     }
 }

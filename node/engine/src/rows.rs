@@ -250,6 +250,11 @@ impl Queue {
         }
     }
 
+    /// It must have no index.
+    pub fn replace(&mut self, place: usize, row: &Row) {
+        self.cells[self.head + place * row.len()..][..row.len()].clone_from_slice(row);
+    }
+
     pub fn restamp(&mut self, time: Timestamp) {
         self.cells[self.head..]
             .chunks_exact_mut(self.width.max(1) as usize)

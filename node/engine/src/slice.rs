@@ -5,7 +5,7 @@ use std::cell::RefCell;
 use std::ops::Range;
 
 use dunlin_plan::Datum;
-use dunlin_protocol::{Batch, Column, Dictionary, Events, NO_TIME, Timestamp, UnitId, Values};
+use dunlin_protocol::{Batch, Column, Dictionary, Events, NO_TIME, Timestamp, UnitId, Value, Values};
 use hashbrown::HashMap;
 
 use crate::packed::Packed;
@@ -43,12 +43,22 @@ pub(crate) struct StreamRows<'a> {
     positions: Vec<u16>,
     /// By the address of a dictionary and a code, so that rows with one long string share one allocation.
     long_texts: RefCell<HashMap<(usize, u32), Datum>>,
+    /// By the address of its value, so that all rules share the reading of a list or a map.
+    collections: RefCell<HashMap<usize, Datum>>,
 }
 
 impl<'a> StreamRows<'a> {
     fn new(batch: &'a Batch, rows: Range<usize>, times: &'a Times<'a>, positions: Vec<u16>) -> Self {
         let (first, ts, is_in_order) = (rows.start, &times.ts[rows], times.is_in_order);
-        Self { batch, first, ts, is_in_order, positions, long_texts: RefCell::default() }
+        Self {
+            batch,
+            first,
+            ts,
+            is_in_order,
+            positions,
+            long_texts: RefCell::default(),
+            collections: RefCell::default(),
+        }
     }
 
     #[inline]
@@ -98,7 +108,7 @@ impl<'a> StreamRows<'a> {
             Values::Double(values) => Datum::double(values[row]),
             Values::String { codes, dictionary } => Datum::short(dictionary.get(codes[row]))
                 .unwrap_or_else(|| self.long_text(dictionary, codes[row])),
-            Values::Object(values) => values[row].clone().into(),
+            Values::Object(values) => self.object(&values[row]),
         }
     }
 
@@ -168,6 +178,14 @@ impl<'a> StreamRows<'a> {
             *value = Packed::default();
         }
         packed
+    }
+
+    fn object(&self, value: &Value) -> Datum {
+        if !matches!(value, Value::Set(_)) {
+            return value.clone().into();
+        }
+        let mut known = self.collections.borrow_mut();
+        known.entry(std::ptr::from_ref(value).addr()).or_insert_with(|| value.clone().into()).clone()
     }
 
     fn long_text(&self, dictionary: &Dictionary, code: u32) -> Datum {

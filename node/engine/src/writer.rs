@@ -96,7 +96,7 @@ impl ColumnWriter {
                 let texts = self.texts.get_or_insert_with(|| Texts::after(dictionary));
                 codes.push(texts.push(datum.as_str().unwrap_or_default()));
             }
-            Values::Object(values) => values.push(datum.clone().into()),
+            Values::Object(values) => values.push(datum.into()),
         }
     }
 

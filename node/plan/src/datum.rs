@@ -9,9 +9,11 @@ use std::cmp::Ordering;
 use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 
+use dunlin_protocol::collection::{MAX_DEPTH, Spelling};
 use dunlin_protocol::{Scalar, Type, Value};
 use serde::{Deserialize, Serialize};
 
+use super::Collection;
 use super::word::{self, Word};
 
 /// As a key, a float equals only a float of the same bits, as in Siddhi's groups and partitions.
@@ -28,8 +30,7 @@ pub enum Datum {
     /// Every string that fits.
     Short(u64),
     Text(Arc<Box<str>>),
-    /// Distinct members in ascending order, none of them a set.
-    Set(Arc<Vec<Datum>>),
+    Collection(Arc<Collection>),
 }
 
 impl Datum {
@@ -72,7 +73,7 @@ impl Datum {
             Datum::Float(word) => word.bits(),
             Datum::Double(word) => word.bits(),
             Datum::Short(word) => word,
-            Datum::Text(_) | Datum::Set(_) => return None,
+            Datum::Text(_) | Datum::Collection(_) => return None,
         })
     }
 
@@ -159,7 +160,7 @@ impl Datum {
             Datum::Float(_) => Type::Float,
             Datum::Double(_) => Type::Double,
             Datum::Short(_) | Datum::Text(_) => Type::String,
-            Datum::Set(_) => Type::Object,
+            Datum::Collection(_) => Type::Object,
         })
     }
 
@@ -168,12 +169,12 @@ impl Datum {
     pub fn size_bytes(&self) -> usize {
         match self {
             Datum::Text(text) => 48 + text.len(),
-            Datum::Set(members) => 56 + members.iter().map(Datum::size_bytes).sum::<usize>(),
+            Datum::Collection(collection) => collection.size_bytes(),
             _ => 16,
         }
     }
 
-    /// The text that Java's `toString` gives.
+    /// The text that Java's `toString` gives, but a list or a map gives its JSON.
     pub fn to_text(&self) -> Cow<'_, str> {
         Cow::Owned(match self {
             Datum::Short(_) | Datum::Text(_) => return self.as_str().unwrap_or_default().into(),
@@ -183,24 +184,11 @@ impl Datum {
             Datum::Long(value) => value.to_string(),
             Datum::Float(value) => float_text(value.get()),
             Datum::Double(value) => float_text(value.get()),
-            Datum::Set(members) => {
-                format!("[{}]", members.iter().map(Datum::to_text).collect::<Vec<_>>().join(", "))
-            }
+            Datum::Collection(_) => match self.as_set() {
+                Some(set) => format!("[{}]", set.iter().map(Datum::to_text).collect::<Vec<_>>().join(", ")),
+                None => self.to_json(),
+            },
         })
-    }
-
-    /// The set of `members`. Sets among them give their own members.
-    pub fn set_of(members: impl IntoIterator<Item = Datum>) -> Datum {
-        let mut flat = Vec::new();
-        for member in members {
-            match member {
-                Datum::Set(inner) => flat.extend(inner.iter().cloned()),
-                scalar => flat.push(scalar),
-            }
-        }
-        flat.sort();
-        flat.dedup();
-        Datum::Set(Arc::new(flat))
     }
 }
 
@@ -240,7 +228,7 @@ impl Ord for Datum {
             (Datum::Long(left), Datum::Long(right)) => left.cmp(right),
             (Datum::Float(left), Datum::Float(right)) => left.get().total_cmp(&right.get()),
             (Datum::Double(left), Datum::Double(right)) => left.get().total_cmp(&right.get()),
-            (Datum::Set(left), Datum::Set(right)) => left.cmp(right),
+            (Datum::Collection(left), Datum::Collection(right)) => left.content().cmp(&right.content()),
             _ => (self.ty(), self.as_bytes()).cmp(&(other.ty(), other.as_bytes())),
         }
     }
@@ -257,7 +245,7 @@ impl Hash for Datum {
     fn hash<H: Hasher>(&self, state: &mut H) {
         match self {
             Datum::Text(text) => text.hash(state),
-            Datum::Set(members) => members.hash(state),
+            Datum::Collection(collection) => collection.content().hash(state),
             _ => state.write_u64(self.word().unwrap_or(0)),
         }
     }
@@ -280,15 +268,23 @@ impl From<Value> for Datum {
             Value::Float(value) => Datum::float(value),
             Value::Double(value) => Datum::double(value),
             Value::String(text) => Datum::from(&*text),
-            Value::Set(members) => {
-                Datum::set_of(members.iter().map(|member| Value::from(member.clone()).into()))
-            }
+            Value::Set(ref members) => match value.tokens() {
+                // A set adds a level to a list that is as deep as can be.
+                Some(mut tokens) => Datum::read(&mut tokens, MAX_DEPTH + 1).unwrap_or_default(),
+                None => Datum::set_of(members.iter().map(|member| Value::from(member.clone()).into())),
+            },
         }
     }
 }
 
 impl From<Datum> for Value {
     fn from(datum: Datum) -> Self {
+        (&datum).into()
+    }
+}
+
+impl From<&Datum> for Value {
+    fn from(datum: &Datum) -> Self {
         let scalar = |datum: &Datum| match *datum {
             Datum::Bool(value) => Scalar::Bool(value.get()),
             Datum::Int(value) => Scalar::Int(value.get()),
@@ -297,9 +293,16 @@ impl From<Datum> for Value {
             Datum::Double(value) => Scalar::Double(value.get()),
             _ => datum.as_str().map_or(Scalar::Null, |text| Scalar::String(text.into())),
         };
-        match &datum {
-            Datum::Set(members) => Value::Set(members.iter().map(scalar).collect()),
-            _ => scalar(&datum).into(),
+        match (datum.as_collection(), datum.as_set()) {
+            (_, Some(set)) if set.iter().all(|it| it.as_collection().is_none()) => {
+                Value::Set(set.iter().map(scalar).collect())
+            }
+            (Some(collection), _) => {
+                let mut spelling = Spelling::default();
+                collection.spell(&mut spelling);
+                spelling.finish()
+            }
+            (None, _) => scalar(datum).into(),
         }
     }
 }

@@ -73,6 +73,8 @@ pub enum Pick {
     FromLast(u32),
     /// In a closure, the one before the one being looked at.
     Previous,
+    /// Of a count, all of them as a list.
+    All,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize)]
@@ -140,6 +142,23 @@ pub enum Function {
     Library(#[serde(serialize_with = "crate::fingerprint::library_name")] u8),
     /// A partition's key, or null if another shard has it.
     InShard(dunlin_protocol::Shard),
+    /// What a list or a map has under a key, or null.
+    Member,
+    /// See [`Datum::extract`].
+    Extract(Type),
+    /// See [`Datum::normal`].
+    Normal,
+    /// Writes its arguments to the log: a message, and perhaps an event as a map. It is true.
+    Log(Level),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize)]
+pub enum Level {
+    Trace,
+    Debug,
+    Info,
+    Warn,
+    Error,
 }
 
 impl Expr {
@@ -261,7 +280,8 @@ impl Expr {
         !self.any(&mut |expr| {
             matches!(
                 expr,
-                Expr::Call(Function::CurrentTime | Function::Uuid | Function::Random, _) | Expr::In(_)
+                Expr::Call(Function::CurrentTime | Function::Uuid | Function::Random | Function::Log(_), _)
+                    | Expr::In(_)
             )
         })
     }

@@ -156,10 +156,12 @@ impl Flows<'_> {
 
     /// The rows of an input that pass its filter. A table means the same whatever writes to it.
     fn input(&self, query: u32, slot: usize) -> Fingerprint {
-        let QueryInput { relation, filter, columns: _ } = &self.unit.queries[query as usize].inputs[slot];
+        let QueryInput { relation, filter, columns: _, items } =
+            &self.unit.queries[query as usize].inputs[slot];
         let (channel, key) = self.read[query as usize][slot].unzip();
         let writers = channel.filter(|_| !relation.is_stored()).map(|channel| &self.written[channel]);
-        Fingerprint::of(&("input", relation, writers, key.flatten(), filter))
+        let rows = Fingerprint::of(&("input", relation, writers, key.flatten(), filter));
+        if items.is_empty() { rows } else { Fingerprint::of(&("items", rows, items)) }
     }
 
     /// Returns the fingerprints of the rows in a window, and of those that leave it for the query.

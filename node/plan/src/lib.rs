@@ -9,11 +9,13 @@
 #![doc(hidden)]
 
 mod calendar;
+mod collection;
 mod cut;
 mod date_format;
 mod datum;
 mod expr;
 mod fingerprint;
+mod json;
 pub mod library;
 mod literal;
 pub mod nested;
@@ -29,22 +31,23 @@ mod word;
 mod zone;
 
 pub use calendar::{Period, instant, time_range};
+pub use collection::{Collection, MAX_COLLECTION_BYTES};
 pub use cut::{Cut, Link};
 pub use datum::Datum;
-pub use expr::{Arithmetic, Comparison, Expr, Field, Function, Lookup, Pick};
+pub use expr::{Arithmetic, Comparison, Expr, Field, Function, Level, Lookup, Pick};
 pub use fingerprint::{Fingerprint, Operator};
 pub use literal::{Anchor, Fold, Literal};
 pub use predicate::{MAX_EXACT, Predicate, is_indexed};
 pub use query::{
-    Action, Aggregate, Aggregator, Change, Emit, JoinKind, Keep, Query, QueryInput, Rate, Request,
+    Action, Aggregate, Aggregator, Change, Emit, Items, JoinKind, Keep, Query, QueryInput, Rate, Request,
     Retraction, Select, Side, Source, TimeRange, Windowed,
 };
 pub use relation::{Relation, RelationKind, Rollup, Trigger};
 pub use schedule::Schedule;
 pub use shape::{QueryShapes, Shapes};
 pub use unit::{Channel, Clock, Demand, Partition, PartitionKey, Playback, Purge, Reader, Unit};
-pub use window::{Condition, Extent, Window};
-pub use zone::zone_named;
+pub use window::{Condition, Extent, Unique, Window};
+pub use zone::{Zone, next_boundary, zone_named};
 
 use dunlin_protocol::Type;
 

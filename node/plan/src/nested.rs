@@ -26,6 +26,9 @@ pub struct Nested {
     pub planning: Planning,
     /// Whether it has an `and`, whose operands may interleave.
     pub has_conjunction: bool,
+    /// For `after match skip past last row`: the key whose matches must not overlap. It sees what `select` sees.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub skip_key: Option<Box<[Expr]>>,
 }
 
 impl Nested {
@@ -37,7 +40,8 @@ impl Nested {
             Summary::Fold(_, aggregate) => Some(&mut aggregate.argument),
             Summary::Pick(..) | Summary::Ordinal(_) => None,
         });
-        filters.chain(self.conditions.iter_mut().map(|condition| &mut condition.test)).chain(arguments)
+        let tests = self.conditions.iter_mut().map(|condition| &mut condition.test);
+        filters.chain(tests).chain(arguments).chain(self.skip_key.iter_mut().flatten())
     }
 
     /// What a plan for a branch with these variables joins: each operand as a whole, and each other variable.

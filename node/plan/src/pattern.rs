@@ -18,6 +18,27 @@ pub struct Pattern {
     pub starts_lazily: bool,
     /// Whether every match that has an event is filed under one and the same register.
     pub has_one_key: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub skip: Option<Skip>,
+}
+
+/// `after match skip past last row`: a match ends all others of its key.
+#[derive(Clone, Debug, Serialize)]
+pub struct Skip {
+    /// Over the registers.
+    pub key: Box<[Expr]>,
+    /// Whether each match that is filed lies under the first part of this key.
+    pub is_filed_by_key: bool,
+}
+
+impl Pattern {
+    /// Whether a sequence has a new try at each event. As in Siddhi, one that goes on with an absence needs no `every`.
+    pub fn tries_each_event(&self) -> bool {
+        let has_absence = |step: &Step| step.parts.iter().any(|part| part.role != Role::Present);
+        self.starts_lazily
+            && (self.steps[0].repeats_from.is_some()
+                || self.is_sequence && self.steps.get(1).is_some_and(has_absence))
+    }
 }
 
 /// What an event of one input can do.
@@ -95,6 +116,8 @@ pub enum Which {
     Nth(u32),
     /// So many of the latest events, in as many registers, the latest first.
     Latest(u16),
+    /// All of them, as a list.
+    All,
 }
 
 impl Step {

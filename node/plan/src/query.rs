@@ -58,14 +58,29 @@ pub struct QueryInput {
     pub filter: Option<Expr>,
     /// The columns that the query reads of a row that passes. The last may be one past the attributes, for its time.
     pub columns: Box<[u16]>,
+    /// What makes several rows of each that passes. The cells that they add count as further attributes.
+    #[serde(skip_serializing_if = "<[_]>::is_empty")]
+    pub items: Box<[Items]>,
+}
+
+/// A stream function such as `#str:tokenize`, which repeats a row for each item of a list.
+#[derive(Clone, Debug, Serialize)]
+pub struct Items {
+    /// The added cells of all those rows, end to end. It counts all the columns that the row has so far.
+    pub cells: Expr,
+    /// How many each row gets.
+    pub width: u16,
 }
 
 impl QueryInput {
-    /// Its columns without the time, which every row has.
+    pub fn new(relation: &Arc<Relation>, filter: Option<Expr>, columns: impl Into<Box<[u16]>>) -> Self {
+        Self { relation: relation.clone(), filter, columns: columns.into(), items: Box::default() }
+    }
+
+    /// The relation's attributes that it reads of a row that passes.
     pub fn attributes(&self) -> impl Iterator<Item = u16> {
-        self.columns
-            .iter()
-            .copied()
+        (self.columns.iter().copied())
+            .chain(self.items.iter().flat_map(|items| items.cells.columns()))
             .filter(|&column| usize::from(column) < self.relation.schema.attributes.len())
     }
 }
@@ -199,6 +214,36 @@ pub enum Aggregator {
     And,
     Or,
     UnionSet,
+    /// A list of the values, oldest first.
+    Collect,
+    /// The same with each value once, where it first stands.
+    CollectDistinct,
+    /// The union of maps. The later value of a key counts.
+    MergeMaps,
+    /// The value of the row so many before the latest.
+    Previous(u32),
+    /// In millionths of a percent.
+    Percentile(u32),
+}
+
+impl Aggregator {
+    /// Whether its value grows with the rows in it.
+    pub fn is_collecting(self) -> bool {
+        matches!(self, Self::Collect | Self::CollectDistinct | Self::MergeMaps)
+    }
+}
+
+impl Aggregate {
+    pub fn result_type(&self) -> Type {
+        use Aggregator::*;
+        match self.aggregator {
+            Count | DistinctCount => Type::Long,
+            Sum if self.argument_type <= Type::Long => Type::Long,
+            Sum | Avg | StdDev | Percentile(_) => Type::Double,
+            Min | Max | MinForever | MaxForever | And | Or | Previous(_) => self.argument_type,
+            UnionSet | Collect | CollectDistinct | MergeMaps => Type::Object,
+        }
+    }
 }
 
 /// How rows are taken back out of aggregates, which decides what `min` and `max` must remember.
@@ -239,6 +284,15 @@ impl Query {
     pub fn windows(&self) -> impl Iterator<Item = &Window> {
         let sides = if let Source::Join(sides) = &self.source { &sides[..] } else { &[] };
         sides.iter().filter_map(|side| side.windowed.window.as_ref()).chain(self.window())
+    }
+
+    /// In a join of a named window with itself, the side whose rows look for no partners. Both would give each pair twice.
+    pub fn idle_side(&self) -> Option<usize> {
+        let Source::Join(sides) = &self.source else { return None };
+        let is_one_window =
+            sides[0].is_stored && self.inputs[0].relation.name() == self.inputs[1].relation.name();
+        (is_one_window && sides.iter().all(|side| side.triggers))
+            .then(|| usize::from(sides[0].is_outer || !sides[1].is_outer))
     }
 
     pub(crate) fn variable_names(&self) -> impl Iterator<Item = &Arc<str>> {
@@ -302,7 +356,9 @@ impl Query {
     pub fn rewrite(&mut self, visit: &mut impl FnMut(&mut Expr)) {
         let mut rewrite = |expr: &mut Expr| expr.rewrite(visit);
         self.select.expressions_mut().for_each(&mut rewrite);
-        self.inputs.iter_mut().filter_map(|input| input.filter.as_mut()).for_each(&mut rewrite);
+        for QueryInput { filter, items, .. } in &mut self.inputs {
+            filter.iter_mut().chain(items.iter_mut().map(|items| &mut items.cells)).for_each(&mut rewrite);
+        }
         match &mut self.source {
             Source::Plain => {}
             Source::Nested(nested) => nested.expressions_mut().for_each(&mut rewrite),
@@ -316,6 +372,7 @@ impl Query {
             Source::Pattern(pattern) => {
                 let parts = pattern.steps.iter_mut().flat_map(|step| &mut step.parts);
                 parts.filter_map(|part| part.condition.as_mut()).for_each(&mut rewrite);
+                pattern.skip.iter_mut().flat_map(|skip| &mut skip.key).for_each(&mut rewrite);
             }
         }
         match &mut self.action {

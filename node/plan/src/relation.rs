@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use dunlin_protocol::Schema;
 
-use super::{Emit, Expr, Fingerprint, Period, Schedule, Select, Window, Windowed};
+use super::{Emit, Expr, Fingerprint, Period, Schedule, Select, Window, Windowed, Zone};
 
 #[derive(Debug)]
 pub struct Relation {
@@ -14,6 +14,8 @@ pub struct Relation {
     /// A hash of its definition's tokens, which is part of a unit's identity on a cluster.
     pub digest: u128,
     pub fingerprint: Fingerprint,
+    /// That of the app which names it, for the expressions and windows that read it.
+    pub zone: Option<Zone>,
 }
 
 /// A plan names a relation by what it means.
@@ -57,12 +59,14 @@ pub struct Rollup {
     /// The periods, each with how long its rows are kept.
     pub periods: Vec<(Period, Option<i64>)>,
     pub purge_interval: i64,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub zone: Option<Zone>,
 }
 
 impl Relation {
     pub fn new(schema: Arc<Schema>, kind: RelationKind, digest: u128) -> Self {
         let fingerprint = Fingerprint::of(&(&schema.stream, &schema.attributes, &kind));
-        Self { schema, kind, digest, fingerprint }
+        Self { schema, kind, digest, fingerprint, zone: None }
     }
 
     pub fn name(&self) -> &str {

@@ -10,7 +10,7 @@ use jiff::tz::TimeZone;
 use serde::Serialize;
 
 use crate::calendar::{MONTHS, WEEKDAYS};
-use crate::zone::zone_named;
+use crate::zone::{Zone, zone_named};
 
 const MAX_BYTES: usize = 256;
 const YEARS: RangeInclusive<i16> = 1970..=2199;
@@ -181,8 +181,8 @@ impl Fields {
 }
 
 impl Schedule {
-    /// The error says what is wrong with it.
-    pub fn parse(source: &str) -> Result<Self, String> {
+    /// `usual` is the zone of one that names none. The error says what is wrong with it.
+    pub fn parse(source: &str, usual: Option<&Zone>) -> Result<Self, String> {
         if source.len() > MAX_BYTES {
             return Err(format!("it is longer than {MAX_BYTES} bytes"));
         }
@@ -191,7 +191,12 @@ impl Schedule {
         let zone = match fields.pop_if(|last| has_zone && !last.starts_with(|it| "*/0123456789".contains(it)))
         {
             Some(name) => zone_named(name).ok_or_else(|| format!("`{name}` is no time zone"))?,
-            None => TimeZone::UTC,
+            None => match usual {
+                Some(usual) if matches!(fields.len(), 6 | 7) => {
+                    return Self::parse(&format!("{source} {}", usual.name), None);
+                }
+                _ => TimeZone::UTC,
+            },
         };
         let year = if fields.len() == 7 { fields.pop() } else { None };
         let [second, minute, hour, day, month, weekday] = fields[..] else {

@@ -3,7 +3,7 @@
 use dunlin_protocol::Timestamp;
 use serde::Serialize;
 
-use super::{Aggregate, Expr, Retraction, Schedule};
+use super::{Aggregate, Expr, Retraction, Schedule, Zone};
 
 /// A `streaming` batch window passes rows on as they come, and only lets them expire in batches.
 #[derive(Clone, Debug, Serialize)]
@@ -28,6 +28,9 @@ pub enum Window {
         period: i64,
         start: Option<i64>,
         streaming: bool,
+        /// With one, batches line up with its clocks, and `start` shifts them.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        zone: Option<Zone>,
     },
     ExternalTimeBatch {
         time: Expr,
@@ -35,6 +38,8 @@ pub enum Window {
         start: Option<Expr>,
         timeout: Option<i64>,
         stamps_end: bool,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        zone: Option<Zone>,
     },
     /// Each chunk is a batch, cut into pieces of a length if one is given.
     Batch(Option<usize>),
@@ -63,6 +68,25 @@ pub enum Window {
         error: f64,
         key: Vec<Expr>,
     },
+    /// At each multiple of `hop`, the rows of the last `span` are a batch.
+    Hopping {
+        span: i64,
+        hop: i64,
+        zone: Option<Zone>,
+    },
+    Unique(Box<Unique>),
+}
+
+/// A window that holds one row for each key.
+#[derive(Clone, Debug, Serialize)]
+pub struct Unique {
+    pub key: Vec<Expr>,
+    /// Whether a row whose key is there is dropped. Otherwise it takes the place of the earlier one.
+    pub keeps_first: bool,
+    /// When rows leave besides: by `length` or `time`, or in batches.
+    pub limit: Option<Window>,
+    /// Whether those who read it are told of rows that leave.
+    pub expires: bool,
 }
 
 /// How long the rows of a sliding window stay, and how many of them.
@@ -108,9 +132,18 @@ impl Window {
         Some(Extent { span, length })
     }
 
+    /// The window that says when rows leave: that inside a unique one, or else itself.
+    #[inline]
+    pub fn timing(&self) -> &Window {
+        match self {
+            Window::Unique(unique) => unique.limit.as_ref().unwrap_or(self),
+            _ => self,
+        }
+    }
+
     pub fn has_timers(&self) -> bool {
         matches!(
-            self,
+            self.timing(),
             Window::Time(_)
                 | Window::TimeLength { .. }
                 | Window::Delay(_)
@@ -118,14 +151,16 @@ impl Window {
                 | Window::ExternalTimeBatch { timeout: Some(_), .. }
                 | Window::Cron(_)
                 | Window::Session { .. }
+                | Window::Hopping { .. }
         )
     }
 
     /// Whether aggregates start afresh with each batch.
     pub fn is_batch(&self) -> bool {
         matches!(
-            self,
+            self.timing(),
             Window::LengthBatch { .. }
+                | Window::Hopping { .. }
                 | Window::TimeBatch { .. }
                 | Window::ExternalTimeBatch { .. }
                 | Window::Batch(_)
@@ -138,6 +173,7 @@ impl Window {
     pub fn retraction(&self, expiry_is_used: bool) -> Retraction {
         match self {
             Window::Delay(_) => Retraction::Never,
+            Window::Unique(unique) if !unique.expires => Retraction::Never,
             _ if self.is_batch() && !expiry_is_used => Retraction::Never,
             Window::Length(_)
             | Window::Time(_)
@@ -159,6 +195,11 @@ impl Window {
             Window::Sort { keys, .. } => keys.iter_mut().map(|(key, _)| key).collect(),
             Window::Session { key, .. } => key.iter_mut().collect(),
             Window::Frequent { key, .. } | Window::LossyFrequent { key, .. } => key.iter_mut().collect(),
+            Window::Unique(unique) => unique
+                .key
+                .iter_mut()
+                .chain(unique.limit.iter_mut().flat_map(Window::expressions_mut))
+                .collect(),
             _ => Vec::new(),
         }
     }

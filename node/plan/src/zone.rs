@@ -1,8 +1,12 @@
 //! Time zones by name. Their rules are part of the program, so that all nodes agree whatever their machines have.
 
-use std::sync::LazyLock;
+use std::sync::{Arc, LazyLock};
 
+use dunlin_protocol::Timestamp;
 use jiff::tz::{Offset, TimeZone, TimeZoneDatabase};
+use serde::Serialize;
+
+use crate::Period;
 
 static ZONES: LazyLock<TimeZoneDatabase> = LazyLock::new(TimeZoneDatabase::bundled);
 
@@ -28,6 +32,74 @@ const ABBREVIATIONS: [(&str, i8); 19] = [
     ("JST", 9),
     ("KST", 9),
 ];
+
+const HOUR: i64 = 3_600_000;
+/// What `1 month` and `1 year` are in SiddhiQL, with the months that they stand for on a calendar.
+const CALENDAR_UNITS: [(i64, i64); 2] = [(31_556_900_000, 12), (2_630_000_000, 1)];
+/// The first Monday of 1970, so that weeks begin on one.
+const MONDAY: Timestamp = 4 * 24 * HOUR;
+
+/// The zone of an app, an aggregation or a window.
+#[derive(Clone, Debug, Serialize)]
+pub struct Zone {
+    pub name: Arc<str>,
+    #[serde(skip)]
+    pub(crate) rules: TimeZone,
+}
+
+/// The first time after `now` that is a whole number of periods from `anchor`.
+pub fn next_boundary(anchor: Timestamp, period: i64, now: Timestamp) -> Timestamp {
+    let into_period = (i128::from(now) - i128::from(anchor)).rem_euclid(period.into()) as i64;
+    now.saturating_add(period - into_period)
+}
+
+impl Zone {
+    pub fn named(name: &str) -> Option<Self> {
+        zone_named(name).map(|rules| Self { name: name.into(), rules })
+    }
+
+    /// What its clocks are ahead of UTC.
+    pub(crate) fn offset_at(&self, time: Timestamp) -> i64 {
+        jiff::Timestamp::from_millisecond(time)
+            .map_or(0, |time| 1000 * i64::from(self.rules.to_offset(time).seconds()))
+    }
+
+    fn change_after(&self, time: Timestamp) -> Option<Timestamp> {
+        let change = self.rules.following(jiff::Timestamp::from_millisecond(time).ok()?).next()?;
+        Some(change.timestamp().as_millisecond())
+    }
+
+    /// The first time after `now` at which its clocks show a whole number of periods, shifted by `start`.
+    ///
+    /// Where clocks change, periods of up to an hour keep their pace. A longer one ends at the change if its end is
+    /// skipped.
+    pub fn next_boundary(&self, start: Option<i64>, period: i64, now: Timestamp) -> Timestamp {
+        let shown = |time: Timestamp| time.saturating_add(self.offset_at(time));
+        let after = |wall: Timestamp| {
+            let months = CALENDAR_UNITS
+                .iter()
+                .find(|(unit, _)| period % unit == 0)
+                .map(|(unit, each)| period / unit * each);
+            let shift = start.unwrap_or(0);
+            let on_calendar = months.and_then(|months| {
+                Period::next_of_months(wall.checked_sub(shift)?, months)?.checked_add(shift)
+            });
+            on_calendar.unwrap_or_else(|| next_boundary(start.unwrap_or(MONDAY), period, wall))
+        };
+        let (mut from, mut wall) = (now, after(shown(now)));
+        loop {
+            let end = wall.saturating_sub(self.offset_at(from));
+            let Some(change) = self.change_after(from).filter(|&change| change <= end) else { return end };
+            if period <= HOUR {
+                wall = wall.min(after(shown(change) - 1));
+            }
+            if wall <= shown(change) {
+                return change;
+            }
+            from = change;
+        }
+    }
+}
 
 /// A zone such as `Europe/Berlin`, or an offset such as `+05:30` or `GMT-8`.
 pub fn zone_named(name: &str) -> Option<TimeZone> {

@@ -61,7 +61,7 @@ fn comparisons(filter: &Expr) -> usize {
 }
 
 fn length(window: &Window) -> f64 {
-    match *window {
+    match *window.timing() {
         Window::Length(length)
         | Window::LengthBatch { length, .. }
         | Window::TimeLength { length, .. }
@@ -70,12 +70,15 @@ fn length(window: &Window) -> f64 {
         | Window::Batch(Some(length)) => length as f64,
         Window::Time(span)
         | Window::Delay(span)
+        | Window::Hopping { span, .. }
         | Window::ExternalTime { span, .. }
         | Window::TimeBatch { period: span, .. }
         | Window::ExternalTimeBatch { period: span, .. }
         | Window::Session { gap: span, .. } => span as f64,
         Window::LossyFrequent { error, .. } => (1.0 / error).min(1e9),
         Window::Batch(None) => 1.0,
-        Window::Cron(_) | Window::Expression(_) | Window::ExpressionBatch { .. } => UNKNOWN_LENGTH,
+        Window::Cron(_) | Window::Unique(_) | Window::Expression(_) | Window::ExpressionBatch { .. } => {
+            UNKNOWN_LENGTH
+        }
     }
 }

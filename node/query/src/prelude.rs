@@ -11,7 +11,8 @@ use crate::check::{Checked, Checker, Symbols};
 use crate::connector::{Connector, Settings};
 use crate::diagnostics::{Diagnostics, Problem};
 use crate::distribute::{self, Traits};
-use crate::syntax::Span;
+use crate::syntax::ast::StatementKind;
+use crate::syntax::{Parser, Span};
 use crate::units::AppClock;
 use crate::wiring;
 
@@ -27,6 +28,17 @@ impl Prelude {
     /// `prelude` is that of the [`AppDefinition`](dunlin_protocol::AppDefinition) of the app named `app`.
     pub fn parse(app: &str, prelude: &str) -> Result<Prelude, Diagnostics> {
         Self::with_settings(app, prelude, Arc::default())
+    }
+
+    /// Whether the app goes by its events' times. It reads no more than the app's annotations.
+    #[doc(hidden)]
+    pub fn is_playback(prelude: &str) -> bool {
+        let mut parser = Parser::new(prelude, 0);
+        let annotation = || match parser.next_statement()?.ok()?.kind {
+            StatementKind::AppAnnotation(annotation) => Some(annotation),
+            _ => None,
+        };
+        std::iter::from_fn(annotation).any(|annotation| annotation.is("playback"))
     }
 
     /// For the node that serves the app's connectors.

@@ -8,7 +8,7 @@ use std::time::Instant;
 use axum::body::Body;
 use axum::extract::State;
 use axum::http::{HeaderMap, StatusCode};
-use dunlin_protocol::{Batch, Events};
+use dunlin_protocol::{Batch, Events, NO_TIME};
 
 use super::body::{Held, too_large};
 use super::grant::Grant;
@@ -23,6 +23,7 @@ use crate::format::{
     is_packed, quote,
 };
 use crate::peer::request::{Request, Sent};
+use crate::peer::streams::KnownStreams;
 use crate::shell::Stage;
 
 const MAX_PRODUCER_BYTES: usize = 128;
@@ -208,9 +209,10 @@ pub(super) fn producer(headers: &HeaderMap, grant: &Grant) -> Result<Option<(Arc
 }
 
 async fn read(api: &Api, upload: &Arc<Upload>, fresh: bool) -> Result<Chunk, Problem> {
-    let (streams, own) = (known_streams(api, fresh, &upload.grant).await?, upload.clone());
+    let (targets, own) = (known_streams(api, fresh, &upload.grant).await?, upload.clone());
+    let streams = targets.streams.clone();
     let most = if upload.is_binary { SMALL_BINARY_BYTES } else { SMALL_TEXT_BYTES };
-    let chunk = match upload.body.bytes.len() <= most && !is_packed(&upload.body.bytes) {
+    let mut chunk = match upload.body.bytes.len() <= most && !is_packed(&upload.body.bytes) {
         true => upload.read(streams, &upload.body.bytes[..]),
         false => {
             off_thread(move |caller| own.read(streams, caller.while_waiting(&own.body.bytes[..]))).await?
@@ -218,22 +220,48 @@ async fn read(api: &Api, upload: &Arc<Upload>, fresh: bool) -> Result<Chunk, Pro
     }?;
     let taken = chunk.events.batches().iter().map(|batch| &batch.schema().stream.name);
     taken.chain(chunk.rejected.keys()).try_for_each(|name| upload.grant.require_stream(Right::Send, name))?;
+    chunk.warnings.extend(chunk.events.batches().iter().find_map(|batch| targets.leap_of_clock(batch)));
     Ok(chunk)
 }
 
+/// The streams that take events.
+pub(super) struct Targets {
+    streams: Arc<Streams>,
+    /// Those of apps with `@app:playback`.
+    in_playback: foldhash::HashSet<Arc<str>>,
+}
+
+impl Targets {
+    fn of(known: KnownStreams) -> Arc<Self> {
+        let in_playback = known.in_playback.values().flat_map(|streams| streams.iter().cloned()).collect();
+        Arc::new(Self { streams: Arc::new(Streams::from(known.present)), in_playback })
+    }
+
+    fn leap_of_clock(&self, batch: &Batch) -> Option<String> {
+        let stream = &batch.schema().stream.name;
+        (self.in_playback.contains(stream) && batch.ts().contains(&NO_TIME)).then(|| {
+            format!(
+                "rows of {} have no time, so they got that of their arrival. An app with `@app:playback` reads them: its clock \
+                 leaps to the present, and earlier events are late from now on. Give each row its time, or the app `max.ahead`",
+                quote(stream)
+            )
+        })
+    }
+}
+
 /// Waking the peer's thread is costly, so it is asked only when the streams may have changed.
-async fn known_streams(api: &Api, fresh: bool, grant: &Grant) -> Result<Arc<Streams>, Problem> {
+async fn known_streams(api: &Api, fresh: bool, grant: &Grant) -> Result<Arc<Targets>, Problem> {
     // Errors are reported only from a fresh reading, and must not tell a team of other streams.
     if fresh && grant.team().is_some() {
         let (streams, grant) = (ask!(api, Request::Streams { fresh }, Streams)?, grant.clone());
-        return off_thread(move |_| Arc::new(Streams::from(grant.narrow(streams).present))).await;
+        return off_thread(move |_| Targets::of(grant.narrow(streams))).await;
     }
     let digest = api.peer.streams_digest();
     if let Some((_, streams)) = api.streams.borrow().as_ref().filter(|(known, _)| *known == digest && !fresh)
     {
         return Ok(streams.clone());
     }
-    let streams = Arc::new(Streams::from(ask!(api, Request::Streams { fresh }, Streams)?.present));
+    let streams = Targets::of(ask!(api, Request::Streams { fresh }, Streams)?);
     api.streams.send_replace(Some((digest, streams.clone())));
     Ok(streams)
 }

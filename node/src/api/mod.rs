@@ -57,7 +57,7 @@ pub use versions::VersionInfo;
 
 use crate::connect::{ConnectorStats, Permits};
 pub use crate::format::MAX_EVENTS_BYTES;
-use crate::format::{Streams, quote};
+use crate::format::quote;
 use crate::shell::handle::PeerHandle;
 use blocking::off_thread;
 use dunlin_client::shapes;
@@ -86,7 +86,7 @@ struct Api {
     permits: Arc<Permits>,
     stats: Arc<ConnectorStats>,
     /// The streams that take events, cached under the digest that the peer had just before it was asked for them.
-    streams: tokio::sync::watch::Sender<Option<(u64, Arc<Streams>)>>,
+    streams: tokio::sync::watch::Sender<Option<(u64, Arc<ingest::Targets>)>>,
     bodies: body::Budget,
     editors: Arc<query_edits::Editors>,
     pages: Arc<unsent::PageCache>,

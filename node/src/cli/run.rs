@@ -106,6 +106,9 @@ impl Job {
                 "only a cluster serves `@source` and `@sink`: here events come from --input, and none is sent"
             ));
         }
+        // What `#log()` writes.
+        let lines = tracing_subscriber::fmt().without_time().with_target(false).with_writer(std::io::stderr);
+        lines.log_internal_errors(false).try_init().ok();
         let (tables, events) = self.read_tables(app)?;
         let mut inputs =
             Inputs::open(&events, Streams::new(app.streams()), &self.read_options_for(app.streams()))?;

@@ -1,5 +1,7 @@
 //! `dunlin send`
 
+use std::collections::BTreeSet;
+
 use anyhow::Context;
 
 use super::inputs::{InputName, Inputs};
@@ -7,7 +9,7 @@ use super::remote::Remote;
 use super::terminal::{Progress, counted, say, warn};
 use super::units::FOR_EVER;
 use crate::client::{Producer, SendState};
-use crate::format::{ReadOptions, Streams};
+use crate::format::{ReadOptions, Streams, printable};
 
 #[derive(clap::Args)]
 pub(super) struct Args {
@@ -54,11 +56,14 @@ impl Args {
 }
 
 fn send_all(inputs: &mut Inputs, mut producer: Producer, tally: &mut Tally) -> anyhow::Result<()> {
-    let (mut progress, mut clock_lines) = (Progress::new(true), 0);
+    let (mut progress, mut clock_lines, mut warned) = (Progress::new(true), 0, BTreeSet::new());
     while let Some(chunk) = inputs.next(FOR_EVER)? {
         clock_lines += usize::from(chunk.clock.is_some());
         if !chunk.events.is_empty() {
-            match producer.send(&chunk.events)?.state {
+            let receipt = producer.send(&chunk.events)?;
+            let news = receipt.warnings.iter().filter(|&warning| warned.insert(warning.clone()));
+            news.for_each(|warning| warn(format_args!("{}", printable(warning))));
+            match receipt.state {
                 SendState::Committed => tally.committed += chunk.events.len(),
                 SendState::Spooled => tally.spooled += chunk.events.len(),
             }

@@ -60,6 +60,12 @@ pub fn read_options(connector: &Connector) -> anyhow::Result<ReadOptions> {
             _ => Some("@map's time".into()),
         }),
         time_format: mapping.time_format.as_ref().map(|text| parse("time.format", text)).transpose()?,
+        zone: mapping.zone.as_ref().map(|text| parse("zone", text)).transpose()?,
+        year: mapping
+            .year
+            .as_ref()
+            .map(|text| parse::<i16>("year", text).map(|year| year.clamp(1, 9_998)))
+            .transpose()?,
         columns: renames.collect(),
         decimal_comma: mapping.decimal_comma,
         no_header: matches!(mapping.format, SourceFormat::Csv { has_header: false }),

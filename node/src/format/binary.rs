@@ -16,12 +16,17 @@ pub fn decode_events(bytes: &[u8]) -> Result<Events, String> {
     };
     let is_input = |column: &Column| match &column.values {
         Values::Absent => false,
-        Values::Object(values) => !values.iter().any(|value| matches!(value, Value::Set(_))),
+        Values::Object(values) => {
+            values.iter().all(|value| !matches!(value, Value::Set(_)) || value.is_list_or_map())
+        }
         _ => true,
     };
     for batch in events.batches() {
         if !batch.columns().iter().all(|column| is_input(column)) {
-            return Err("a column is absent, or holds a set".into());
+            return Err(
+                "a column is absent, or holds a set, or a list or a map that is damaged or more than 64 deep"
+                    .into(),
+            );
         }
         if !batch.ts().iter().all(|ts| *ts == NO_TIME || PLAUSIBLE_MS.contains(ts)) {
             return Err("a time is outside the years 1 to 9999".into());

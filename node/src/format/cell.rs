@@ -3,6 +3,7 @@
 use std::borrow::Cow;
 use std::str::FromStr;
 
+use dunlin_plan::Datum;
 use dunlin_protocol::{Cell, Type, Value};
 
 use super::number::{DecimalMark, normalized};
@@ -54,6 +55,10 @@ impl<'a> Field<'a> {
             }
             (Type::String, Spelling::Literal) => literal(self.text).map(|_| Cell::Text(self.text)),
             (Type::Object, Spelling::Literal) => literal(self.text).map(Cell::from),
+            (Type::Object, Spelling::Nested) => match Datum::from_json(self.text) {
+                Ok(nested) => Ok(Value::from(nested).into()),
+                Err(cause) => Err(format!("{} cannot be read: {cause}", quote(self.text))),
+            },
             (Type::Object, _) | (Type::String, Spelling::Bare | Spelling::Quoted | Spelling::Nested) => {
                 Ok(Cell::Text(self.text))
             }

@@ -1,5 +1,6 @@
 //! Writes events as JSON Lines, straight from their columns.
 
+use dunlin_protocol::collection::{CollectionKind, MAX_DEPTH, Token, Tokens};
 use dunlin_protocol::{Batch, Column, Events, NO_TIME, Offset, Page, Schema, Slice, Source, Value, Values};
 
 /// How much text is rendered at a time. A column stores a string once, so a small batch can be gigabytes of text.
@@ -137,15 +138,42 @@ fn write_value(out: &mut Vec<u8>, value: &Value) {
         Value::Float(value) => write_float(out, *value),
         Value::Double(value) => write_float(out, *value),
         Value::String(text) => write_text(out, text),
-        Value::Set(members) => {
-            out.push(b'[');
-            for (at, member) in members.iter().enumerate() {
-                out.extend((at > 0).then_some(b','));
-                write_value(out, &member.clone().into());
+        Value::Set(members) => match value.tokens() {
+            Some(mut tokens) => write_spelled(out, &mut tokens, MAX_DEPTH + 1),
+            None => {
+                out.push(b'[');
+                for (at, member) in members.iter().enumerate() {
+                    out.extend((at > 0).then_some(b','));
+                    write_value(out, &member.clone().into());
+                }
+                out.push(b']');
             }
-            out.push(b']');
+        },
+    }
+}
+
+/// Writes the next value of a list or a map. What lies deeper than `room` is null.
+fn write_spelled(out: &mut Vec<u8>, tokens: &mut Tokens<'_>, room: usize) {
+    let (is_map, items) = match tokens.next() {
+        Some(Token::Scalar(scalar)) => return write_value(out, &scalar.clone().into()),
+        Some(Token::Open(kind, items)) if room > 0 => {
+            (kind == CollectionKind::Map, items.min(tokens.size_hint().1.unwrap_or(0)))
+        }
+        _ => return out.extend_from_slice(b"null"),
+    };
+    out.push(if is_map { b'{' } else { b'[' });
+    for at in 0..items {
+        let (is_key, is_value) = (is_map && at % 2 == 0, is_map && at % 2 == 1);
+        out.extend((at > 0).then_some(if is_value { b':' } else { b',' }));
+        let start = out.len();
+        write_spelled(out, tokens, room - 1);
+        // JSON's keys are strings.
+        if is_key && out[start] != b'"' {
+            let key = out.split_off(start);
+            write_text(out, &String::from_utf8_lossy(&key));
         }
     }
+    out.push(if is_map { b'}' } else { b']' });
 }
 
 fn write_integer(out: &mut Vec<u8>, value: impl itoa::Integer) {

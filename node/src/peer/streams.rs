@@ -10,6 +10,8 @@ use dunlin_protocol::{Schema, StreamName, TableDefinition};
 pub struct KnownStreams {
     /// The cluster-wide ones sort first.
     pub present: SharedMap<StreamName, Arc<Schema>>,
+    /// The streams of each app with `@app:playback`.
+    pub in_playback: SharedMap<Arc<str>, Arc<[Arc<str>]>>,
     pub(super) removed: RemovedApps,
 }
 
@@ -57,7 +59,8 @@ mod tests {
         let names =
             (0..1_000).map(|n| StreamName::shared(&format!("S{n}"))).chain([StreamName::shared("a b")]);
         let present = names.map(|name| (name.clone(), Arc::new(Schema::new(name, &[])))).collect();
-        let known = KnownStreams { present, removed: RemovedApps::default() };
+        let known =
+            KnownStreams { present, in_playback: Default::default(), removed: RemovedApps::default() };
         let named = known.named_in("from S7[v>1] insert into `a b`;");
         assert_eq!(Vec::from_iter(named.iter().map(|schema| &*schema.stream.name)), ["S7", "a b"]);
     }

@@ -1,8 +1,10 @@
-//! Two faults of Siddhi that random apps may meet. Until its window drops a row, such an app must still agree.
+//! Faults of Siddhi that random apps may meet. Until one of them can show, such an app must still agree.
 //!
-//! A batch window in a join keeps every past batch, unless the query outputs expired rows. And `unionSet` never drops
-//! a member that has left its window once and come back.
+//! A batch window in a join keeps every past batch, unless the query outputs expired rows. `unionSet` never drops a member
+//! that has left its window once and come back. And many forms of absence miss or invent matches. The numbers are those of
+//! `docs/siddhi-compatibility.md`.
 
+use dunlin_plan::pattern::{Pattern, Role, Step};
 use dunlin_plan::{Aggregator, Query, QueryInput, Retraction, Side, Source, Window};
 use dunlin_query::App;
 use serde_json::Value as Json;
@@ -14,9 +16,47 @@ pub fn sound_lines(app: &App, input: &[Json]) -> Option<usize> {
         let is_self_join =
             matches!(&*query.inputs, [one, other, ..] if one.relation.name() == other.relation.name());
         let windows = faulty_windows(query).into_iter();
-        windows.filter_map(|(window, of)| first_departure((window, of), is_self_join, input)).min()
+        let of_windows =
+            windows.filter_map(|(window, of)| first_departure((window, of), is_self_join, input));
+        let pattern = if let Source::Pattern(pattern) = &query.source { Some(pattern) } else { None };
+        of_windows.chain(pattern.and_then(|pattern| first_faulty_absence(query, pattern, input))).min()
     };
     queries.filter_map(of_query).min()
+}
+
+/// The first line whose results can show a fault of one of the pattern's absences.
+fn first_faulty_absence(query: &Query, pattern: &Pattern, input: &[Json]) -> Option<usize> {
+    let events = || (0..input.len()).filter(|&line| input[line].get("stream").is_some());
+    let nth_for = |step: &Step, nth: usize| {
+        let is_read = |line: &usize| {
+            step.parts
+                .iter()
+                .any(|part| input[*line]["stream"] == *query.inputs[usize::from(part.input)].relation.name())
+        };
+        events().filter(is_read).nth(nth)
+    };
+    let of_step = |(at, step): (usize, &Step)| {
+        let (is_timed, is_joined) = (step.began.is_some(), step.parts.len() > 1);
+        let count =
+            at.checked_sub(1).map(|before| &pattern.steps[before]).filter(|before| before.count.is_some());
+        match step.repeats_from {
+            _ if step.parts.iter().all(|part| part.role == Role::Present) => None,
+            // 25
+            _ if pattern.is_sequence => {
+                events().nth(usize::from(!is_joined || at > 0) + usize::from(!is_joined))
+            }
+            // 24
+            _ if is_timed && count.is_some() => nth_for(count?, 1),
+            // 17 and 23
+            repeated if is_timed && is_joined && (at == 0 || repeated.is_some()) => events().next(),
+            None if is_timed && at == 0 => nth_for(step, 1),
+            Some(0) if is_timed && at == 0 && step.restarts.is_empty() => nth_for(&pattern.steps[1], 1),
+            Some(_) if !is_timed && at == 0 && pattern.within.is_some() => nth_for(step, 1),
+            Some(0) if !is_timed && at > 0 => nth_for(step, 1),
+            _ => None,
+        }
+    };
+    pattern.steps.iter().enumerate().filter_map(of_step).min()
 }
 
 fn faulty_windows(query: &Query) -> Vec<(&Window, &QueryInput)> {

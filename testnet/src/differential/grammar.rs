@@ -18,7 +18,7 @@ define stream N (id int, k string, v int, p double, t long, f float, b bool);
 const PURGE_MS: i64 = 1_000;
 const START: i64 = 1_700_000_010_000;
 
-pub const FAMILIES: [&str; 16] = [
+pub const FAMILIES: [&str; 18] = [
     "expression",
     "window",
     "chain",
@@ -30,6 +30,8 @@ pub const FAMILIES: [&str; 16] = [
     "pattern",
     "sequence",
     "absence",
+    "every",
+    "gaps",
     "trigger",
     "aggregation",
     "purge",

@@ -27,7 +27,7 @@ pub struct Args {
     /// [default: all]
     #[arg(value_parser = PossibleValuesParser::new(grammar::FAMILIES))]
     families: Vec<String>,
-    #[arg(long, value_name = "N", default_value_t = 5_600)]
+    #[arg(long, value_name = "N", default_value_t = 6_300)]
     cases: u32,
     #[arg(long, default_value_t = 1)]
     seed: u32,

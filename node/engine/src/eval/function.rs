@@ -1,9 +1,12 @@
 //! The functions of Siddhi's core.
 
-use dunlin_plan::{Datum, Expr, Function, library};
+use dunlin_plan::{Datum, Expr, Function, Level, library};
 use dunlin_protocol::{Type, Value, hash};
 
 use super::Scope;
+
+/// Under this, `#log()` writes to `tracing`.
+pub const LOG_TARGET: &str = "dunlin::query_log";
 
 impl Scope<'_> {
     pub(super) fn call(&self, function: Function, arguments: &[Expr]) -> Datum {
@@ -12,6 +15,10 @@ impl Scope<'_> {
         match function {
             Function::Cast(ty) => match argument(0) {
                 value if ty == Type::Object || value.ty().is_none_or(|own| own == ty) => value,
+                // Earlier releases kept nested JSON as text, and apps cast it to that.
+                value @ Datum::Collection(_) if ty == Type::String && value.as_set().is_none() => {
+                    (*value.to_json()).into()
+                }
                 _ => {
                     self.env.meter.fault(&format!("`cast` met a value that is no {ty}"));
                     Datum::Null
@@ -28,7 +35,21 @@ impl Scope<'_> {
             Function::Minimum => present.min().unwrap_or_default(),
             Function::CreateSet => Datum::set_of([argument(0)]),
             Function::SizeOfSet => {
-                Datum::int(if let Datum::Set(members) = argument(0) { members.len() as i32 } else { 0 })
+                Datum::int(argument(0).as_list().map_or(0, |members| members.len() as i32))
+            }
+            Function::Member => self.with(&arguments[0], |value| {
+                self.with(&arguments[1], |key| {
+                    value.as_collection().and_then(|it| it.member(key)).cloned().unwrap_or_default()
+                })
+            }),
+            Function::Extract(ty) => self.with(&arguments[0], |value| value.extract(ty)),
+            Function::Normal => self.with(&arguments[0], Datum::normal),
+            Function::Log(level) => {
+                log(
+                    level,
+                    &arguments.iter().map(|it| self.value(it).to_json()).collect::<Vec<_>>().join(" "),
+                );
+                Datum::TRUE
             }
             Function::InShard(shard) => {
                 let key = argument(0);
@@ -50,7 +71,9 @@ impl Scope<'_> {
     ) -> Datum {
         let arguments: Vec<_> = arguments.iter().map(|argument| self.value(argument)).collect();
         let meter = self.env.meter;
-        let bytes = arguments.iter().filter_map(Datum::as_bytes).map(<[u8]>::len).sum();
+        let length =
+            |it: &Datum| it.as_bytes().map(<[u8]>::len).or(it.as_collection().map(|it| it.items().len()));
+        let bytes = arguments.iter().filter_map(length).sum();
         let value = meter.call(name, bytes, || call(&arguments)).unwrap_or_else(|| {
             meter.fault(&format!("`{name}` cannot work with its arguments"));
             Datum::Null
@@ -61,8 +84,21 @@ impl Scope<'_> {
     }
 }
 
+fn log(level: Level, line: &str) {
+    // JSON lets through some control characters that terminals obey.
+    let line = line.replace(char::is_control, "\u{fffd}");
+    match level {
+        Level::Trace => tracing::trace!(target: LOG_TARGET, "{line}"),
+        Level::Debug => tracing::debug!(target: LOG_TARGET, "{line}"),
+        Level::Info => tracing::info!(target: LOG_TARGET, "{line}"),
+        Level::Warn => tracing::warn!(target: LOG_TARGET, "{line}"),
+        Level::Error => tracing::error!(target: LOG_TARGET, "{line}"),
+    }
+}
+
 fn convert(value: Datum, ty: Type) -> Option<Datum> {
     Some(match (ty, value.as_str()) {
+        (Type::Bool, _) if value.is_null() => Datum::bool(false),
         _ if value.is_null() || ty == Type::Object => value,
         (Type::String, _) => value.to_text().as_ref().into(),
         (Type::Bool, Some(text)) => Datum::bool(text.eq_ignore_ascii_case("true")),

@@ -162,13 +162,15 @@ impl Meter {
         value
     }
 
-    /// Counts the long texts among the cells of a result, which must be hashed and copied.
+    /// Counts the long texts and the collections among the cells of a result, which must be hashed and copied.
     #[inline]
     pub fn select(&self, cell: &Datum) {
         if let Datum::Text(text) = cell
             && text.len() >= LONG_TEXT_BYTES
         {
             self.handle_text(text.len() / 4);
+        } else if let Datum::Collection(collection) = cell {
+            self.handle_text(collection.size_bytes());
         }
     }
 

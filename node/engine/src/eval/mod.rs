@@ -8,6 +8,7 @@ use std::cmp::Ordering;
 
 use dunlin_plan::{Arithmetic, Comparison, Datum, Expr, Lookup, RelationKind, TimeRange};
 use dunlin_protocol::Timestamp;
+pub use function::LOG_TARGET;
 pub use meter::time_calls_by;
 pub(crate) use meter::{LONG_TEXT_BYTES, Meter, Usage};
 pub(crate) use simplify::{folded, indexable};

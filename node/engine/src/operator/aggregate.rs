@@ -9,6 +9,8 @@ use hashbrown::HashMap;
 use hashbrown::hash_map::EntryRef;
 use smallvec::SmallVec;
 
+use super::gathered::Gathered;
+use super::ranked::Ranked;
 use crate::eval::{Scope, plain_nan};
 use crate::exact::{ExactMoments, ExactSum};
 use crate::rows::set;
@@ -33,6 +35,8 @@ pub(crate) enum Accumulator {
     },
     /// A bag whose order does not matter.
     Distinct(Box<HashMap<Datum, u64>>),
+    Gathered(Box<Gathered>),
+    Ranked(Box<Ranked>),
 }
 
 impl Accumulator {
@@ -48,6 +52,10 @@ impl Accumulator {
             (DistinctCount, _) => Self::Distinct(Box::default()),
             (Min | Max | UnionSet, _) => Self::Bag(BTreeMap::new()),
             (And | Or, _) => Self::Truth { trues: 0, falses: 0 },
+            (Percentile(share), _) => Self::Ranked(Box::new(Ranked::new(share))),
+            (Collect | CollectDistinct | MergeMaps | Previous(_), _) => {
+                Self::Gathered(Box::new(Gathered::new(aggregate.aggregator, retraction)))
+            }
         }
     }
 
@@ -80,17 +88,19 @@ impl Accumulator {
                 }
             }
             Self::Contenders(_) | Self::Best(_) => {}
-            _ => self.change_rare(aggregator, value, by),
+            _ => self.change_rare(value, by),
         }
     }
 
-    fn change_rare(&mut self, aggregator: Aggregator, value: &Datum, by: i64) {
+    fn change_rare(&mut self, value: &Datum, by: i64) {
         match (self, value) {
             (Self::Truth { trues, .. }, _) if value.is_true() => *trues += by,
             (Self::Truth { falses, .. }, Datum::Bool(_)) => *falses += by,
-            (Self::Bag(bag), Datum::Set(members)) if aggregator == Aggregator::UnionSet => {
-                members.iter().for_each(|member| change_bag(bag, member, by));
+            (Self::Bag(bag), Datum::Collection(members)) if value.as_list().is_some() => {
+                members.items().iter().for_each(|member| change_bag(bag, member, by));
             }
+            (Self::Gathered(gathered), _) => gathered.change(value, by),
+            (Self::Ranked(ranked), _) if is_comparable(value) => ranked.change(value, by),
             (Self::Bag(bag), _) if is_comparable(value) => change_bag(bag, value, by),
             (Self::Distinct(bag), _) => match bag.entry_ref(value) {
                 EntryRef::Occupied(member) if by < 0 && *member.get() == 1 => drop(member.remove()),
@@ -126,6 +136,8 @@ impl Accumulator {
                 _ => Datum::set_of(bag.keys().cloned()),
             },
             Self::Distinct(bag) => Datum::Long(bag.len() as i64),
+            Self::Gathered(gathered) => gathered.value(),
+            Self::Ranked(ranked) => ranked.value().map_or(Datum::Null, |it| Datum::double(plain_nan(it))),
             Self::Truth { trues, falses } => {
                 Datum::bool(*trues > 0 && (aggregator == Aggregator::Or || *falses == 0))
             }
@@ -136,7 +148,11 @@ impl Accumulator {
     /// At least what it can grow by with this value.
     #[inline]
     pub fn growth_bytes(&self, value: &Datum) -> usize {
-        if matches!(self, Self::Bag(_) | Self::Distinct(_)) { 24 + value.size_bytes() } else { 0 }
+        match self {
+            Self::Bag(_) | Self::Distinct(_) | Self::Ranked(_) => 24 + value.size_bytes(),
+            Self::Gathered(_) => 64 + 2 * value.size_bytes(),
+            _ => 0,
+        }
     }
 
     /// Makes it as it was made.
@@ -150,6 +166,8 @@ impl Accumulator {
             Self::Best(best) => set(best, Datum::Null),
             Self::Contenders(contenders) => *contenders = VecDeque::new(),
             Self::Bag(bag) => bag.clear(),
+            Self::Gathered(gathered) => gathered.clear(),
+            Self::Ranked(ranked) => ranked.clear(),
             Self::Distinct(bag) => {
                 // The next batch is likely to need as much room.
                 let room = bag.len();
@@ -171,6 +189,8 @@ impl Accumulator {
             Self::Best(best) => best.is_null(),
             Self::Contenders(contenders) => contenders.is_empty(),
             Self::Bag(bag) => bag.is_empty(),
+            Self::Gathered(gathered) => gathered.is_empty(),
+            Self::Ranked(ranked) => ranked.values().next().is_none(),
             Self::Distinct(bag) => bag.is_empty(),
             Self::Truth { trues, falses } => (*trues, *falses) == (0, 0),
         }
@@ -183,6 +203,8 @@ impl Accumulator {
                 Self::Contenders(contenders) => 16 * contenders.len(),
                 Self::Bag(bag) => bag.keys().map(|key| 24 + key.size_bytes()).sum(),
                 Self::Distinct(bag) => bag.keys().map(|key| 24 + key.size_bytes()).sum(),
+                Self::Gathered(gathered) => gathered.size_bytes(),
+                Self::Ranked(ranked) => size_of::<Ranked>() + 40 * ranked.values().count(),
                 _ => 0,
             }
     }
@@ -199,6 +221,8 @@ impl Accumulator {
             Self::Contenders(contenders) => Total::Contenders(contenders.iter().cloned().collect()),
             Self::Bag(bag) => Total::Bag(bag.iter().map(|(value, count)| (value.clone(), *count)).collect()),
             &Self::Truth { trues, falses } => Total::Truth { trues, falses },
+            Self::Gathered(gathered) => Total::Values(gathered.save()),
+            Self::Ranked(ranked) => Total::Bag(ranked.values().collect()),
             Self::Distinct(bag) => {
                 let mut members: Vec<_> = bag.iter().map(|(value, count)| (value.clone(), *count)).collect();
                 members.sort_unstable();
@@ -222,6 +246,11 @@ impl Accumulator {
             (own @ Self::Truth { .. }, Total::Truth { trues, falses }) => {
                 *own = Self::Truth { trues, falses }
             }
+            (Self::Gathered(own), Total::Values(values)) => {
+                own.clear();
+                values.iter().for_each(|value| own.change(value, 1));
+            }
+            (Self::Ranked(own), Total::Bag(bag)) => own.load(bag),
             _ => return Err(StateMismatch),
         }
         Ok(())

@@ -17,6 +17,7 @@ pub(crate) struct JoinState(pub [WindowState; 2]);
 pub(super) struct Prober<'a> {
     slot: usize,
     own: &'a Side,
+    triggers: bool,
     other: (&'a Side, &'a QueryInput, &'a WindowState),
     pub selector: Selector<'a>,
 }
@@ -36,6 +37,7 @@ impl JoinState {
             Prober {
                 slot,
                 own: &sides[slot],
+                triggers: sides[slot].triggers && query.idle_side() != Some(slot),
                 other: (&sides[1 - slot], &query.inputs[1 - slot], other),
                 selector,
             },
@@ -54,7 +56,7 @@ pub(super) fn awaited_key(need: &Need, row: &Row, env: &Env<'_>) -> Option<Datum
 
 impl Sink for Prober<'_> {
     fn row(&mut self, kind: Kind, row: &Row, ts: Timestamp) {
-        let Self { slot, own, other: (other, input, window), ref mut selector } = *self;
+        let Self { slot, own, triggers, other: (other, input, window), ref mut selector } = *self;
         let env = selector.env;
         if kind == Kind::Current {
             let (needs, waits) = selector.waits();
@@ -64,7 +66,7 @@ impl Sink for Prober<'_> {
         let is_idle =
             kind == Kind::Expired && selector.emit == Emit::Current && selector.plan.aggregates.is_empty();
         // A named window takes its rows back one by one, so its resets would only lose the other side's.
-        if !own.triggers || is_idle || kind == Kind::Reset && own.is_stored {
+        if !triggers || is_idle || kind == Kind::Reset && own.is_stored {
             return;
         }
         if kind == Kind::Reset {

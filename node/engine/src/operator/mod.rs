@@ -2,15 +2,17 @@
 //! an output rate may follow.
 
 pub(crate) mod aggregate;
+mod gathered;
 mod join;
 pub(crate) mod nested;
 pub(crate) mod pattern;
+mod ranked;
 mod rate;
 mod saving;
 pub(crate) mod select;
 pub(crate) mod window;
 
-use dunlin_plan::{Datum, Expr, Query, QueryInput, Rate, Source, Windowed};
+use dunlin_plan::{Datum, Expr, Items, Query, QueryInput, Rate, Source, Windowed};
 use dunlin_protocol::Timestamp;
 
 use self::join::JoinState;
@@ -121,26 +123,71 @@ fn feed(
     env: &Env<'_>,
     out: &mut impl Sink,
 ) {
+    if !input.items.is_empty() {
+        return feed_items((input, plan, window), (delivery, narrowed), forgets, env, out);
+    }
     for (kind, row) in delivery.passing(input, env) {
-        narrowed.clear();
-        for &column in &input.columns {
-            narrowed.push(row[usize::from(column)].clone());
-        }
-        narrowed.push(Datum::Long(time_of(row)));
-        match &plan.window {
-            _ if kind != Kind::Reset && !env.passes(plan.before.as_ref(), narrowed) => {}
-            Some(kind) => window.insert(kind, narrowed, env, out),
-            None => {
-                out.row(kind, narrowed, time_of(row));
-                if forgets {
-                    out.row(Kind::Expired, narrowed, time_of(row));
-                    out.reset();
-                }
-            }
-        }
+        feed_row((input, plan, window), (kind, row, narrowed), forgets, env, out);
     }
     plan.window.iter().for_each(|kind| window.end(kind, env, out));
     out.end();
+}
+
+#[inline(always)]
+fn feed_row(
+    (input, plan, window): (&QueryInput, &Windowed, &mut WindowState),
+    (kind, row, narrowed): (Kind, &Row, &mut Vec<Datum>),
+    forgets: bool,
+    env: &Env<'_>,
+    out: &mut impl Sink,
+) {
+    narrowed.clear();
+    for &column in &input.columns {
+        narrowed.push(row[usize::from(column)].clone());
+    }
+    narrowed.push(Datum::Long(time_of(row)));
+    match &plan.window {
+        _ if kind != Kind::Reset && !env.passes(plan.before.as_ref(), narrowed) => {}
+        Some(kind) => window.insert(kind, narrowed, env, out),
+        None => {
+            out.row(kind, narrowed, time_of(row));
+            if forgets {
+                out.row(Kind::Expired, narrowed, time_of(row));
+                out.reset();
+            }
+        }
+    }
+}
+
+/// Each item is a chunk of its own, as an event would be.
+#[inline(never)]
+fn feed_items(
+    (input, plan, window): (&QueryInput, &Windowed, &mut WindowState),
+    (delivery, narrowed): (Delivery<'_>, &mut Vec<Datum>),
+    forgets: bool,
+    env: &Env<'_>,
+    out: &mut impl Sink,
+) {
+    for (kind, row) in delivery.passing(input, env) {
+        itemise(&input.items, &mut row.to_vec(), env, &mut |row| {
+            feed_row((input, plan, window), (kind, row, narrowed), forgets, env, out);
+            plan.window.iter().for_each(|kind| window.end(kind, env, out));
+            out.end();
+        });
+    }
+}
+
+/// Visits the row once for each choice of items, with their cells before its time.
+fn itemise(all: &[Items], row: &mut Vec<Datum>, env: &Env<'_>, visit: &mut dyn FnMut(&Row)) {
+    let Some((Items { cells, width }, later)) = all.split_first() else { return visit(row) };
+    let (cells, width, end) = (env.value(cells, row), usize::from(*width), row.len() - 1);
+    let Some(cells) = cells.as_list() else { return };
+    for first in (0..cells.len()).step_by(width) {
+        env.meter.work(1);
+        row.splice(end..end, cells.range(first..first + width).cloned());
+        itemise(later, row, env, visit);
+        row.drain(end..end + width);
+    }
 }
 
 impl QueryState {

@@ -2,10 +2,9 @@
 
 use std::collections::VecDeque;
 
-use dunlin_plan::{Expr, Keep, Query, Rate, Retraction, Select};
+use dunlin_plan::{Expr, Keep, Query, Rate, Retraction, Select, next_boundary};
 use dunlin_protocol::Timestamp;
 
-use super::window::next_boundary;
 use crate::eval::Env;
 use crate::rows::NEVER;
 use crate::rows::OrderedMap;

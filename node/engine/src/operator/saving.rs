@@ -28,7 +28,7 @@ impl QueryState {
                 [Some(State::Matches(state.save(plan, now))), None]
             }
             (SourceState::Pattern(_), _) => [None, None],
-            (SourceState::Nested(state), _) => [Some(State::Events(Box::new(state.save()))), None],
+            (SourceState::Nested(state), _) => [Some(state.save()), None],
         };
         let totals = Some(self.groups.save()).filter(|totals| !totals.is_empty()).map(State::Totals);
         [first, second, totals, self.rate.as_ref().map(|rate| State::Rate(Box::new(rate.save())))]
@@ -53,7 +53,7 @@ impl QueryState {
             (State::Matches(saved), SourceState::Pattern(own), Source::Pattern(plan)) => {
                 *own = PatternState::load(plan, saved, env)?;
             }
-            (State::Events(saved), SourceState::Nested(own), Source::Nested(plan)) => {
+            (State::Events(_) | State::EventsAndEnds(..), SourceState::Nested(own), Source::Nested(plan)) => {
                 **own = NestedState::load(plan, &physical.gates, saved)?;
             }
             (State::Totals(saved), ..) => self.groups = Groups::load(&query.select, saved)?,

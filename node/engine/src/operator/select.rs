@@ -346,6 +346,8 @@ impl<'a> Selector<'a> {
             None => {}
         }
         if !plan.aggregates.is_empty() {
+            // A list that nothing else holds can take the next row without a copy.
+            aggregates.clear();
             self.results.aggregates = aggregates;
         }
     }

@@ -56,7 +56,11 @@ pub(crate) struct Wait {
 pub(crate) fn is_independent(pattern: &Pattern) -> bool {
     let Some((first, later)) = pattern.steps.split_first() else { return false };
     let is_untimed = |step: &Step| step.began.is_none() && !step.restarts_on_timeout;
-    (!pattern.is_sequence && pattern.starts_lazily && first.began.is_none() && later.iter().all(is_untimed))
+    (!pattern.is_sequence
+        && pattern.skip.is_none()
+        && pattern.starts_lazily
+        && first.began.is_none()
+        && later.iter().all(is_untimed))
         && (first.count.is_none()
             && first.restarts == [0]
             && matches!(&first.parts[..], [only] if only.role == Role::Present))

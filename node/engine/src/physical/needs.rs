@@ -80,15 +80,20 @@ pub(super) struct Needs {
 
 /// `may_buffer` says that a side of a join could keep its rows in a shared buffer.
 pub(super) fn of(unit: &Unit, query: &Query, may_buffer: bool) -> Needs {
-    let (mut gates, mut buffered_side, mut draws) = (Box::default(), None, false);
-    query
-        .clone()
-        .rewrite(&mut |expr| draws |= matches!(expr, Expr::Call(Function::Uuid | Function::Random, _)));
+    let (mut gates, mut buffered_side, mut draws, mut logs) = (Box::default(), None, false, false);
+    query.clone().rewrite(&mut |expr| {
+        draws |= matches!(expr, Expr::Call(Function::Uuid | Function::Random, _));
+        logs |= matches!(expr, Expr::Call(Function::Log(_), _));
+    });
     let flowing = (0..).zip(&query.inputs).filter(|(_, input)| input.relation.flows());
     let needs = match &query.source {
         // How many values it has drawn is part of its state.
         _ if draws && !draws_only_for_results(query) => {
             let why = "it draws a random value for each event";
+            flowing.map(|(slot, input)| Need::always(slot, input.filter.clone(), why)).collect()
+        }
+        _ if logs || query.inputs.iter().any(|input| !input.items.is_empty()) => {
+            let why = "a stream function takes every event";
             flowing.map(|(slot, input)| Need::always(slot, input.filter.clone(), why)).collect()
         }
         Source::Plain => vec![single(query, &Windowed::default(), draws)],
@@ -186,7 +191,7 @@ pub(super) fn has_constant(expr: &Expr) -> bool {
 
 pub(crate) fn side_filter(query: &Query, sides: &[Side; 2], slot: u16) -> Option<Expr> {
     let (side, input) = (&sides[usize::from(slot)], &query.inputs[usize::from(slot)]);
-    let stays_alone = matches!(side.windowed.window, None | Some(Window::Time(_)));
+    let stays_alone = matches!(side.windowed.window, None | Some(Window::Time(_))) && input.items.is_empty();
     if !stays_alone || !acts_only_by_pairs(query, sides, slot) {
         return input.filter.clone();
     }
@@ -286,7 +291,7 @@ pub(super) fn is_key(expr: &Expr, QueryInput { relation, .. }: &QueryInput) -> b
                 schema.attributes.get(usize::from(field.column)).map(|attribute| attribute.ty)
             }
             Expr::Widen(ty, _) | Expr::Parameter(_, ty) => Some(*ty),
-            Expr::Call(Function::Cast(ty) | Function::Convert(ty), _) => Some(*ty),
+            Expr::Call(Function::Cast(ty) | Function::Convert(ty) | Function::Extract(ty), _) => Some(*ty),
             Expr::Call(Function::Library(place), _) => library::get(*place).map(|entry| entry.result),
             Expr::Call(Function::Coalesce, operands) => ty(operands.first()?, schema),
             Expr::Arithmetic(_, operands) => ty(&operands[0], schema),

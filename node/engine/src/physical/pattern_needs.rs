@@ -11,7 +11,6 @@ pub(super) const ANY_START: &str = "any event may start a match";
 
 pub(super) fn of(query: &Query, pattern: &Pattern) -> Vec<Need> {
     let first_needed = pattern.steps.iter().position(|step| !step.is_optional()).unwrap_or(0);
-    let repeats = pattern.starts_lazily && pattern.steps[0].repeats_from.is_some();
     let mut needs = Vec::new();
     for (at, step) in pattern.steps.iter().enumerate() {
         // A key of a partition that has no state is as good as new, so nothing there could tell that it waits.
@@ -31,7 +30,7 @@ pub(super) fn of(query: &Query, pattern: &Pattern) -> Vec<Need> {
         }
     }
     if pattern.is_sequence {
-        let can_wait = repeats || query.partition.is_none() || !pattern.starts_lazily;
+        let can_wait = pattern.tries_each_event() || query.partition.is_none() || !pattern.starts_lazily;
         for (slot, input) in (0..).zip(&query.inputs).filter(|(_, input)| input.relation.flows()) {
             needs.push(match can_wait {
                 true => Need::waiting(slot, input.filter.clone(), None, Waiter::Sequence),

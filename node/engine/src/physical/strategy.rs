@@ -297,6 +297,8 @@ fn aggregation(query: &Query, windowed: &Windowed, route: &Route, grouping: Grou
         let rows = Selection { stream: route.stream.clone(), filter: route.filtered(filter.as_ref()) };
         return Some(Work::Tumbling(Tumbling { rows, window: window.clone(), grouping }));
     }
+    // A sliding aggregate works out its value for thousands of rows before any is selected, which lists are too large for.
+    grouping.aggregates.iter().all(|it| !it.aggregator.is_collecting()).then_some(())?;
     let (buffer, extent) = Buffered::of(route, input, window, filter.as_ref())?;
     Some(Work::Sliding(Sliding { buffer, extent, grouping }))
 }

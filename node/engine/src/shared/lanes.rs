@@ -2,11 +2,13 @@
 //!
 //! Most rows fail every reader's `having`. Whole columns of doubles rule those out, and only the rest are tested exactly.
 
-use dunlin_plan::{Aggregate, Aggregator, Comparison, Datum, Expr, MAX_EXACT};
+use dunlin_plan::{Aggregate, Comparison, Datum, Expr, MAX_EXACT};
 use dunlin_protocol::{Type, Values};
 
 use crate::eval::reals;
 use crate::index::View;
+
+const NUMBERS: [Type; 4] = [Type::Int, Type::Long, Type::Float, Type::Double];
 
 pub(crate) struct Lanes<'a, 'v> {
     pub view: &'a View<'v>,
@@ -104,16 +106,7 @@ impl<'a> Lanes<'a, '_> {
                 Some(self.view.part.batch.schema().attributes[usize::from(field.column)].ty)
             }
             Expr::Aggregate(at) => {
-                let Aggregate { aggregator, argument_type, .. } = context.1[*at as usize];
-                match aggregator {
-                    Aggregator::Count | Aggregator::DistinctCount => Some(Type::Long),
-                    Aggregator::Sum if argument_type <= Type::Long => Some(Type::Long),
-                    Aggregator::Sum | Aggregator::Avg | Aggregator::StdDev => Some(Type::Double),
-                    Aggregator::Min | Aggregator::Max | Aggregator::MinForever | Aggregator::MaxForever => {
-                        Some(argument_type)
-                    }
-                    Aggregator::And | Aggregator::Or | Aggregator::UnionSet => None,
-                }
+                Some(context.1[*at as usize].result_type()).filter(|ty| NUMBERS.contains(ty))
             }
             _ => None,
         }

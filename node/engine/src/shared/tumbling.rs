@@ -6,7 +6,7 @@
 use std::ops::Range;
 
 use dunlin_plan::{Aggregator, Datum, Expr, Retraction, Window};
-use dunlin_protocol::Timestamp;
+use dunlin_protocol::{Timestamp, Type};
 use smallvec::SmallVec;
 
 use super::AggregateContext;
@@ -134,6 +134,7 @@ impl TumblingAggregate {
         let mut batch = Batch {
             aggregators: pairs().map(|(aggregator, column)| (aggregator, column.unwrap_or(0))).collect(),
             is_plain: !has_keys
+                && grouping.aggregates.iter().all(|it| it.result_type() != Type::String)
                 && pairs().all(|pair| matches!(pair, (Count, _) | (Sum | Avg | StdDev | Min | Max, Some(_)))),
             has_keys,
             columns: SmallVec::new(),

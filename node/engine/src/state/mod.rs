@@ -121,6 +121,8 @@ pub(crate) enum State {
     /// In the order of insertion.
     Table(Rows),
     Rollup(Rollup),
+    /// With `after match skip`, a nested pattern also knows the last event of each key's latest match, by its number.
+    EventsAndEnds(Box<Events>, Vec<(Key, u64)>),
 }
 
 /// What one aggregate knows of one group.
@@ -142,6 +144,8 @@ pub(crate) enum Total {
         trues: i64,
         falses: i64,
     },
+    /// Oldest first: those that can still matter.
+    Values(Vec<Datum>),
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -59,6 +59,15 @@ pub(crate) enum Window {
         counters: Vec<(Key, Counter)>,
         total: u64,
     },
+    Hopping {
+        batch: Box<Batch>,
+        /// Those that a batch is still to have, and when each entered.
+        rows: Rows,
+        entered: Vec<Timestamp>,
+        next_hop: Timestamp,
+    },
+    /// Oldest first.
+    Unique(Vec<(Key, Box<Row>)>),
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]

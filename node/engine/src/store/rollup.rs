@@ -72,12 +72,12 @@ impl Rollups {
     pub fn add(&mut self, plan: &Rollup, row: &Row, env: &Env<'_>) {
         let (rows, select) = ([row], &plan.select);
         let scope = env.scope(&rows, time_of(row));
-        let Some(time) = instant(&scope.value(&plan.time)) else {
+        let Some(time) = instant(&scope.value(&plan.time), plan.zone.as_ref()) else {
             return env.meter.fault("the time to aggregate by cannot be read");
         };
         let key = scope.key(&select.group_by);
         for (starts, (period, _)) in self.periods.iter_mut().zip(&plan.periods) {
-            let Some(start) = period.start(time) else { continue };
+            let Some(start) = period.start(time, plan.zone.as_ref()) else { continue };
             let group = starts.entry(start).or_default().entry(key.clone()).or_insert_with(|| {
                 let totals = Totals::new(&select.aggregates, Retraction::Never);
                 Group { totals, latest: (time, row.into()) }
@@ -92,7 +92,9 @@ impl Rollups {
         if time.saturating_sub(*self.purged_at.get_or_insert(time)) >= plan.purge_interval {
             self.purged_at = Some(time);
             for (starts, &(period, kept)) in self.periods.iter_mut().zip(&plan.periods) {
-                if let Some(oldest) = kept.and_then(|kept| period.start(time.saturating_sub(kept))) {
+                if let Some(oldest) =
+                    kept.and_then(|kept| period.start(time.saturating_sub(kept), plan.zone.as_ref()))
+                {
                     *starts = starts.split_off(&oldest);
                 }
             }
@@ -104,7 +106,7 @@ impl Rollups {
         let bounds: Vec<_> = range.bounds.iter().map(|bound| scope.value(bound)).collect();
         let per = scope.value(&range.per).as_str().and_then(Period::parse);
         let length = plan.periods.iter().position(|&(period, _)| Some(period) == per);
-        let (Some(times), Some(length)) = (time_range(&bounds), length) else {
+        let (Some(times), Some(length)) = (time_range(&bounds, plan.zone.as_ref()), length) else {
             return scope.env.meter.fault("`within` or `per` names nothing that the aggregation keeps");
         };
         let (mut aggregates, mut result) = (Vec::new(), Vec::new());

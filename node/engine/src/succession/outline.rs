@@ -5,8 +5,8 @@
 use std::sync::Arc;
 
 use dunlin_plan::{
-    Action, Channel, Clock, Datum, Expr, Field, Keep, Pick, Query, QueryInput, Rate, Reader, RelationKind,
-    Source, Windowed,
+    Action, Channel, Clock, Datum, Expr, Field, Items, Keep, Pick, Query, QueryInput, Rate, Reader,
+    RelationKind, Source, Windowed,
 };
 use dunlin_query::UnitPlan;
 use hashbrown::HashMap;
@@ -282,7 +282,21 @@ impl Outline {
             let counts = reaches_all || is_eager || self.plan.partitions[number as usize].purge.is_some();
             (self.keyed_rows(number, entry), counts.then(|| self.keys_of(number)))
         });
-        Flow { rows: hash((flow.rows, partitioned, self.wide_terms(flow).of_all(filter))), ..flow.clone() }
+        let mut flow = Flow {
+            rows: hash((flow.rows, partitioned, self.wide_terms(flow).of_all(filter))),
+            ..flow.clone()
+        };
+        for Items { cells, width } in &query.inputs[slot].items {
+            let items = self.wide_terms(&flow).of(cells);
+            let columns = flow
+                .columns
+                .iter()
+                .copied()
+                .chain((0..*width).map(|cell| hash((items, flow.rows, cell))))
+                .collect();
+            flow = Flow { rows: hash((flow.rows, items)), columns };
+        }
+        flow
     }
 
     /// The rows that enter a window, the window, and the condition after it.

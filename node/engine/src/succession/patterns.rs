@@ -23,6 +23,7 @@ pub(super) fn registers(outline: &Outline, query: u32) -> Vec<Term> {
                 let value = (at, number, own.inputs[usize::from(part.input)].column(capture.column));
                 let (nth, depth) = match capture.which {
                     Which::Nth(nth) => (Some(nth), 1),
+                    Which::All => (Some(u32::MAX), 1),
                     Which::Latest(depth) => (None, depth),
                 };
                 (0..depth)
@@ -67,7 +68,7 @@ pub(super) fn meaning(outline: &Outline, index: u32) -> Term {
     let clock = has_own_timers(&query.source).then_some(outline.clock);
     match &query.source {
         Source::Pattern(pattern) => {
-            let Pattern { steps, is_sequence, within, .. } = &**pattern;
+            let Pattern { steps, is_sequence, within, skip, .. } = &**pattern;
             let registers = registers(outline, index);
             let part = |StepPart { input, condition, role, captures: _ }: &StepPart| {
                 let terms = outline.terms(|expr| match *expr {
@@ -82,17 +83,26 @@ pub(super) fn meaning(outline: &Outline, index: u32) -> Term {
                 let parts: Vec<_> = it.parts.iter().map(part).collect();
                 hash((parts, it.needs_all, count, &it.restarts, it.repeats_from, it.restarts_on_timeout))
             };
-            hash((steps.iter().map(step).collect::<Vec<_>>(), is_sequence, within, clock))
+            hash((steps.iter().map(step).collect::<Vec<_>>(), is_sequence, within, clock, skip.is_some()))
         }
         Source::Nested(nested) => {
-            let Nested { root, variables, conditions, operands, within, selection, .. } = &**nested;
+            let Nested { root, variables, conditions, operands, within, selection, skip_key, .. } = &**nested;
             let variables = variables.iter().map(|it| {
                 let filter = outline.wide_terms(&own.inputs[usize::from(it.input)]).of_all(&it.filter);
                 (it.input, rows(it.input), filter)
             });
             let conditions = outline.select_terms(index).of_all(conditions.iter().map(|it| &it.test));
             let operands: Vec<_> = operands.iter().map(|it| (it.variables, rows(it.input))).collect();
-            hash((root, variables.collect::<Vec<_>>(), conditions, operands, within, selection, clock))
+            hash((
+                root,
+                variables.collect::<Vec<_>>(),
+                conditions,
+                operands,
+                within,
+                selection,
+                clock,
+                skip_key.is_some(),
+            ))
         }
         _ => 0,
     }
@@ -172,7 +182,7 @@ impl PatternFit {
             (Self::Registers(cells), State::Matches(matches)) => {
                 matches.partials.iter_mut().for_each(|it| it.registers = pick(cells, &it.registers).into());
             }
-            (Self::Events(by_variable), State::Events(log)) => {
+            (Self::Events(by_variable), State::Events(log) | State::EventsAndEnds(log, _)) => {
                 for event in &mut log.events {
                     if let Some(variable) = members(event.variables).next() {
                         let cells = pick(&by_variable[variable], &event.row);

@@ -46,7 +46,7 @@ fn of_query(query: &Query) -> Option<i64> {
     match &query.source {
         Source::Pattern(pattern) => pattern.within.filter(|_| is_independent(pattern)),
         // Whether an event is kept can depend on another, a window before it.
-        Source::Nested(nested) => Some(nested.within.saturating_mul(2)),
+        Source::Nested(nested) => nested.skip_key.is_none().then(|| nested.within.saturating_mul(2)),
         _ => query.windows().try_fold(0, |most: i64, window| Some(most.max(of_window(window)?))),
     }
 }
@@ -54,7 +54,8 @@ fn of_query(query: &Query) -> Option<i64> {
 fn of_window(window: &Window) -> Option<i64> {
     match *window {
         Window::Time(span) | Window::Delay(span) | Window::TimeLength { span, .. } => Some(span),
-        Window::TimeBatch { period, start: Some(_), .. } => Some(period.saturating_mul(2)),
+        Window::TimeBatch { period, start: Some(_), zone: None, .. } => Some(period.saturating_mul(2)),
+        Window::Hopping { span, hop, zone: None } => Some(span.saturating_add(hop)),
         _ => None,
     }
 }

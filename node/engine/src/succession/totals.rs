@@ -28,15 +28,22 @@ pub(super) struct TotalsFit {
 /// Whether aggregates over it hold just the rows that it does.
 fn mirrors_rows(window: &Window) -> bool {
     let slides = window.extent().is_some() && !matches!(window, Window::Delay(_) | Window::Length(0));
-    slides || matches!(window, Window::Sort { .. } | Window::Session { .. })
+    let is_unique = matches!(window, Window::Unique(unique) if unique.expires && !window.is_batch());
+    slides || is_unique || matches!(window, Window::Sort { .. } | Window::Session { .. })
 }
 
 /// Whether aggregates over it start afresh before they are next read.
 fn is_reset_first(Windowed { window, expires, .. }: &Windowed) -> bool {
-    use Window::{Batch, Cron, LengthBatch, TimeBatch};
+    use Window::{Batch, Cron, Hopping, LengthBatch, TimeBatch};
     let holds_back = matches!(
-        window,
-        Some(LengthBatch { streaming: false, .. } | TimeBatch { streaming: false, .. } | Batch(_) | Cron(_))
+        window.as_ref().map(Window::timing),
+        Some(
+            LengthBatch { streaming: false, .. }
+                | TimeBatch { streaming: false, .. }
+                | Batch(_)
+                | Cron(_)
+                | Hopping { .. }
+        )
     );
     holds_back && !expires
 }

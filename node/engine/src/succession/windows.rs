@@ -305,6 +305,7 @@ impl WindowFit {
         let single: Vec<&mut Box<Row>> = match window {
             state::Window::Expression { first, .. } => first.iter_mut().collect(),
             state::Window::Sort(rows) => rows.iter_mut().map(|(_, row)| row).collect(),
+            state::Window::Unique(rows) => rows.iter_mut().map(|(_, row)| row).collect(),
             state::Window::Frequent { counters, .. } => {
                 counters.iter_mut().map(|(_, it)| &mut it.row).collect()
             }
@@ -334,11 +335,10 @@ fn rows_mut(window: &mut state::Window) -> impl Iterator<Item = &mut Rows> {
     let all = match window {
         state::Window::Sliding(rows) => vec![rows],
         state::Window::Batch(batch) | state::Window::Expression { batch, .. } => of_batch(batch),
-        state::Window::ExternalBatch { batch, early, .. } => {
-            of_batch(batch).into_iter().chain([early]).collect()
-        }
+        state::Window::ExternalBatch { batch, early: rows, .. }
+        | state::Window::Hopping { batch, rows, .. } => of_batch(batch).into_iter().chain([rows]).collect(),
         state::Window::Sessions(sessions) => sessions.iter_mut().map(|it| &mut it.rows).collect(),
-        state::Window::Sort(_) | state::Window::Frequent { .. } => Vec::new(),
+        state::Window::Sort(_) | state::Window::Frequent { .. } | state::Window::Unique(_) => Vec::new(),
     };
     all.into_iter()
 }

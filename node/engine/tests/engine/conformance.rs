@@ -45,6 +45,7 @@ groups!(
     absent,
     aggregate,
     chain,
+    edges,
     filter,
     join,
     namedwindow,

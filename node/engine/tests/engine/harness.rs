@@ -96,6 +96,10 @@ fn from_json(json: &Json, ty: Type) -> Value {
     match (json, ty) {
         (Json::Null, _) => Value::Null,
         (Json::Bool(flag), _) => Value::Bool(*flag),
+        (Json::Array(items), _) => Value::list(items.iter().map(|item| from_json(item, ty))),
+        (Json::Object(map), _) => {
+            Value::map(map.iter().map(|(key, it)| (key.as_str().into(), from_json(it, ty))))
+        }
         (Json::String(text), Type::Double) => Value::Double(text.parse().unwrap()),
         (Json::String(text), _) => text.as_str().into(),
         (_, Type::Int) => Value::Int(json.as_i64().unwrap() as i32),
@@ -106,6 +110,12 @@ fn from_json(json: &Json, ty: Type) -> Value {
 }
 
 pub fn to_json(value: Value) -> Json {
+    if let Some(items) = value.to_list() {
+        return items.into_iter().map(to_json).collect();
+    } else if let Some(entries) = value.to_map() {
+        let text = |key| dunlin_plan::Datum::from(key).to_text().into_owned();
+        return entries.into_iter().map(|(key, value): (Value, _)| (text(key), to_json(value))).collect();
+    }
     match value {
         Value::Null => Json::Null,
         Value::Bool(flag) => json!(flag),

@@ -72,7 +72,7 @@ fn dates_are_written_and_read_as_in_java() {
 #[test]
 fn cron_names_the_times_that_quartz_does() {
     for (source, times) in recorded::<(String, Vec<Option<i64>>)>(include_str!("../java/cron.jsonl")) {
-        let schedule = Schedule::parse(&source).unwrap();
+        let schedule = Schedule::parse(&source, None).unwrap();
         for pair in times.windows(2) {
             assert_eq!(schedule.next_after(pair[0].unwrap()), pair[1], "{source} after {:?}", pair[0]);
         }
@@ -82,7 +82,7 @@ fn cron_names_the_times_that_quartz_does() {
 #[test]
 fn where_clocks_change_a_daily_time_comes_once_and_an_hourly_one_keeps_its_pace() {
     let times = |source: &str, day: &str| {
-        let schedule = Schedule::parse(&format!("{source} Europe/Berlin")).unwrap();
+        let schedule = Schedule::parse(&format!("{source} Europe/Berlin"), None).unwrap();
         let start = call("time:timestampInMilliseconds", &[day.into(), "yyyy-MM-dd".into()]).as_i64();
         let all = std::iter::successors(start, |&time| schedule.next_after(time)).skip(1).take(3);
         let text =

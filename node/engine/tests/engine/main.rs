@@ -2,6 +2,7 @@
 
 mod bounds;
 mod brute_force;
+mod collections;
 mod conformance;
 mod cookbook;
 mod distribution;
@@ -18,7 +19,9 @@ mod reference;
 mod shared_joins;
 mod shared_tables;
 mod siddhi_faults;
+mod skipping;
 mod snapshots;
 mod tables;
 mod time;
 mod visits;
+mod zones;

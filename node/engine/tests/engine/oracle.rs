@@ -53,7 +53,7 @@ fn it_gives_what_siddhi_gave_in_every_recorded_case() {
         }
     }
     assert!(faults.is_empty(), "{}", faults.join("\n"));
-    assert_eq!(covered, 168, "every case with results, but for the faulty ones");
+    assert_eq!(covered, 177, "every case with results, but for the faulty ones");
 }
 
 /// All but those of aggregations and fault streams.

@@ -67,6 +67,10 @@ pub(super) const FUNCTIONS: &[Entry] = &[
     entry("math:getExponent", &[Number], Type::Int, |a| {
         Some(Datum::int((a[0].as_f64()?.to_bits() >> 52 & 0x7ff) as i32 - 1023))
     }),
+    entry("#pol2Cart", &[Number, Number], Type::Object, |a| {
+        let (angle, radius) = (a[0].as_f64()?.to_radians(), a[1].as_f64()?);
+        Datum::list_of([double(radius * libm::cos(angle))?, double(radius * libm::sin(angle))?])
+    }),
     entry("math:parseInt", &[Text], Type::Int, |a| a[0].as_str()?.parse().ok().map(Datum::int)),
     entry("math:parseLong", &[Text], Type::Long, |a| a[0].as_str()?.parse().ok().map(Datum::Long)),
     entry("math:parseFloat", &[Text], Type::Float, |a| a[0].as_str()?.trim().parse().ok().map(Datum::float)),

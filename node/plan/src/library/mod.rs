@@ -2,7 +2,11 @@
 //!
 //! A function gives `None` if it cannot do what it is asked. The engine passes null through without calling.
 
+mod json;
+mod list;
+mod map;
 mod math;
+mod path;
 mod place;
 mod regex;
 mod text;
@@ -10,6 +14,7 @@ mod time;
 
 use dunlin_protocol::Type;
 
+pub use self::path::is_path;
 pub use self::place::ip_range;
 pub use self::regex::{Groups, MATCHERS, Matcher};
 use super::predicate::constant;
@@ -25,6 +30,15 @@ pub enum Parameter {
     Number,
     /// A date in a string, or epoch milliseconds.
     Moment,
+    Flag,
+    List,
+    Map,
+    /// A list or a map, or its JSON in a string.
+    Json,
+    /// Into those, such as `$.a[0]`.
+    Path,
+    /// Null too.
+    Any,
     /// Any value, null too, and any number of them. It comes last.
     Rest,
 }
@@ -50,8 +64,9 @@ impl Entry {
     }
 
     pub fn call(&self, arguments: &[Datum]) -> Option<Datum> {
-        let mut typed = arguments.iter().zip(self.parameters).filter(|(_, it)| **it != Parameter::Rest);
-        if typed.any(|(argument, _)| argument.is_null()) {
+        let takes_null = |parameter: &Parameter| matches!(parameter, Parameter::Any | Parameter::Rest);
+        if arguments.iter().zip(self.parameters).any(|(it, parameter)| it.is_null() && !takes_null(parameter))
+        {
             return Some(Datum::Null);
         }
         (self.run)(arguments)
@@ -64,7 +79,16 @@ impl Entry {
     }
 }
 
-const NAMESPACES: [&[Entry]; 4] = [text::FUNCTIONS, math::FUNCTIONS, time::FUNCTIONS, place::FUNCTIONS];
+/// A name that begins with `#` cannot be called. Stream functions and aggregates are built on those.
+const NAMESPACES: [&[Entry]; 7] = [
+    text::FUNCTIONS,
+    math::FUNCTIONS,
+    time::FUNCTIONS,
+    place::FUNCTIONS,
+    list::FUNCTIONS,
+    map::FUNCTIONS,
+    json::FUNCTIONS,
+];
 
 pub fn all() -> impl Iterator<Item = &'static Entry> {
     NAMESPACES.into_iter().flatten()
@@ -87,4 +111,13 @@ fn string(text: impl AsRef<str>) -> Option<Datum> {
 
 fn index(value: &Datum) -> Option<usize> {
     value.as_i64()?.try_into().ok()
+}
+
+fn flag(value: bool) -> Option<Datum> {
+    Some(Datum::bool(value))
+}
+
+/// Whether the optional argument at this place is there, and true.
+fn is_set(arguments: &[Datum], place: usize) -> bool {
+    arguments.get(place).is_some_and(Datum::is_true)
 }

@@ -76,16 +76,27 @@ fn substring(arguments: &[Datum]) -> Option<Datum> {
     }
 }
 
-/// Puts the first value in place of `{{1}}`, and so on. Other braces stay, and so do those in the values.
+/// Puts the first value in place of `{{1}}` and so on, or with one map, each value in place of `{{key}}`. Other braces
+/// stay, and so do those in the values.
 fn fill_template(arguments: &[Datum]) -> Option<Datum> {
     let (mut rest, mut filled) = (arguments[0].as_str()?, String::new());
     while let Some((before, after)) = rest.split_once("{{")
         && filled.len() <= MAX_TEXT_BYTES
     {
-        let (digits, after) = after.split_at(after.bytes().take_while(u8::is_ascii_digit).count());
-        match (digits.parse::<usize>(), after.strip_prefix("}}")) {
-            (Ok(number), Some(after)) => {
-                filled.extend([before, &arguments[1..].get(number.checked_sub(1)?)?.to_text()]);
+        let (name, after) = after.split_at(after.find(['{', '}']).unwrap_or(after.len()));
+        let value = match (
+            &arguments[1..],
+            name.bytes().all(|it| it.is_ascii_digit()).then(|| name.parse::<usize>()),
+        ) {
+            ([only], _) if only.as_map().is_some() => only.as_map()?.member(&name.into()),
+            (values, Some(Ok(number))) if after.starts_with("}}") => {
+                Some(values.get(number.checked_sub(1)?)?)
+            }
+            _ => None,
+        };
+        match (value, after.strip_prefix("}}")) {
+            (Some(value), Some(after)) => {
+                filled.extend([before, &value.to_text()]);
                 rest = after;
             }
             _ => {

@@ -55,9 +55,13 @@ struct Options<'a> {
 
 impl<'a> Options<'a> {
     fn of(arguments: &'a [Datum], most_formats: usize) -> Option<Self> {
-        let zoned =
-            arguments.split_last().and_then(|(last, formats)| Some((formats, zone_named(last.as_str()?)?)));
-        let (formats, zone) = zoned.unwrap_or((arguments, TimeZone::UTC));
+        // The app's zone may follow the one that the call names.
+        let (mut formats, mut zone) = (arguments, TimeZone::UTC);
+        while let Some((last, before)) = formats.split_last()
+            && let Some(named) = last.as_str().and_then(zone_named)
+        {
+            (formats, zone) = (before, named);
+        }
         (formats.len() <= most_formats).then_some(Self { formats, zone })
     }
 

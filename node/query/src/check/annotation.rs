@@ -5,8 +5,8 @@ use std::sync::Arc;
 use super::Checker;
 use crate::diagnostics::{Problem, Result, near_miss};
 use crate::syntax::ast::{Annotation, Element};
-use crate::syntax::parse_duration;
-use dunlin_plan::Playback;
+use crate::syntax::{Span, parse_duration};
+use dunlin_plan::{Playback, Zone};
 
 /// These would change what an app does.
 const NOT_SUPPORTED: [&str; 2] = ["cache", "partitionById"];
@@ -28,7 +28,7 @@ const PLACED: [(&str, &str); 13] = [
 ];
 /// These only tune Siddhi's threads and metrics.
 const WITHOUT_EFFECT: [&str; 3] = ["async", "statistics", "synchronized"];
-const ELSEWHERE: [&str; 4] = ["info", "name", "description", "playback"];
+const ELSEWHERE: [&str; 5] = ["info", "name", "description", "playback", "timeZone"];
 const MAX_NAME_BYTES: usize = 255;
 
 impl Annotation<'_> {
@@ -43,6 +43,13 @@ impl Annotation<'_> {
 
     pub(super) fn says(&self, key: &str, value: &str) -> bool {
         self.elements.iter().any(|element| element.key == key && element.value.eq_ignore_ascii_case(value))
+    }
+
+    pub(super) fn zone(&self) -> Result<Zone> {
+        let [Some(name)] = self.keyed([""])? else {
+            return Err(Problem::at(self.name.span, "expected a zone, as in `timeZone('Europe/Berlin')`"));
+        };
+        zone(name.value, name.span)
     }
 
     /// The element for each of `keys`. Any other element is an error.
@@ -75,6 +82,11 @@ impl Element<'_> {
     pub(super) fn flag(&self) -> Result<bool> {
         self.choice(&[("true", true), ("false", false)])
     }
+}
+
+pub(super) fn zone(name: &str, span: Span) -> Result<Zone> {
+    let problem = || Problem::at(span, format!("'{name}' is no time zone"));
+    Zone::named(name).ok_or_else(|| problem().help("write one such as 'Europe/Berlin', 'UTC' or '+05:30'"))
 }
 
 fn playback(annotation: &Annotation<'_>) -> Result<Playback> {
@@ -115,6 +127,8 @@ impl Checker<'_> {
             }
         } else if annotation.is("playback") {
             self.symbols.playback = Some(playback(annotation)?);
+        } else if annotation.is("timeZone") {
+            self.symbols.zone = Some(annotation.zone()?);
         } else if !annotation.is("description") {
             self.other_annotation(annotation)?;
         }

@@ -7,7 +7,7 @@ use hashbrown::HashSet;
 use xxhash_rust::xxh3::xxh3_128;
 
 use super::expression::Slot;
-use super::{Checker, connector, distribution, window};
+use super::{Checker, Symbols, connector, distribution, window};
 use crate::diagnostics::{Problem, Result};
 use crate::syntax::ast::{Definition, DefinitionKind, Name};
 use dunlin_plan::{Relation, RelationKind, Trigger, Windowed};
@@ -24,7 +24,11 @@ impl Checker<'_> {
         let schema = Arc::new(Schema::of(self.app_stream(name.text), attributes));
         let kind = match &definition.kind {
             DefinitionKind::Window(call, emit) => {
-                let rows = Arc::new(Relation::new(schema.clone(), RelationKind::Implied, digest));
+                let rows = Symbols::in_zone(self.symbols.zone.clone()).add(
+                    schema.clone(),
+                    RelationKind::Implied,
+                    None,
+                );
                 let window = Some(window::window(call, &Slot::new(&rows, None, 0))?);
                 RelationKind::Window(
                     Box::new(Windowed { window, expires: true, ..Windowed::default() }),
@@ -35,9 +39,10 @@ impl Checker<'_> {
             DefinitionKind::NamedTrigger(at) if at.text.eq_ignore_ascii_case("start") => {
                 RelationKind::Trigger(Trigger::Start)
             }
-            DefinitionKind::NamedTrigger(at) => {
-                RelationKind::Trigger(Trigger::Cron(window::schedule(at.text, at.span)?))
-            }
+            DefinitionKind::NamedTrigger(at) => RelationKind::Trigger(Trigger::Cron(window::schedule(
+                (at.text, at.span),
+                self.symbols.zone.as_ref(),
+            )?)),
             DefinitionKind::Table | DefinitionKind::Stream => self.table(definition, &schema)?,
         };
         if !matches!(kind, RelationKind::Table { .. }) {

@@ -12,7 +12,7 @@ use crate::diagnostics::{Problem, Result};
 use crate::syntax::Span;
 use crate::syntax::ast::{self, ExprKind, Name, Reference};
 use dunlin_plan::nested::Summary;
-use dunlin_plan::{Aggregate, Comparison, Expr, Field, Pick, Relation};
+use dunlin_plan::{Aggregate, Comparison, Expr, Field, Function, Pick, Relation, Zone};
 
 pub(super) type Typed = (Expr, Type);
 
@@ -32,6 +32,8 @@ pub(super) struct Slot<'a> {
     pub is_step: bool,
     /// Whether it stands in a closure of a nested pattern.
     pub is_repeated: bool,
+    /// Whether it is a count of a pattern, seen from `select`.
+    pub is_counted: bool,
 }
 
 impl<'a> Slot<'a> {
@@ -48,6 +50,7 @@ impl<'a> Slot<'a> {
             is_implicit: true,
             is_step: false,
             is_repeated: false,
+            is_counted: false,
         }
     }
 
@@ -96,7 +99,8 @@ impl<'a> Scope<'a> {
             ExprKind::Constant(value) => {
                 Ok((Expr::Constant(value.clone()), value.ty().unwrap_or(Type::Object)))
             }
-            ExprKind::Reference(reference) => self.attribute(reference),
+            ExprKind::Reference(reference) => self.reference(reference),
+            ExprKind::Member(operands) => self.member(&operands[0], &operands[1]),
             ExprKind::Arithmetic(operator, operands) => {
                 let (operands, ty) = unify([self.number(&operands[0])?, self.number(&operands[1])?]);
                 Ok((Expr::Arithmetic(*operator, operands), ty))
@@ -123,7 +127,7 @@ impl<'a> Scope<'a> {
     }
 
     pub fn condition(&mut self, expr: &ast::Expr<'_>) -> Result<Expr> {
-        self.of_type(expr, "a condition", |ty| ty == Type::Bool).map(|(condition, _)| condition)
+        self.taken_as(Type::Bool, expr, "a condition", |ty| ty == Type::Bool).map(|(condition, _)| condition)
     }
 
     fn membership(&mut self, test: &ast::Expr<'_>, name: Name<'_>) -> Result<Expr> {
@@ -144,7 +148,23 @@ impl<'a> Scope<'a> {
     }
 
     pub fn number(&mut self, expr: &ast::Expr<'_>) -> Result<Typed> {
-        self.of_type(expr, "a number", is_number)
+        self.taken_as(Type::Double, expr, "a number", is_number)
+    }
+
+    /// Like [`Scope::of_type`], but an object is taken as a value of the `usual` type.
+    pub fn taken_as(
+        &mut self,
+        usual: Type,
+        expr: &ast::Expr<'_>,
+        what: &str,
+        fits: impl Fn(Type) -> bool,
+    ) -> Result<Typed> {
+        self.of_type(expr, what, |ty| ty == Type::Object || fits(ty)).map(|typed| extracted(typed, usual))
+    }
+
+    /// The app's, which every relation knows.
+    pub fn zone(&self) -> Option<&Zone> {
+        self.slots.first()?.relation.zone.as_ref()
     }
 
     pub fn of_type(
@@ -166,7 +186,7 @@ impl<'a> Scope<'a> {
         (slot.index != Slot::STORED).then_some(Expr::Stamp(slot.index, slot.pick))
     }
 
-    fn slot(&self, name: Name<'_>, pick: Option<Pick>) -> Result<Slot<'a>> {
+    pub fn slot(&self, name: Name<'_>, pick: Option<Pick>) -> Result<Slot<'a>> {
         let by_alias = self.slots.iter().find(|slot| slot.name() == name.text);
         let by_stream = || self.slots.iter().find(|slot| *slot.relation.schema.stream.name == *name.text);
         let Some(slot) = by_alias.or_else(by_stream) else {
@@ -182,7 +202,7 @@ impl<'a> Scope<'a> {
         Err(Problem::at(name.span, refusal))
     }
 
-    fn attribute(&self, reference: &Reference<'_>) -> Result<Typed> {
+    pub fn attribute(&self, reference: &Reference<'_>) -> Result<Typed> {
         let Reference { owner, pick, name } = *reference;
         let named;
         let slots = match owner {
@@ -228,12 +248,21 @@ impl<'a> Scope<'a> {
 }
 
 pub(super) fn compared(comparison: Comparison, [left, right]: [Typed; 2], span: Span) -> Result<Expr> {
+    let is_equality = matches!(comparison, Comparison::Equal | Comparison::NotEqual);
+    let beside = |other: Type| match other {
+        Type::Int | Type::Long if is_equality => Type::Long,
+        Type::Object if is_equality => Type::Object,
+        Type::Bool | Type::String => other,
+        _ => Type::Double,
+    };
+    let types = [beside(right.1), beside(left.1)];
+    let (left, right) = (extracted(left, types[0]), extracted(right, types[1]));
     if !(is_number(left.1) && is_number(right.1)) {
-        if left.1 != right.1 || left.1 == Type::Object {
+        if left.1 != right.1 {
             let problem = Problem::at(span, format!("cannot compare {} with {}", left.1, right.1));
             return Err(problem.help("`convert(value, 'type')` changes the type of a value"));
         }
-        if !matches!(comparison, Comparison::Equal | Comparison::NotEqual) {
+        if !is_equality {
             let problem = Problem::at(span, format!("values of type {} have no order", left.1));
             return Err(
                 problem.help("only `==` and `!=` compare them; `str:strcmp(a, b) < 0` orders strings")
@@ -241,6 +270,12 @@ pub(super) fn compared(comparison: Comparison, [left, right]: [Typed; 2], span: 
         }
     }
     Ok(Expr::Compare(comparison, unify([left, right]).0))
+}
+
+/// An object as a value of this type, or as an object in the form in which equal ones are the same. Others stay.
+pub(super) fn extracted((expr, from): Typed, to: Type) -> Typed {
+    let function = if to == Type::Object { Function::Normal } else { Function::Extract(to) };
+    if from == Type::Object { (Expr::Call(function, Box::new([expr])), to) } else { (expr, from) }
 }
 
 pub(super) fn is_number(ty: Type) -> bool {

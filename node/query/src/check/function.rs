@@ -1,29 +1,15 @@
-//! The signatures of functions and aggregators.
+//! The signatures of the core functions.
 
 use std::ops::RangeInclusive;
 
 use dunlin_protocol::Type;
 
-use super::expression::{Scope, Typed, is_number, widen};
+use super::aggregate;
+use super::expression::{Scope, Typed, extracted, is_number, widen};
+use super::member::is_member;
 use crate::diagnostics::{Problem, Result};
 use crate::syntax::ast::{self, Call, ExprKind};
-use dunlin_plan::nested::Summary;
-use dunlin_plan::{Aggregate, Aggregator, Datum, Expr, Field, Function, Pick, TYPE_NAMES};
-
-const AGGREGATORS: [(&str, Aggregator); 12] = [
-    ("count", Aggregator::Count),
-    ("sum", Aggregator::Sum),
-    ("avg", Aggregator::Avg),
-    ("stdDev", Aggregator::StdDev),
-    ("min", Aggregator::Min),
-    ("max", Aggregator::Max),
-    ("minForever", Aggregator::MinForever),
-    ("maxForever", Aggregator::MaxForever),
-    ("distinctCount", Aggregator::DistinctCount),
-    ("and", Aggregator::And),
-    ("or", Aggregator::Or),
-    ("unionSet", Aggregator::UnionSet),
-];
+use dunlin_plan::{Datum, Expr, Function, Pick, TYPE_NAMES};
 
 #[derive(Clone, Copy)]
 enum Signature {
@@ -65,15 +51,14 @@ const FUNCTIONS: [(&str, Signature); 20] = [
 impl Scope<'_> {
     pub fn call(&mut self, call: &Call<'_>) -> Result<Typed> {
         let name = call.full_name();
-        if let Some(&(_, aggregator)) = AGGREGATORS.iter().find(|(known, _)| *known == name) {
-            return self.aggregate(call, aggregator);
+        if let Some(aggregate) = self.aggregate_call(call, &name)? {
+            return Ok(aggregate);
         }
         let Some(&(_, signature)) = FUNCTIONS.iter().find(|(known, _)| *known == name) else {
             if call.namespace.is_some() {
                 return self.library_call(call, &name);
             }
-            let known =
-                AGGREGATORS.iter().map(|(known, _)| *known).chain(FUNCTIONS.iter().map(|(known, _)| *known));
+            let known = aggregate::names().chain(FUNCTIONS.iter().map(|(known, _)| *known));
             return Err(Problem::at(call.span(), format!("unknown function `{name}`")).suggest(&name, known));
         };
         let (function, arguments, ty) = match signature {
@@ -86,7 +71,9 @@ impl Scope<'_> {
             Signature::Conversion(function) => {
                 let arguments = arity(call, 2..=2)?;
                 let ty = named_type(&arguments[1])?;
-                (function(ty), vec![self.check(&arguments[0])?.0], ty)
+                let (value, _) = self.check(&arguments[0])?;
+                let extracts = function(ty) == Function::Cast(ty) && is_number(ty) && is_member(&value);
+                (if extracts { Function::Extract(ty) } else { function(ty) }, vec![value], ty)
             }
             Signature::Uniform(function, least, most) => {
                 let arguments = arity(call, least..=most)?;
@@ -111,94 +98,33 @@ impl Scope<'_> {
         Ok((Expr::Call(function, arguments.into()), ty))
     }
 
-    /// Arguments that must share a type. Numbers are widened to one.
-    fn uniform(&mut self, arguments: &[ast::Expr<'_>], needs_numbers: bool) -> Result<(Vec<Expr>, Type)> {
-        let first = if needs_numbers { self.number(&arguments[0])? } else { self.check(&arguments[0])? };
-        let mut ty = first.1;
-        let mut checked = vec![first];
-        for argument in &arguments[1..] {
-            let fits = |other| other == ty || is_number(other) && is_number(ty);
-            let next = self.of_type(argument, &format!("a value of type {ty}"), fits)?;
-            ty = ty.max(next.1);
+    /// Arguments that must share a type. Numbers are widened to one, and objects are taken as the others' type.
+    fn uniform(&mut self, arguments: &[ast::Expr<'_>], needs_order: bool) -> Result<(Vec<Expr>, Type)> {
+        let (mut common, mut checked) = (None::<Type>, Vec::new());
+        for argument in arguments {
+            let next = match common {
+                None => self.of_type(argument, ORDERED, |ty| !needs_order || ty != Type::Bool)?,
+                Some(ty) => {
+                    let fits =
+                        |other| other == ty || other == Type::Object || is_number(other) && is_number(ty);
+                    self.of_type(argument, &format!("a value of type {ty}"), fits)?
+                }
+            };
+            common = common.max(Some(next.1).filter(|&ty| ty != Type::Object));
             checked.push(next);
         }
-        Ok((checked.into_iter().map(|argument| widen(argument, ty)).collect(), ty))
-    }
-
-    fn aggregate(&mut self, call: &Call<'_>, aggregator: Aggregator) -> Result<Typed> {
-        use Aggregator::*;
-        // With `aggregates` unset, an aggregate among the arguments is refused.
-        let aggregates = self.aggregates.take();
-        let selected = std::mem::take(&mut self.selected);
-        let nothing = (Expr::Constant(Datum::TRUE), Type::Bool);
-        let (argument, argument_type) = match (aggregator, arity(call, usize::from(aggregator != Count)..=1)?)
-        {
-            (Count, [counted]) => {
-                match self.stamp(counted).filter(|event| self.closure_in(event).is_some()) {
-                    Some(event) => (event, Type::Long),
-                    None => Some(self.check(counted)?)
-                        .filter(|(of, _)| self.closure_in(of).is_some())
-                        .unwrap_or(nothing),
-                }
-            }
-            (DistinctCount, [argument]) => self.check(argument)?,
-            (And | Or, [argument]) => (self.condition(argument)?, Type::Bool),
-            (UnionSet, [argument]) => self.of_type(argument, "a set", |ty| ty == Type::Object)?,
-            (_, [argument]) => self.number(argument)?,
-            _ => nothing,
+        let has_object = checked.iter().any(|(_, ty)| *ty == Type::Object);
+        let ty = match common {
+            Some(ty) if has_object && is_number(ty) => Type::Double,
+            Some(ty) => ty,
+            None if needs_order => Type::Double,
+            None => return Ok((checked.into_iter().map(|(object, _)| object).collect(), Type::Object)),
         };
-        let ty = match aggregator {
-            Count | DistinctCount => Type::Long,
-            Sum if argument_type <= Type::Long => Type::Long,
-            Sum | Avg | StdDev => Type::Double,
-            _ => argument_type,
-        };
-        let aggregate = Aggregate { aggregator, argument, argument_type };
-        self.selected = selected;
-        if let Some(variable) = self.closure_in(&aggregate.argument) {
-            let is_plain = |expr: &Expr| match expr {
-                Expr::Field(Field { slot, pick, .. }) | Expr::Stamp(slot, pick) => {
-                    (*slot, *pick) == (variable, Pick::Present)
-                }
-                _ => true,
-            };
-            if aggregate.argument.any(&mut |expr| !is_plain(expr)) || !aggregate.argument.is_pure() {
-                return Err(Problem::at(
-                    call.span(),
-                    "an aggregate over a closure reads only that one variable",
-                ));
-            }
-            self.aggregates = aggregates;
-            self.summaries.push(Summary::Fold(variable.into(), aggregate));
-            return Ok((Expr::field(Self::SUMMARIES, self.summaries.len() as u16 - 1), ty));
-        }
-        let Some(mut aggregates) = aggregates else {
-            let problem =
-                Problem::at(call.span(), format!("the aggregate `{}` cannot stand here", call.name.text));
-            return Err(problem.help("aggregates belong in `select` and `having`, and do not nest"));
-        };
-        // Only the first 64 are searched for a duplicate, which keeps checking linear.
-        let index = aggregates.iter().take(64).position(|known| *known == aggregate).unwrap_or_else(|| {
-            aggregates.push(aggregate);
-            aggregates.len() - 1
-        });
-        self.aggregates = Some(aggregates);
-        Ok((Expr::Aggregate(index as u32), ty))
-    }
-
-    /// The variable of a closure whose events `argument` ranges over.
-    fn closure_in(&self, argument: &Expr) -> Option<u16> {
-        let mut repeated = self.slots.iter().filter(|slot| slot.is_repeated).map(|slot| slot.index);
-        repeated.find(|&index| {
-            argument.any(&mut |expr| match *expr {
-                Expr::Field(Field { slot, pick, .. }) | Expr::Stamp(slot, pick) => {
-                    (slot, pick) == (index, Pick::Present)
-                }
-                _ => false,
-            })
-        })
+        Ok((checked.into_iter().map(|argument| widen(extracted(argument, ty), ty)).collect(), ty))
     }
 }
+
+pub(super) const ORDERED: &str = "a number or a string";
 
 /// The arguments of `call`, if their number is allowed.
 pub(super) fn arity<'c, 'a>(

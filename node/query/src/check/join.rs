@@ -5,7 +5,8 @@ use std::sync::Arc;
 use dunlin_protocol::Schema;
 
 use super::expression::{Scope, Slot};
-use super::query::{Body, Context, handlers, narrow};
+use super::handlers::handlers;
+use super::query::{Body, Context, narrow};
 use super::{definition, lookup};
 use crate::diagnostics::{Problem, Result};
 use crate::syntax::Span;
@@ -28,7 +29,7 @@ pub(super) fn join<'a>(join: &Join<'a>, context: &mut Context<'a>) -> Result<Bod
     if join.unidirectional == [true; 2] {
         return Err(Problem::at(join.span, "only one side of a join can be unidirectional"));
     }
-    let slots = [0, 1].map(|side| Slot::new(&relations[side], join.sides[side].alias, side));
+    let slots = [0, 1].map(|side| Slot::new(&context.extended[side], join.sides[side].alias, side));
     if slots[0].name() == slots[1].name() {
         let problem = Problem::at(join.sides[1].name.span, "both sides of this join have the same name");
         return Err(problem.help("tell them apart with `as`"));
@@ -36,7 +37,7 @@ pub(super) fn join<'a>(join: &Join<'a>, context: &mut Context<'a>) -> Result<Bod
     let mut handled = Vec::new();
     let mut ranges = [None, None];
     for side in 0..2 {
-        context.scope.slots = vec![Slot { index: 0, ..slots[side].clone() }];
+        context.scope.slots = vec![Slot::new(&relations[side], join.sides[side].alias, 0)];
         handled.push(handlers(&join.sides[side], &mut context.scope)?);
         context.scope.slots = vec![slots[1 - side].clone()];
         ranges[side] = range(&relations[side], (&join.within, &join.per), join.span, &mut context.scope)?;
@@ -47,7 +48,7 @@ pub(super) fn join<'a>(join: &Join<'a>, context: &mut Context<'a>) -> Result<Bod
     let mut select = context.select(Retraction::AnyOrder)?;
 
     let mut inputs = Vec::new();
-    for (side, (relation, (filter, windowed))) in (0..).zip(relations.iter().zip(&mut handled)) {
+    for (side, (relation, (input, windowed))) in (0..).zip(relations.iter().zip(&mut handled)) {
         // Stored rows are whole, whatever this query needs of them.
         let width = if relation.is_stored() { relation.schema.attributes.len() } else { 0 };
         let mut columns: Vec<u16> = (0..width as u16).collect();
@@ -55,15 +56,11 @@ pub(super) fn join<'a>(join: &Join<'a>, context: &mut Context<'a>) -> Result<Bod
         let of_ranges = ranges.iter_mut().flatten().flat_map(TimeRange::expressions_mut);
         let shared = select.expressions_mut().chain([&mut on]).chain(of_ranges);
         shared.for_each(|expr| narrow(expr, Some(side), &mut columns));
-        inputs.push(QueryInput {
-            relation: relation.clone(),
-            filter: filter.take(),
-            columns: columns.into(),
-        });
+        inputs.push(QueryInput { columns: columns.into(), ..input.clone() });
     }
     let sides = [0, 1].map(|side| {
         let (input, mut windowed) = (&inputs[side], std::mem::take(&mut handled[side].1));
-        let lookup = side_lookup(side as u16, &input.relation, &input.columns, on.clone());
+        let lookup = side_lookup(side as u16, &context.extended[side], &input.columns, on.clone());
         (windowed.expires, windowed.is_joined) = (context.wants_expired(), true);
         windowed.index = lookup.columns.first().copied();
         Side {
@@ -114,7 +111,7 @@ fn range(
         return Err(Problem::at(per.span, format!("{} keeps no such period", relation.describe())));
     }
     let constants: Option<Vec<_>> = within.iter().map(|bound| bound.constant().cloned()).collect();
-    if constants.is_some_and(|bounds| time_range(&bounds).is_none()) {
+    if constants.is_some_and(|bounds| time_range(&bounds, None).is_none()) {
         let problem = Problem::at(within[0].span, "this names no range of time");
         return Err(problem
             .help("give two times such as '2024-03-01 00:00:00', or one such as '2024-03-** **:**:**'"));

@@ -2,6 +2,7 @@
 
 use dunlin_protocol::Type;
 
+use super::aggregate;
 use super::expression::{Scope, Typed};
 use super::function::arity;
 use crate::diagnostics::{Problem, Result};
@@ -17,13 +18,20 @@ const CLOCK_FORMATS: [(&str, &str); 4] = [
     ("time:utcTimestamp", "yyyy-MM-dd HH:mm:ss"),
 ];
 
-pub(super) fn library_function(call: &Call<'_>, name: &str) -> Result<(Function, &'static Entry)> {
+fn library_function(call: &Call<'_>, name: &str) -> Result<(Function, &'static Entry)> {
     let found = (0..).zip(library::all()).find(|(_, entry)| entry.name == name);
     found.map(|(place, entry)| (Function::Library(place), entry)).ok_or_else(|| {
         let known = library::all().map(|entry| entry.name).chain(MATCHERS.iter().map(|known| known.name));
+        let known = known.filter(|name| !name.starts_with('#')).chain(aggregate::names());
         let problem = Problem::unsupported(call.span(), format_args!("the function `{name}`"));
         problem.suggest(name, known.chain(CLOCK_FORMATS.map(|(name, _)| name)))
     })
+}
+
+/// A call that the compiler makes up.
+pub(super) fn call_of(name: &str, arguments: impl IntoIterator<Item = Expr>) -> Expr {
+    let place = library::all().position(|entry| entry.name == name).expect("the library has this function");
+    Expr::Call(Function::Library(place as u8), arguments.into_iter().collect())
 }
 
 impl Scope<'_> {
@@ -38,8 +46,9 @@ impl Scope<'_> {
         if let Some(&(_, format)) = CLOCK_FORMATS.iter().find(|(known, _)| *known == name) {
             let zone = arity(call, 0..=1)?.iter().map(|zone| self.argument(zone, Parameter::Text));
             let arguments = [Ok(now), Ok(Expr::Constant(format.into()))].into_iter().chain(zone);
-            let (function, _) = library_function(call, "time:dateFormat")?;
-            return Ok((Expr::Call(function, arguments.collect::<Result<_>>()?), Type::String));
+            let arguments =
+                arguments.collect::<Result<Vec<_>>>()?.into_iter().chain(self.zone_for(call, name));
+            return Ok((call_of("time:dateFormat", arguments), Type::String));
         }
         // `str:substr` takes a position or a regular expression.
         let takes_position =
@@ -53,7 +62,22 @@ impl Scope<'_> {
         let parameters = entry.parameters.iter().copied().chain(std::iter::repeat(Parameter::Rest));
         let arguments = arity(call, count - entry.optional..=most)?.iter().zip(parameters);
         let arguments = arguments.map(|(argument, parameter)| self.argument(argument, parameter));
-        Ok((Expr::Call(function, arguments.collect::<Result<_>>()?), entry.result))
+        let mut arguments = arguments.collect::<Result<Vec<_>>>()?;
+        if name == "map:create" && arguments.len() % 2 == 1 {
+            return Err(Problem::at(call.span(), "`map:create` takes a value after each key"));
+        }
+        arguments.extend(self.zone_for(call, name));
+        Ok((Expr::Call(function, arguments.into()), entry.result))
+    }
+
+    /// The app's zone, as a last argument for a function that goes by it.
+    fn zone_for(&self, call: &Call<'_>, name: &str) -> Option<Expr> {
+        let heeds_zone = match name {
+            "time:utcTimestamp" => false,
+            "time:timezoneConvert" => call.arguments.len() == 3,
+            _ => name.starts_with("time:"),
+        };
+        self.zone().filter(|_| heeds_zone).map(|zone| Expr::Constant((*zone.name).into()))
     }
 
     fn matcher_call(&mut self, call: &Call<'_>, function: usize) -> Result<Typed> {
@@ -74,14 +98,28 @@ impl Scope<'_> {
 
     pub(super) fn argument(&mut self, argument: &ast::Expr<'_>, parameter: Parameter) -> Result<Expr> {
         let is_whole = |ty| matches!(ty, Type::Int | Type::Long);
+        let is_text = |ty| ty == Type::String;
+        if let Some(list) = self.all_of_count(argument).filter(|_| parameter == Parameter::List) {
+            return Ok(list);
+        }
         let checked = match parameter {
-            Parameter::Text => self.of_type(argument, "a string", |ty| ty == Type::String),
-            Parameter::Whole => self.of_type(argument, "a whole number", is_whole),
-            Parameter::Number => self.number(argument),
-            Parameter::Moment => {
-                self.of_type(argument, "a string or a long", |ty| ty == Type::String || is_whole(ty))
+            Parameter::Path if argument.constant_text().is_some_and(|text| !library::is_path(text)) => {
+                let problem = Problem::at(argument.span, "this is no path that Dunlin can follow");
+                Err(problem.help("a path has keys, positions, `*` and `..`, as in $.items[*].name; it has no filters or slices"))
             }
-            Parameter::Rest => self.check(argument),
+            Parameter::Text | Parameter::Path => self.taken_as(Type::String, argument, "a string", is_text),
+            Parameter::Whole => self.taken_as(Type::Long, argument, "a whole number", is_whole),
+            Parameter::Number => self.number(argument),
+            Parameter::Flag => return self.condition(argument),
+            Parameter::Moment => self.of_type(argument, "a string or a long", |ty| {
+                is_text(ty) || is_whole(ty) || ty == Type::Object
+            }),
+            Parameter::List => self.of_type(argument, "a list", |ty| ty == Type::Object),
+            Parameter::Map => self.of_type(argument, "a map", |ty| ty == Type::Object),
+            Parameter::Json => {
+                self.of_type(argument, "a string or an object", |ty| is_text(ty) || ty == Type::Object)
+            }
+            Parameter::Any | Parameter::Rest => self.check(argument),
         };
         Ok(checked?.0)
     }

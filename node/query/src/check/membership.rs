@@ -5,7 +5,7 @@ use dunlin_plan::{Comparison, Datum, Expr};
 
 use super::expression::{Scope, compared};
 use super::function::arity;
-use super::library::library_function;
+use super::library::call_of;
 use crate::diagnostics::{Problem, Result};
 use crate::syntax::Span;
 use crate::syntax::ast::{self, Call};
@@ -39,7 +39,7 @@ impl Scope<'_> {
                 }
                 None => ("ip:inRange", self.argument(range, Parameter::Text)?, Datum::TRUE),
             };
-            let term = Expr::Call(library_function(call, name)?.0, Box::new([address.clone(), argument]));
+            let term = call_of(name, [address.clone(), argument]);
             Ok(Expr::Compare(Comparison::Equal, Box::new([term, Expr::Constant(expected)])))
         };
         call.arguments[1..].iter().map(test).collect::<Result<_>>().map(Expr::Or)

@@ -3,16 +3,19 @@
 //! Statements are checked in the order of the text, each against the relations that came before it. One
 //! that fails is skipped, and later complaints about what it would have defined are kept quiet.
 
+mod aggregate;
 mod annotation;
 mod connector;
 mod definition;
 mod distribution;
 mod expression;
 mod function;
+mod handlers;
 mod join;
 mod keys;
 mod library;
 mod lookup;
+mod member;
 mod membership;
 mod nested;
 mod operators;
@@ -24,6 +27,7 @@ mod registers;
 mod rollup;
 mod select;
 mod shared_table;
+mod skip;
 mod surprise;
 mod warning;
 mod window;
@@ -43,10 +47,10 @@ pub(crate) use self::shared_table::kind_of;
 use crate::Setup;
 use crate::connector::Connector;
 use crate::diagnostics::{Diagnostics, MAX_DIAGNOSTICS, Problem, Result};
-use crate::syntax::ast::{Name, Statement, StatementKind};
+use crate::syntax::ast::{DefinitionKind, Name, Statement, StatementKind};
 use crate::syntax::{Parser, Span};
 use crate::unit_plan::Label;
-use dunlin_plan::{Datum, Playback, Query, QueryShapes, Relation, RelationKind};
+use dunlin_plan::{Datum, Playback, Query, QueryShapes, Relation, RelationKind, Zone};
 
 /// Spans are 32 bits wide.
 const MAX_TEXT_BYTES: usize = 1 << 31;
@@ -57,12 +61,17 @@ pub(crate) struct Symbols {
     pub app: Arc<str>,
     /// The settings of `@app:playback`. The streams that move its clock are filled in later.
     pub playback: Option<Playback>,
+    pub zone: Option<Zone>,
     /// In the order of their first mention.
     pub relations: Vec<Arc<Relation>>,
     positions: HashMap<Arc<str>, usize>,
 }
 
 impl Symbols {
+    fn in_zone(zone: Option<Zone>) -> Self {
+        Self { zone, ..Self::default() }
+    }
+
     pub fn get(&self, name: &str) -> Option<&Arc<Relation>> {
         self.positions.get(name).map(|&position| &self.relations[position])
     }
@@ -70,7 +79,7 @@ impl Symbols {
     fn add(&mut self, schema: Arc<Schema>, kind: RelationKind, digest: Option<u128>) -> Arc<Relation> {
         let digest = digest.unwrap_or_else(|| xxh3_128(schema.definition().as_bytes()));
         self.positions.insert(schema.stream.name.clone(), self.relations.len());
-        let relation = Arc::new(Relation::new(schema, kind, digest));
+        let relation = Arc::new(Relation { zone: self.zone.clone(), ..Relation::new(schema, kind, digest) });
         self.relations.push(relation.clone());
         relation
     }
@@ -183,7 +192,10 @@ impl<'a> Checker<'a> {
     }
 
     pub fn under(prelude: &'a Symbols) -> Self {
-        Self { prelude: Some(prelude), is_admitted: true, ..Self::new(&prelude.app, true, &[]) }
+        let mut checker =
+            Self { prelude: Some(prelude), is_admitted: true, ..Self::new(&prelude.app, true, &[]) };
+        checker.symbols.zone.clone_from(&prelude.zone);
+        checker
     }
 
     pub fn check(&mut self, text: &str) -> std::result::Result<(), Diagnostics> {
@@ -199,7 +211,7 @@ impl<'a> Checker<'a> {
             if parsed.is_err() {
                 self.undefined = None;
             }
-            let problem = parsed.and_then(|statement| self.statement(&statement)).err();
+            let problem = parsed.and_then(|statement| self.statement(statement)).err();
             errors.extend(problem.filter(|problem| !problem.is_echo).map(|problem| *problem));
         }
         errors.append(&mut self.refusals);
@@ -221,7 +233,7 @@ impl<'a> Checker<'a> {
         for (span, statements) in std::mem::take(&mut self.topic_links) {
             let mut parser = Parser::new(&statements, (text_bytes + self.implied_text.len()) as u32);
             while let Some(parsed) = parser.next_statement() {
-                let outcome = parsed.and_then(|statement| self.statement(&statement));
+                let outcome = parsed.and_then(|statement| self.statement(statement));
                 outcome.map_err(|problem| Box::new(Problem { span, ..*problem }))?;
             }
             self.implied_text += &statements;
@@ -229,7 +241,13 @@ impl<'a> Checker<'a> {
         Ok(())
     }
 
-    fn statement(&mut self, statement: &Statement<'_>) -> Result<()> {
+    fn statement(&mut self, mut statement: Statement<'_>) -> Result<()> {
+        // The same words mean something else in another zone, unless they only name attributes.
+        let is_plain = matches!(&statement.kind, StatementKind::Definition(it) if matches!(it.kind, DefinitionKind::Stream | DefinitionKind::Table));
+        if let Some(zone) = self.symbols.zone.as_ref().filter(|_| !is_plain) {
+            statement.digest ^= xxh3_128(zone.name.as_bytes());
+        }
+        let statement = &statement;
         let (outcome, defines) = match &statement.kind {
             StatementKind::AppAnnotation(annotation) => {
                 self.definitions.push(statement.span);

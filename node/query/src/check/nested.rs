@@ -4,6 +4,7 @@ use super::expression::{Scope, Slot};
 use super::lookup::is_key_type;
 use super::pattern::{any_of, filters, in_first_slot, inputs, slots};
 use super::query::{Body, Context};
+use super::skip;
 use crate::diagnostics::{Problem, Result};
 use crate::syntax::ast::{self, Annotation, ExprKind, Shape, ShapeKind};
 use crate::syntax::{Parser, Span};
@@ -202,6 +203,7 @@ pub(super) fn nested<'a>(nested: &ast::Nested<'a>, context: &mut Context<'a>) ->
         input.columns = columns.into();
     }
     let plan = Nested {
+        skip_key: nested.skips.then(|| skip::of_nested(&conditions, root.positives)),
         planning: planning(&context.query.annotations, &variables, root.positives)?,
         root,
         variables: variables.into(),
@@ -238,7 +240,7 @@ fn redirect(expr: &mut Expr, summaries: &mut Vec<Summary>, context: &Context<'_>
             _ => return,
         };
         match pick {
-            Pick::Present => {}
+            Pick::Present | Pick::All => {}
             Pick::Previous => *expr = Expr::field(count + slot, column),
             Pick::Nth(_) | Pick::FromLast(_) => {
                 summaries.push(Summary::Pick(slot.into(), pick, column));

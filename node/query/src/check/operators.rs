@@ -78,7 +78,7 @@ fn alone(node: &Node, plan: &Nested, inputs: &[QueryInput]) -> (Nested, Vec<Quer
     let input = |(index, &theirs): (u16, &u16)| {
         let QueryInput { relation, columns, .. } = &inputs[usize::from(theirs)];
         let filters = variables.iter().filter(|of| of.input == index).map(|of| of.filter.clone());
-        QueryInput { relation: relation.clone(), filter: any_of(filters), columns: columns.clone() }
+        QueryInput::new(relation, any_of(filters), columns.clone())
     };
     let inputs = (0..).zip(&used).map(input).collect();
     let nested = Nested {
@@ -88,6 +88,7 @@ fn alone(node: &Node, plan: &Nested, inputs: &[QueryInput]) -> (Nested, Vec<Quer
         branches: Box::new([Branch { variables: all >> first, waits: false }]),
         operands: Box::default(),
         selection: Selection::Any,
+        skip_key: None,
         planning: plan.planning.clone(),
         variables,
         ..*plan
@@ -153,11 +154,11 @@ impl Checker<'_> {
                 None => self.operator(alone(node, plan, inputs), digest, whole)?,
             };
             found.push(Operand { variables: node.positives, input: inputs.len() as u16 });
-            inputs.push(QueryInput {
-                relation,
-                filter: None,
-                columns: (0..node.positives.count_ones() as u16).collect(),
-            });
+            inputs.push(QueryInput::new(
+                &relation,
+                None,
+                Vec::from_iter(0..node.positives.count_ones() as u16),
+            ));
         }
         plan.operands = found.into();
         Ok(())

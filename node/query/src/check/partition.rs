@@ -50,7 +50,7 @@ impl Checker<'_> {
                 *value = Expr::Call(Function::Convert(Type::String), Box::new([value.clone()]));
             }
         }
-        self.partition = Some((Arc::new(draft), Symbols::default()));
+        self.partition = Some((Arc::new(draft), Symbols::in_zone(self.symbols.zone.clone())));
         let outcome = partition.queries.iter().try_for_each(|query| self.query(query, statement));
         self.partition = None;
         outcome

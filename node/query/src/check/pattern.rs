@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::expression::Slot;
 use super::keys::{assign_keys, note_key_sources};
 use super::query::{Body, Context, require_flow};
-use super::registers;
+use super::{registers, skip};
 use crate::diagnostics::{Problem, Result};
 use crate::syntax::ast::{self, Handler, StepKind};
 use dunlin_plan::pattern::{Count, Entrance, Pattern, Role, Step, StepPart};
@@ -34,7 +34,10 @@ pub(super) fn pattern<'a>(pattern: &ast::Pattern<'a>, context: &mut Context<'a>)
         part.condition = Expr::all_of(filters(sources[event], context)?);
         part.input = input_of[event];
     }
-    context.scope.slots = slots;
+    let counted = pattern.root.counted_names();
+    let is_counted = |slot: &Slot<'_>| slot.alias.is_some_and(|alias| counted.contains(&alias));
+    context.scope.slots =
+        slots.into_iter().map(|slot| Slot { is_counted: is_counted(&slot), ..slot }).collect();
     let mut select = context.select(Retraction::Never)?;
     if !pattern.is_sequence {
         hoist_filters(&mut steps, &mut inputs);
@@ -57,6 +60,7 @@ pub(super) fn pattern<'a>(pattern: &ast::Pattern<'a>, context: &mut Context<'a>)
     let has_one_key =
         is_simple && steps[1..].iter().all(|step| step.key.is_some() && step.key == steps[1].key);
     let plan = Pattern {
+        skip: pattern.skips.then(|| skip::of_pattern(&steps)),
         steps: steps.into(),
         is_sequence,
         within,
@@ -88,7 +92,7 @@ pub(super) fn inputs(relations: &[Arc<Relation>]) -> (Vec<QueryInput>, Vec<u16>)
     let mut inputs: Vec<QueryInput> = Vec::new();
     let input_of = |relation: &Arc<Relation>| {
         inputs.iter().position(|input| Arc::ptr_eq(&input.relation, relation)).unwrap_or_else(|| {
-            inputs.push(QueryInput { relation: relation.clone(), filter: None, columns: Box::default() });
+            inputs.push(QueryInput::new(relation, None, []));
             inputs.len() - 1
         }) as u16
     };
@@ -100,8 +104,11 @@ pub(super) fn filters(source: &ast::Source<'_>, context: &mut Context<'_>) -> Re
     let filter = |handler: &Handler<'_>| match handler {
         Handler::Filter(condition) => context.scope.condition(condition),
         Handler::Window(call) | Handler::Function(call) => {
-            Err(Problem::at(call.span(), "an event of a pattern takes only filters")
-                .help("`within` limits its time"))
+            let help = match handler {
+                Handler::Window(_) => "`within` limits its time",
+                _ => "apply this in an earlier query, and read the stream that it inserts into",
+            };
+            Err(Problem::at(call.span(), "an event of a pattern takes only filters").help(help))
         }
     };
     source.handlers.iter().map(filter).collect()

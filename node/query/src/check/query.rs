@@ -3,13 +3,13 @@
 use std::sync::Arc;
 
 use super::expression::{Scope, Slot};
-use super::{Checked, Checker, Dist, distribution, join, nested, pattern, shared_table, window};
+use super::handlers::{extended, handlers};
+use super::{Checked, Checker, Dist, distribution, join, nested, pattern, shared_table};
 use crate::diagnostics::{Problem, Result};
-use crate::syntax::ast::{self, Handler, Statement};
+use crate::syntax::ast::{self, Statement};
 use crate::unit_plan::Label;
 use dunlin_plan::{
-    Emit, Expr, Function, Query, QueryInput, Rate, Relation, RelationKind, Retraction, Select, Source,
-    Window, Windowed,
+    Emit, Expr, Function, Query, QueryInput, Rate, Relation, RelationKind, Retraction, Select, Source, Window,
 };
 
 /// A query up to its `select`. The scope holds the names and types of the result.
@@ -24,6 +24,8 @@ pub(super) struct Context<'a> {
     pub query: &'a ast::Query<'a>,
     /// What each of the input's sources names, in the order of the text.
     pub relations: &'a [Arc<Relation>],
+    /// The same with the attributes that their stream functions add.
+    pub extended: &'a [Arc<Relation>],
     pub scope: Scope<'a>,
 }
 
@@ -33,7 +35,7 @@ impl Context<'_> {
     }
 
     pub fn select(&mut self, retraction: Retraction) -> Result<Select> {
-        self.scope.select(&self.query.select, (self.relations, self.query.span), retraction)
+        self.scope.select(&self.query.select, (self.extended, self.query.span), retraction)
     }
 }
 
@@ -51,7 +53,9 @@ impl Checker<'_> {
             sources.iter().map(|source| self.relation(source.name)).collect::<Result<Vec<_>>>()?;
         let tables = self.tables(query)?;
         let scope = Scope { tables: tables.iter().cloned().zip(0..).collect(), ..Scope::default() };
-        let mut context = Context { query, relations: &relations, scope };
+        let extended: Vec<_> =
+            relations.iter().zip(&sources).map(|(it, source)| extended(it, &source.handlers)).collect();
+        let mut context = Context { query, relations: &relations, extended: &extended, scope };
         let Body { mut inputs, mut source, select } = match &query.input {
             ast::FromClause::Single(source) => single(source, &mut context)?,
             ast::FromClause::Join(join) => join::join(join, &mut context)?,
@@ -63,11 +67,7 @@ impl Checker<'_> {
             self.split_operators((&mut source, &mut inputs), name.as_deref(), (statement, span))?;
         }
         let first_table = inputs.len() as u32;
-        inputs.extend(tables.into_iter().map(|relation| QueryInput {
-            relation,
-            filter: None,
-            columns: Box::default(),
-        }));
+        inputs.extend(tables.iter().map(|table| QueryInput::new(table, None, [])));
         let mut plan = Query {
             inputs: inputs.into(),
             source,
@@ -128,7 +128,9 @@ impl Checker<'_> {
                 || relations().any(|relation| relation.reads_clock())
                 || partition.as_ref().is_some_and(|partition| partition.purge.is_some()),
             has_state: !(is_pure
-                && (matches!(query.source, Source::Plain) || shared_table::only_looks_up(&query))
+                && (matches!(query.source, Source::Plain)
+                    || shared_table::only_looks_up(&query)
+                    || only_itemises(&query))
                 && query.select.aggregates.is_empty())
                 || query.rate.is_some()
                 || partition.is_some()
@@ -163,11 +165,16 @@ impl Checker<'_> {
     }
 }
 
+/// Whether it makes several rows of an event, and keeps none of them.
+fn only_itemises(query: &Query) -> bool {
+    matches!(&query.source, Source::Windowed(it) if it.window.is_none() && !query.inputs[0].items.is_empty())
+}
+
 fn single<'a>(source: &ast::Source<'a>, context: &mut Context<'a>) -> Result<Body> {
     let relation = &context.relations[0];
     require_flow(source, relation)?;
     context.scope.slots = vec![Slot::new(relation, source.alias, 0)];
-    let (filter, mut windowed) = handlers(source, &mut context.scope)?;
+    let (input, mut windowed) = handlers(source, &mut context.scope)?;
     windowed.expires = context.wants_expired();
     let retraction = match &relation.kind {
         RelationKind::Window(_, Emit::Current) => None,
@@ -183,17 +190,19 @@ fn single<'a>(source: &ast::Source<'a>, context: &mut Context<'a>) -> Result<Bod
         .chain(select.expressions_mut())
         .for_each(|expr| narrow(expr, None, &mut columns));
     if let Some(window) = windowed.window.as_ref().filter(|it| it.retraction(false) != Retraction::Never) {
-        let time = relation.schema.attributes.len() as u16;
+        let time = context.extended[0].schema.attributes.len() as u16;
         // These windows keep each row with another time than its own.
-        let is_restamped =
-            matches!(window, Window::Time(_) | Window::TimeLength { .. } | Window::ExternalTime { .. });
+        let is_restamped = matches!(
+            window.timing(),
+            Window::Time(_) | Window::TimeLength { .. } | Window::ExternalTime { .. }
+        );
         if count_by_own_times(&mut select, columns.len() as u16) && is_restamped {
             columns.push(time);
         }
     }
     let is_plain = windowed.before.is_none() && windowed.window.is_none();
     Ok(Body {
-        inputs: vec![QueryInput { relation: relation.clone(), filter, columns: columns.into() }],
+        inputs: vec![QueryInput { columns: columns.into(), ..input }],
         source: if is_plain { Source::Plain } else { Source::Windowed(Box::new(windowed)) },
         select,
     })
@@ -220,44 +229,6 @@ pub(super) fn require_flow(source: &ast::Source<'_>, relation: &Relation) -> Res
     }
     let problem = Problem::at(source.name.span, format!("{} gives no events", relation.describe()));
     Err(problem.help("join a stream with it, or ask it a query on demand"))
-}
-
-/// The filter for the index, and all else that happens to the rows of `source`, which is the scope's slot.
-pub(super) fn handlers(source: &ast::Source<'_>, scope: &mut Scope<'_>) -> Result<(Option<Expr>, Windowed)> {
-    let (mut before, mut after, mut window) = (Vec::new(), Vec::new(), None);
-    for handler in &source.handlers {
-        let slot = &scope.slots[0];
-        match handler {
-            Handler::Filter(condition) if window.is_none() => before.push(scope.condition(condition)?),
-            Handler::Filter(condition) => after.push(scope.condition(condition)?),
-            Handler::Window(call) if slot.relation.is_stored() => {
-                return Err(Problem::at(
-                    call.span(),
-                    format!("{} takes no window", slot.relation.describe()),
-                ));
-            }
-            Handler::Window(call) if window.is_none() => window = Some(window::window(call, slot)?),
-            Handler::Window(call) => return Err(Problem::at(call.span(), "an input has at most one window")),
-            Handler::Function(call) => {
-                let name = call.full_name();
-                let problem = Problem::unsupported(call.span(), format_args!("the stream function `{name}`"));
-                return Err(problem.help(match name.eq_ignore_ascii_case("log") {
-                    true => {
-                        "to see a stream's events, give it `@sink(type='log')`, or use `dunlin tail`".into()
-                    }
-                    false => format!("if it is a window, write `#window.{name}`"),
-                }));
-            }
-        }
-    }
-    let (filter, before) = match Expr::all_of(before) {
-        Some(mixed) if !mixed.is_pure() => {
-            let (pure, impure): (Vec<_>, Vec<_>) = mixed.conjuncts().iter().cloned().partition(Expr::is_pure);
-            (Expr::all_of(pure), Expr::all_of(impure))
-        }
-        pure => (pure, None),
-    };
-    Ok((filter, Windowed { before, window, after: Expr::all_of(after), ..Windowed::default() }))
 }
 
 /// Makes the fields of `slot`, or of all slots, count only the columns in `kept`, and adds to those.

@@ -8,6 +8,8 @@ use dunlin_plan::{Comparison, Datum, Expr, Field, Function, Pick, Relation, Sele
 
 /// An event of the pattern, a column of it, and its number if that is counted from the first.
 type Source = (u16, u16, Option<u32>);
+/// The number that stands for all events of a count. No index is as large.
+const ALL: u32 = u32::MAX;
 
 struct Layout<'a> {
     relations: &'a [Arc<Relation>],
@@ -27,6 +29,7 @@ impl Layout<'_> {
         };
         Some(match pick {
             Pick::Nth(number) => ((event, column, Some(number)), 0, pick),
+            Pick::All => ((event, column, Some(ALL)), 0, pick),
             Pick::FromLast(back) => ((event, column, None), back as u16, pick),
             Pick::Present | Pick::Previous => ((event, column, None), 0, pick),
         })
@@ -94,7 +97,8 @@ pub(super) fn allocate(
                 layout.kept.range_mut((event, 0, None)..(event + 1, 0, None))
             {
                 *register = reserve(*depth)?;
-                let which = number.map_or(Which::Latest(*depth), Which::Nth);
+                let which = number
+                    .map_or(Which::Latest(*depth), |it| if it == ALL { Which::All } else { Which::Nth(it) });
                 part.captures.push(Capture { column, register: *register, which });
             }
             let count = step.count.map(|count| count.register);

@@ -5,7 +5,8 @@ use std::sync::Arc;
 use dunlin_protocol::{Schema, Type};
 
 use super::expression::{Scope, Slot};
-use super::query::{handlers, narrow, require_flow};
+use super::handlers::handlers;
+use super::query::{narrow, require_flow};
 use super::{Checker, definition};
 use crate::diagnostics::{Problem, Result};
 use crate::syntax::ast::{Aggregation, Annotation, Name, Statement};
@@ -31,7 +32,7 @@ impl Checker<'_> {
         let relation = [self.relation(source.name)?];
         require_flow(source, &relation[0])?;
         let mut scope = Scope::of(vec![Slot::new(&relation[0], None, 0)]);
-        let (filter, windowed) = handlers(source, &mut scope)?;
+        let (input, windowed) = handlers(source, &mut scope)?;
         let clock = Ok(Expr::Call(Function::CurrentTime, Box::default()));
         let mut time =
             aggregation.time.as_ref().map_or(clock, |time| scope.argument(time, Parameter::Moment))?;
@@ -46,11 +47,12 @@ impl Checker<'_> {
         select.group_by = group_by;
         let mut columns = Vec::new();
         select.expressions_mut().chain([&mut time]).for_each(|expr| narrow(expr, None, &mut columns));
-        let mut rollup =
-            Rollup { select, time, periods: periods(aggregation)?, purge_interval: USUAL_PURGE_INTERVAL };
+        let (periods, zone) = (periods(aggregation)?, scope.zone().cloned());
+        let mut rollup = Rollup { select, time, periods, purge_interval: USUAL_PURGE_INTERVAL, zone };
         for annotation in &aggregation.annotations {
             match annotation.is("purge") {
                 true => purge(annotation, &mut rollup)?,
+                false if annotation.is("timeZone") => rollup.zone = Some(annotation.zone()?),
                 false if annotation.is("store") => self.store(annotation),
                 false => self.other_annotation(annotation)?,
             }
@@ -63,7 +65,7 @@ impl Checker<'_> {
         let kind = RelationKind::Aggregation(Box::new(rollup));
         let query = Query {
             select: Select::of((0..columns.len() as u16).map(|column| Expr::field(0, column)).collect()),
-            inputs: Box::new([QueryInput { relation: relation[0].clone(), filter, columns: columns.into() }]),
+            inputs: Box::new([QueryInput { columns: columns.into(), ..input }]),
             source: Source::Plain,
             emit: Emit::Current,
             rate: None,

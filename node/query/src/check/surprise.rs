@@ -1,6 +1,7 @@
 //! Warns of queries that are sound, but silently match less or more than most people mean.
 
 use dunlin_plan::nested::{Selection, members};
+use dunlin_plan::pattern::{Role, Step, StepPart};
 use dunlin_plan::{Datum, Expr, Function, PartitionKey, Query, Relation, RelationKind, Source, library};
 use dunlin_protocol::Type;
 
@@ -18,6 +19,8 @@ impl Checker<'_> {
         problems.extend(self.stream_without_key(query, plan));
         problems.extend(closure_under_any(query, plan));
         problems.extend(count_without_index(query));
+        problems.extend(absence_that_ends_every(query, plan));
+        problems.extend(window_with_itself(query, plan));
         let mut doubt = None;
         plan.rewrite(&mut |expr| {
             if let (None, Expr::Call(Function::Library(place), arguments)) = (&doubt, &*expr) {
@@ -71,6 +74,13 @@ fn count_without_index(query: &ast::Query<'_>) -> Option<Box<Problem>> {
             ExprKind::Reference(Reference { owner: Some(owner), pick: None, name }) => {
                 counted.contains(&owner.text).then_some((expr.span, owner.text, name.text))
             }
+            // These take all of its events.
+            ExprKind::Call(ref call)
+                if call.namespace.is_some_and(|it| it.text == "list")
+                    || call.name.text.starts_with("group") =>
+            {
+                None
+            }
             _ => expr.kind.operands().iter().find_map(|operand| find(operand, counted)),
         }
     }
@@ -81,7 +91,37 @@ fn count_without_index(query: &ast::Query<'_>) -> Option<Box<Problem>> {
         span,
         format!("`{event}` can be several events, and this is only the last one's `{name}`"),
     );
-    Some(problem.help(format!("say which: `{event}[0].{name}` or `{event}[last].{name}`")))
+    Some(problem.help(format!(
+        "say which: `{event}[0].{name}`, `{event}[last].{name}` or `list:collect({event}.{name})`"
+    )))
+}
+
+fn absence_that_ends_every(query: &ast::Query<'_>, plan: &Query) -> Option<Box<Problem>> {
+    let (FromClause::Pattern(text), Source::Pattern(pattern)) = (&query.input, &plan.source) else {
+        return None;
+    };
+    let can_break = |(at, step): (usize, &Step)| {
+        let breaks = |part: &StepPart| part.role == Role::Absent || at > 0 && part.role != Role::Present;
+        let is_alone = at == 0 && step.restarts.contains(&0);
+        step.repeats_from == Some(0) && step.needs_all && !is_alone && step.parts.iter().any(breaks)
+    };
+    (!pattern.is_sequence && pattern.steps.iter().enumerate().any(can_break)).then(|| {
+        Problem::at(
+            text.root.span,
+            "once an event breaks this absence, `every` never starts the pattern again",
+        )
+        .help("repeat only the first event: `every a=A -> not B for 1 min`")
+    })
+}
+
+fn window_with_itself(query: &ast::Query<'_>, plan: &Query) -> Option<Box<Problem>> {
+    let (FromClause::Join(text), Some(idle)) = (&query.input, plan.idle_side()) else { return None };
+    let [new, old] =
+        [1 - idle, idle].map(|side| text.sides[side].alias.unwrap_or(text.sides[side].name).text);
+    let message = format!(
+        "in a join of a window with itself, the row that comes or goes is always `{new}`, and never `{old}`"
+    );
+    Some(Problem::at(text.span, message).help("to say so, write `unidirectional` after that side"))
 }
 
 /// A column, and a value of it that lies in no range but between two. Only ranges over one column are judged.

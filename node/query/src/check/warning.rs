@@ -12,6 +12,7 @@ impl Checker<'_> {
     pub(super) fn warn_of_growth(&mut self, query: &Query, span: Span) {
         let uses = |aggregator| query.select.aggregates.iter().any(|known| known.aggregator == aggregator);
         let window = query.window().or(query.inputs[0].relation.window());
+        let window = window.filter(|it| !matches!(it, Window::Unique(unique) if !unique.expires));
         let keeps_totals = !query.select.aggregates.is_empty()
             && window.is_none()
             && !matches!(query.source, Source::Join(_));
@@ -31,6 +32,10 @@ impl Checker<'_> {
             ("this query keeps totals for every group, for ever", "add a window, unless the groups are few")
         } else if keeps_totals && (uses(Aggregator::DistinctCount) || uses(Aggregator::UnionSet)) {
             ("this query keeps every distinct value, for ever", "add a window, unless the values are few")
+        } else if keeps_totals && query.select.aggregates.iter().any(|it| keeps_values(it.aggregator)) {
+            ("this query keeps the values that it has seen, for ever", "add a window")
+        } else if query.windows().any(|it| matches!(it, Window::Unique(unique) if unique.limit.is_none())) {
+            ("this window keeps a row for every key, for ever", "use `unique:time`, unless the keys are few")
         } else {
             return;
         };
@@ -54,6 +59,10 @@ impl Checker<'_> {
         drop(settled);
         warnings.into_iter().for_each(|warning| self.warn(warning));
     }
+}
+
+fn keeps_values(aggregator: Aggregator) -> bool {
+    aggregator.is_collecting() || matches!(aggregator, Aggregator::Percentile(_))
 }
 
 /// Whether, after some `every`, a match may wait for an event without a limit.

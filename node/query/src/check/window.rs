@@ -2,24 +2,30 @@
 
 use dunlin_protocol::Type;
 
+use super::annotation;
 use super::expression::{Scope, Slot};
 use super::function::arity;
 use crate::diagnostics::{Problem, Result};
 use crate::syntax::ast::{self, Call};
 use crate::syntax::{Parser, Span};
-use dunlin_plan::{Condition, Datum, Expr, Schedule, Window};
+use dunlin_plan::{Condition, Datum, Expr, Schedule, Unique, Window, Zone};
 
 const MANY: usize = usize::MAX;
 
 /// Each window's name, the least and the most arguments that it takes, and what they are.
-const WINDOWS: [(&str, usize, usize, &str); 16] = [
+const WINDOWS: [(&str, usize, usize, &str); 27] = [
     ("length", 1, 1, "length"),
     ("lengthBatch", 1, 2, "length[, stream.current.events]"),
     ("time", 1, 1, "time"),
-    ("timeBatch", 1, 3, "time[, start.time][, stream.current.events]"),
+    ("timeBatch", 1, 4, "time[, start.time][, stream.current.events][, 'zone']"),
     ("timeLength", 2, 2, "time, length"),
     ("externalTime", 2, 2, "timestamp, time"),
-    ("externalTimeBatch", 2, 5, "timestamp, time[, start.time[, timeout[, replace.with.batch.end]]]"),
+    (
+        "externalTimeBatch",
+        2,
+        6,
+        "timestamp, time[, start.time[, timeout[, replace.with.batch.end]]][, 'zone']",
+    ),
     ("batch", 0, 1, "[length]"),
     ("sort", 2, MANY, "length, attribute[, 'asc' or 'desc'], …"),
     ("session", 1, 3, "gap[, key][, allowed.latency]"),
@@ -29,13 +35,33 @@ const WINDOWS: [(&str, usize, usize, &str); 16] = [
     ("cron", 1, 1, "'cron expression'"),
     ("expression", 1, 1, "'condition'"),
     ("expressionBatch", 1, 3, "'condition'[, include.triggering.event[, stream.current.events]]"),
+    ("hopping", 2, 3, "time, hop[, 'zone']"),
+    ("unique:ever", 1, MANY, "key, …"),
+    ("unique:first", 1, MANY, "key, …"),
+    ("unique:length", 2, 2, "key, length"),
+    ("unique:time", 2, 2, "key, time"),
+    ("unique:lengthBatch", 2, 2, "key, length"),
+    ("unique:firstLengthBatch", 2, 2, "key, length"),
+    ("unique:timeBatch", 2, 4, "key, time[, start.time][, 'zone']"),
+    ("unique:firstTimeBatch", 2, 4, "key, time[, start.time][, 'zone']"),
+    (
+        "unique:externalTimeBatch",
+        3,
+        7,
+        "key, timestamp, time[, start.time[, timeout[, replace.with.batch.end]]][, 'zone']",
+    ),
+    (DEDUPLICATE, 2, 2, "key, time"),
 ];
+/// Siddhi has it as a stream function.
+pub(super) const DEDUPLICATE: &str = "unique:deduplicate";
+/// A row is gone over once for each batch that it is in.
+const MAX_HOPS: i64 = 10_000;
 
 /// A window over the rows of `slot`.
 pub(super) fn window(call: &Call<'_>, slot: &Slot<'_>) -> Result<Window> {
     let name = call.full_name();
     let Some(&(_, least, most, usage)) = WINDOWS.iter().find(|(known, ..)| *known == name) else {
-        if call.namespace.is_some() {
+        if call.namespace.is_some_and(|it| it.text != "unique") {
             return Err(Problem::at(call.span(), format!("the extension window `{name}` is not supported")));
         }
         let problem = Problem::at(call.span(), format!("unknown window `{name}`"));
@@ -54,8 +80,8 @@ pub(super) fn window(call: &Call<'_>, slot: &Slot<'_>) -> Result<Window> {
     }
 }
 
-pub(super) fn schedule(text: &str, span: Span) -> Result<Schedule> {
-    Schedule::parse(text).map_err(|cause| {
+pub(super) fn schedule((text, span): (&str, Span), zone: Option<&Zone>) -> Result<Schedule> {
+    Schedule::parse(text, zone).map_err(|cause| {
         Problem::at(span, format!("this is no valid cron expression: {cause}")).help(
             "write second, minute, hour, day, month, weekday, and perhaps year and zone, as in '0 15 10 ? * MON-FRI'",
         )
@@ -75,10 +101,7 @@ impl<'c, 'a> Arguments<'c, 'a, '_> {
             "length" => Window::Length(self.length(0)?),
             "lengthBatch" => Window::LengthBatch { length: self.length(0)?, streaming: self.flag() },
             "time" => Window::Time(self.time(0)?),
-            "timeBatch" => {
-                let period = self.time(1)?;
-                Window::TimeBatch { period, start: self.constant(Datum::as_i64), streaming: self.flag() }
-            }
+            "timeBatch" => self.time_batch(true)?,
             "timeLength" => Window::TimeLength { span: self.time(0)?, length: self.length(1)? },
             "externalTime" => Window::ExternalTime { time: self.timestamp()?, span: self.time(0)? },
             "externalTimeBatch" => self.external_time_batch()?,
@@ -93,26 +116,86 @@ impl<'c, 'a> Arguments<'c, 'a, '_> {
                 let error = if has_error { self.fraction()? } else { support / 10.0 };
                 Window::LossyFrequent { support, error, key: self.key()? }
             }
-            "cron" => self
-                .text("a cron expression")
-                .and_then(|(text, span)| schedule(text, span))
-                .map(Window::Cron)?,
+            "cron" => Window::Cron(schedule(self.text("a cron expression")?, self.scope.zone())?),
+            "hopping" => self.hopping()?,
             "expression" => Window::Expression(self.condition()?),
-            _ => {
+            "expressionBatch" => {
                 let condition = self.condition()?;
                 Window::ExpressionBatch { condition, includes_trigger: self.flag(), streaming: self.flag() }
             }
+            _ => self.unique(name.trim_start_matches("unique:"))?,
         })
     }
 
+    fn unique(&mut self, name: &str) -> Result<Window> {
+        let count = if matches!(name, "ever" | "first") { self.rest.len() } else { 1 };
+        let key = (0..count).map(|_| self.key_part()).collect::<Result<_>>()?;
+        let limit = match name {
+            "ever" | "first" => None,
+            "length" => Some(Window::Length(self.length(1)?)),
+            "time" | "deduplicate" => Some(Window::Time(self.time(1)?)),
+            "lengthBatch" | "firstLengthBatch" => {
+                Some(Window::LengthBatch { length: self.length(1)?, streaming: false })
+            }
+            "timeBatch" | "firstTimeBatch" => Some(self.time_batch(false)?),
+            _ => Some(self.external_time_batch()?),
+        };
+        let expires = name != "deduplicate";
+        Ok(Window::Unique(Box::new(Unique {
+            key,
+            keeps_first: name.starts_with("first") || !expires,
+            limit,
+            expires,
+        })))
+    }
+
+    fn key_part(&mut self) -> Result<Expr> {
+        let argument = self.next()?;
+        let (key, _) = self.scope.check(argument)?;
+        if key.columns().is_empty() || !key.is_pure() || key.any(&mut |it| matches!(it, Expr::Stamp(..))) {
+            return Err(Problem::at(argument.span, "expected a key that follows from the attributes"));
+        }
+        Ok(key)
+    }
+
+    /// Takes the last argument if it is a string. Without one, it is the app's zone.
+    fn zone(&mut self) -> Result<Option<Zone>> {
+        match self.rest.split_last().and_then(|(last, rest)| Some((last.constant_text()?, last.span, rest))) {
+            Some((name, span, rest)) => {
+                self.rest = rest;
+                annotation::zone(name, span).map(Some)
+            }
+            None => Ok(self.scope.zone().cloned()),
+        }
+    }
+
+    fn time_batch(&mut self, may_stream: bool) -> Result<Window> {
+        let (period, zone) = (self.time(1)?, self.zone()?);
+        Ok(Window::TimeBatch {
+            period,
+            start: self.constant(Datum::as_i64),
+            streaming: may_stream && self.flag(),
+            zone,
+        })
+    }
+
+    fn hopping(&mut self) -> Result<Window> {
+        let span = self.time(1)?;
+        let fits =
+            |hop: &Datum| hop.as_i64().filter(|&hop| (1..=span).contains(&hop) && span / hop <= MAX_HOPS);
+        let hop =
+            self.required(&format!("a hop that fits into the window from 1 to {MAX_HOPS} times"), fits)?;
+        Ok(Window::Hopping { span, hop, zone: self.zone()? })
+    }
+
     fn external_time_batch(&mut self) -> Result<Window> {
-        let (time, period) = (self.timestamp()?, self.time(1)?);
+        let (time, period, zone) = (self.timestamp()?, self.time(1)?, self.zone()?);
         let start = match self.constant(Datum::as_i64) {
             Some(start) => Some(Expr::Constant(Datum::Long(start))),
             None => self.optional(Self::timestamp)?,
         };
         let timeout = self.optional(|rest| rest.time(0))?.filter(|&timeout| timeout > 0);
-        Ok(Window::ExternalTimeBatch { time, period, start, timeout, stamps_end: self.flag() })
+        Ok(Window::ExternalTimeBatch { time, period, start, timeout, stamps_end: self.flag(), zone })
     }
 
     fn sort(&mut self) -> Result<Window> {

@@ -11,6 +11,8 @@ pub struct SourceMap {
     pub format: SourceFormat,
     pub time: Option<Selector>,
     pub time_format: Option<String>,
+    pub zone: Option<String>,
+    pub year: Option<String>,
     pub encoding: Option<String>,
     pub delimiter: Option<String>,
     pub decimal_comma: bool,

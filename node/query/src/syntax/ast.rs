@@ -105,6 +105,7 @@ pub(crate) struct Nested<'a> {
     pub condition: Option<Expr<'a>>,
     pub within: i64,
     pub selection: Selection,
+    pub skips: bool,
 }
 
 pub(crate) struct Shape<'a> {
@@ -157,6 +158,8 @@ pub(crate) struct Pattern<'a> {
     pub root: Step<'a>,
     pub is_sequence: bool,
     pub within: Option<i64>,
+    /// `after match skip past last row`
+    pub skips: bool,
 }
 
 pub(crate) struct Step<'a> {
@@ -222,9 +225,12 @@ pub(crate) enum ExprKind<'a> {
     /// `a in (b, c)`, with the value first.
     Among(Vec<Expr<'a>>),
     Call(Call<'a>),
+    /// `value.key` or `value[key]`, in a list or a map.
+    Member(Box<[Expr<'a>; 2]>),
 }
 
-/// `price`, `a.price`, `a[0].price`, or an event itself: `a`, `a[0]`.
+/// `price`, `a.price`, `a[0].price`, or an event itself: `a`, `a[0]`. Where `a` is no event, these lead into an object.
+#[derive(Clone, Copy)]
 pub(crate) struct Reference<'a> {
     pub owner: Option<Name<'a>>,
     pub pick: Option<Pick>,

@@ -145,7 +145,7 @@ impl<'a> Parser<'a> {
             let operands = Box::new([minus_one, self.nested(Self::unary)?]);
             return self.node(start, ExprKind::Arithmetic(Arithmetic::Multiply, operands));
         }
-        let operand = self.primary()?;
+        let operand = self.path()?;
         if !self.eat("is") {
             return Ok(operand);
         }
@@ -154,6 +154,23 @@ impl<'a> Parser<'a> {
         }
         self.expect("null")?;
         self.node(start, ExprKind::IsNull(Box::new(operand)))
+    }
+
+    fn path(&mut self) -> Result<Expr<'a>> {
+        let mut value = self.primary()?;
+        while self.token.is(".") || self.token.is("[") {
+            let key = if self.bump().is(".") {
+                let name = self.name("a key")?;
+                self.node(name.span, ExprKind::Constant(name.text.into()))?
+            } else if self.token.is("last") {
+                let Pick::FromLast(back) = self.pick()? else { return Err(self.expected("`last`")) };
+                self.node(self.last, ExprKind::Constant(Datum::Long(-1 - i64::from(back))))?
+            } else {
+                self.expression().and_then(|key| self.expect("]").map(|()| key))?
+            };
+            value = self.node(value.span, ExprKind::Member(Box::new([value, key])))?;
+        }
+        Ok(value)
     }
 
     fn primary(&mut self) -> Result<Expr<'a>> {
@@ -188,7 +205,10 @@ impl<'a> Parser<'a> {
 
     fn reference(&mut self) -> Result<Reference<'a>> {
         let first = self.stream_name()?;
-        let pick = self.after("[", Self::pick)?;
+        let index = self.peek(1);
+        let has_pick =
+            self.token.is("[") && (index.kind == Kind::Number || index.is("last") || index.is("previous"));
+        let pick = has_pick.then(|| self.expect("[").and_then(|()| self.pick())).transpose()?;
         Ok(match self.after(".", |parser| parser.name("the name of an attribute"))? {
             Some(name) => Reference { owner: Some(first), pick, name },
             None => Reference { owner: None, pick, name: first },

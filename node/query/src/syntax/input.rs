@@ -20,9 +20,18 @@ impl<'a> Parser<'a> {
             Step { kind: StepKind::Event(source, None), .. } if !is_labelled => self.single_or_join(source),
             root => {
                 let within = self.after("within", Self::duration)?;
-                Ok(FromClause::Pattern(Pattern { root, is_sequence: separator == Some(","), within }))
+                let (is_sequence, skips) = (separator == Some(","), self.skip_clause()?);
+                Ok(FromClause::Pattern(Pattern { root, is_sequence, within, skips }))
             }
         }
+    }
+
+    pub(super) fn skip_clause(&mut self) -> Result<bool> {
+        let has_clause = self.eat("after");
+        if has_clause && !["match", "skip", "past", "last", "row"].into_iter().all(|word| self.eat(word)) {
+            return Err(self.expected("the words `after match skip past last row`"));
+        }
+        Ok(has_clause)
     }
 
     fn single_or_join(&mut self, mut left: Source<'a>) -> Result<FromClause<'a>> {

@@ -24,7 +24,7 @@ impl<'a> Parser<'a> {
             selection =
                 self.eat_one_of(&choices).ok_or_else(|| self.expected("`any`, `next` or `strict`"))?;
         }
-        Ok(Nested { root, condition, within, selection })
+        Ok(Nested { root, condition, within, selection, skips: self.skip_clause()? })
     }
 
     fn shape(&mut self) -> Result<Shape<'a>> {

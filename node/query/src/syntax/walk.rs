@@ -56,7 +56,9 @@ impl<'a> ExprKind<'a> {
     pub fn operands(&self) -> &[Expr<'a>] {
         match self {
             ExprKind::Constant(_) | ExprKind::Reference(_) => &[],
-            ExprKind::Arithmetic(_, operands) | ExprKind::Compare(_, operands) => &operands[..],
+            ExprKind::Arithmetic(_, operands)
+            | ExprKind::Compare(_, operands)
+            | ExprKind::Member(operands) => &operands[..],
             ExprKind::And(operands) | ExprKind::Or(operands) | ExprKind::Among(operands) => operands,
             ExprKind::Not(operand) | ExprKind::IsNull(operand) | ExprKind::In(operand, _) => {
                 std::slice::from_ref(operand)

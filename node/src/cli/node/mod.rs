@@ -118,6 +118,7 @@ fn start_logging(args: &Args) {
     // Libraries report every datagram that a dead peer does not take.
     let filter = Targets::new().with_target("dunlin", args.log_level).with_default(LevelFilter::OFF);
     let filter = filter.with_target(crate::connect::LOG_SINK_TARGET, LevelFilter::INFO);
+    let filter = filter.with_target(dunlin_engine::LOG_TARGET, args.log_level.max(tracing::Level::INFO));
     let lines = tracing_subscriber::fmt::layer()
         .with_writer(std::io::stderr)
         .with_target(false)

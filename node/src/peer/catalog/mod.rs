@@ -10,10 +10,12 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::sync::Arc;
 
+use dunlin_cluster::collections::SharedMap;
 use dunlin_cluster::crdt::{self, AppEntry, Edit, Key, Sync, Version};
 use dunlin_cluster::wire::Message;
 use dunlin_dispatcher::Disk;
 use dunlin_protocol::{AppDefinition, FeedId, PeerId};
+use dunlin_query::Prelude;
 use pending::PendingEdits;
 
 use super::effects::{Effect, Effects};
@@ -36,6 +38,8 @@ pub(super) struct Catalog {
     /// The apps that have a losing edit, and those that have a stream with `@spool('false')`.
     disputed: BTreeSet<Arc<str>>,
     unspooled: BTreeMap<Arc<str>, Vec<Arc<str>>>,
+    /// The streams of each app with `@app:playback`.
+    in_playback: SharedMap<Arc<str>, Arc<[Arc<str>]>>,
     /// The apps that only the log has, each under the leaf of the table that it would be in.
     only_in_log: BTreeSet<(usize, Arc<str>)>,
 }
@@ -48,7 +52,7 @@ pub fn store_catalog(disk: &Arc<dyn Disk>, entries: Vec<(Arc<str>, AppEntry)>) -
 impl Catalog {
     /// Nothing is known to be pending until [`Catalog::review_all`].
     pub fn open(disk: &Arc<dyn Disk>, rng: fastrand::Rng) -> io::Result<Self> {
-        let (pending, own, disputed, unspooled, only_in_log) = Default::default();
+        let (pending, own, disputed, unspooled, in_playback, only_in_log) = Default::default();
         Ok(Self {
             stored: StoredTable::open(disk, FILE, rng)?,
             pending,
@@ -56,6 +60,7 @@ impl Catalog {
             own,
             disputed,
             unspooled,
+            in_playback,
             only_in_log,
         })
     }
@@ -140,6 +145,7 @@ impl Catalog {
 
     /// Works out which logs have yet to follow an app, after its entry or its state in any registry has changed.
     pub fn review(&mut self, app: &Arc<str>, feeds: &Feeds) {
+        self.note_playback(app, feeds);
         let is_behind = |feed, version| feeds.registry(feed).is_none_or(|it| it.is_pending(app, version));
         let entry = self.stored.table.entry(app).unwrap_or_default();
         let logged = feeds.main().history().latest(app).map(|(_, version)| version);
@@ -180,6 +186,23 @@ impl Catalog {
             && !all.any(|feed| is_behind(feed, oldest.1))
         {
             *oldest = *latest;
+        }
+    }
+
+    fn note_playback(&mut self, app: &Arc<str>, feeds: &Feeds) {
+        let is_in_playback = |feed| {
+            let registry = feeds.registry(feed)?;
+            let unit = registry.unit(*registry.app(app)?.units.last()?)?;
+            Some(Prelude::is_playback(&registry.start_of(unit)?.prelude))
+        };
+        match feeds.main().app(app).filter(|_| feeds.ids().into_iter().find_map(is_in_playback) == Some(true))
+        {
+            Some(state) => {
+                let shared = state.streams.iter().filter(|schema| schema.stream.app.is_none());
+                self.in_playback
+                    .insert(app.clone(), shared.map(|schema| schema.stream.name.clone()).collect());
+            }
+            None => _ = self.in_playback.remove(app),
         }
     }
 
@@ -262,7 +285,7 @@ impl Catalog {
                 }
             }
         }
-        KnownStreams { present, removed: main.removed().clone() }
+        KnownStreams { present, in_playback: self.in_playback.clone(), removed: main.removed().clone() }
     }
 
     /// The apps that were edited in two places at once.

@@ -23,8 +23,9 @@ use std::collections::BTreeSet;
 use dunlin_plan::QueryInput;
 use dunlin_plan::nested::{Nested, Planning, Selection, members};
 use dunlin_protocol::Timestamp;
+use hashbrown::HashMap;
 
-use self::binding::Binding;
+use self::binding::{Binding, TOP};
 use self::exchange::Exchange;
 use self::gates::Roots;
 use self::joins::Joins;
@@ -35,7 +36,7 @@ use super::select::Selector;
 use crate::eval::Env;
 use crate::physical::QueryPlan;
 use crate::rows::NEVER;
-use crate::rows::{Kind, Row, size_of_cells, time_of};
+use crate::rows::{Key, Kind, Row, size_of_cells, time_of};
 use crate::state::{Invariant, LoggedEvent, Statistics};
 
 #[derive(Debug)]
@@ -53,6 +54,8 @@ pub(crate) struct NestedState {
     pub plans: Vec<Planned>,
     /// Matches that an event up to the end of their window could still undo, with the time after that.
     waiting: BTreeSet<(Timestamp, Binding)>,
+    /// With `after match skip`: the last event of each key's latest match.
+    ends: HashMap<Key, u64>,
     pub statistics: Statistics,
     /// The statistics when the plans were last made.
     planned_for: Option<Statistics>,
@@ -80,6 +83,7 @@ impl NestedState {
             operands: Operands::new(plan),
             plans: plan.branches.iter().map(|branch| first_plan(branch.variables)).collect(),
             waiting: BTreeSet::new(),
+            ends: HashMap::new(),
             statistics: Statistics::new(plan),
             planned_for: None,
             replans: 0,
@@ -180,10 +184,19 @@ impl NestedState {
         }
     }
 
-    fn emit(&self, plan: &Nested, binding: &Binding, ts: Timestamp, out: &mut Selector<'_>) {
+    fn emit(&mut self, plan: &Nested, binding: &Binding, ts: Timestamp, out: &mut Selector<'_>) {
         let search = Search { plan, log: &self.log, env: out.env };
         let summaries = search.summaries(binding);
-        out.select(Kind::Current, &search.rows(binding, &summaries), ts);
+        let rows = search.rows(binding, &summaries);
+        if let Some((key, (first, last))) = plan.skip_key.as_ref().zip(binding.span(u32::MAX, TOP)) {
+            let key = out.env.scope(&rows, ts).key(key);
+            if self.ends.get(&key).is_some_and(|&end| first <= end) {
+                return;
+            }
+            out.env.meter.store(16 + key.size_bytes());
+            self.ends.insert(key, last);
+        }
+        out.select(Kind::Current, &rows, ts);
         out.end();
     }
 
@@ -243,6 +256,7 @@ impl NestedState {
     /// Drops what is too old. Returns whether anything is left.
     pub fn sweep(&mut self, plan: &Nested, now: Timestamp) -> bool {
         self.forget(plan, now);
+        self.ends.retain(|_, end| *end >= self.log.first);
         self.roots.sweep(now.saturating_sub(plan.within));
         let oldest = self.log.first_since(now.saturating_sub(plan.within));
         self.plans.iter_mut().for_each(|planned| planned.joins.sweep(oldest));
@@ -258,6 +272,7 @@ impl NestedState {
             + self.plans.iter().map(|planned| planned.joins.size_bytes()).sum::<usize>()
             + self.waiting.iter().map(|(_, binding)| binding.size_bytes()).sum::<usize>()
             + self.operands.size_bytes()
+            + self.ends.keys().map(|key| 16 + key.size_bytes()).sum::<usize>()
             + size_of::<Self>()
     }
 }

@@ -237,7 +237,7 @@ impl Search<'_> {
                 let row = match pick {
                     Pick::Nth(index) => rows_of(variable).nth(index as usize),
                     Pick::FromLast(back) => rows_of(variable).nth_back(back as usize),
-                    Pick::Present | Pick::Previous => None,
+                    Pick::Present | Pick::Previous | Pick::All => None,
                 };
                 row.map(|row| row[usize::from(column)].clone()).unwrap_or_default()
             }

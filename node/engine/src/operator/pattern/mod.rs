@@ -5,6 +5,7 @@
 //! an earlier event, matches wait under that value, and other events never see them.
 
 mod partial;
+mod skip;
 mod waits;
 
 use std::cell::{Cell, RefCell};
@@ -127,11 +128,26 @@ impl PatternState {
         if entrance.can_start && !is_blocked {
             self.start(plan, (input, row), env, moved);
         }
-        for (partial, outcome) in moved.drain(..) {
-            self.go_on(plan, partial, outcome, time_of(row), out);
+        self.settle(plan, moved.drain(..), time_of(row), out);
+    }
+
+    /// Lets the matches go on that one event or timer has moved.
+    #[inline]
+    fn settle(
+        &mut self,
+        plan: &Pattern,
+        moved: impl IntoIterator<Item = (Partial, Outcome)>,
+        ts: Timestamp,
+        out: &mut Selector<'_>,
+    ) {
+        match &plan.skip {
+            Some(skip) => self.go_on_skipping((plan, skip), moved, ts, out),
+            None => moved
+                .into_iter()
+                .for_each(|(partial, outcome)| _ = self.go_on(plan, partial, outcome, ts, out)),
         }
         if plan.is_sequence {
-            self.thin_out(plan);
+            self.thin_out(plan, out.env.now);
         }
     }
 
@@ -149,8 +165,17 @@ impl PatternState {
         }
     }
 
-    /// A sequence holds one match at each step, the oldest. Without `every`, it has only one try.
-    fn thin_out(&mut self, plan: &Pattern) {
+    /// A sequence holds one match at each step: the oldest, or the newest where an absence is waited out.
+    fn thin_out(&mut self, plan: &Pattern, now: Timestamp) {
+        self.unkeyed.retain(|partial| now < partial.expiry(plan));
+        let mut waited_at = 0u64;
+        for at in (0..self.unkeyed.len()).rev() {
+            let step = self.unkeyed[at].step;
+            if waited_at >> step & 1 != 0 {
+                self.unkeyed.remove(at);
+            }
+            waited_at |= u64::from(plan.steps[usize::from(step)].began.is_some()) << step;
+        }
         let mut taken = 0;
         self.unkeyed.retain_mut(|partial| {
             let kept = partial.yield_steps(plan, taken);
@@ -160,6 +185,7 @@ impl PatternState {
         self.starters = usual_starters(plan);
     }
 
+    /// Returns whether the match is whole.
     fn go_on(
         &mut self,
         plan: &Pattern,
@@ -167,7 +193,7 @@ impl PatternState {
         outcome: Outcome,
         ts: Timestamp,
         out: &mut Selector<'_>,
-    ) {
+    ) -> bool {
         let (env, step) = (out.env, &plan.steps[usize::from(partial.step)]);
         match outcome {
             Outcome::Untouched if step.began.is_some() => self.place(plan, partial, (env, out.waits())),
@@ -176,13 +202,10 @@ impl PatternState {
             Outcome::TimedOut if step.restarts_on_timeout => {
                 self.restart(plan, &partial, 0, (env, out.waits()))
             }
-            Outcome::TimedOut => {}
-            Outcome::Broken => {
-                let waits_first = partial.step == 0 && step.began.is_some();
-                if let Some(from) = step.repeats_from.or(waits_first.then_some(0)) {
-                    self.restart(plan, &partial, from, (env, out.waits()));
-                }
+            Outcome::Broken if partial.step == 0 && step.restarts.contains(&0) => {
+                self.restart(plan, &partial, 0, (env, out.waits()))
             }
+            Outcome::TimedOut | Outcome::Broken => {}
             Outcome::Advanced(_) => {
                 out.note_advance(partial.step);
                 let next = usize::from(partial.step) + 1;
@@ -191,12 +214,15 @@ impl PatternState {
                     self.restart(plan, &partial, from, (env, out.waits()));
                 }
                 if partial.enter(plan, next, env.now) {
-                    return self.place(plan, partial, (env, out.waits()));
+                    self.place(plan, partial, (env, out.waits()));
+                } else {
+                    out.select(Kind::Current, &[&partial.registers], ts);
+                    out.end();
+                    return true;
                 }
-                out.select(Kind::Current, &[&partial.registers], ts);
-                out.end();
             }
         }
+        false
     }
 
     fn restart(
@@ -262,7 +288,7 @@ impl PatternState {
                 Some(EntryRef::Occupied(mut list)) => list.get_mut().remove(at),
                 _ => self.unkeyed.remove(at),
             };
-            self.go_on(plan, partial, outcome, now, out);
+            self.settle(plan, [(partial, outcome)], now, out);
         }
     }
 
@@ -314,5 +340,5 @@ fn holds_up_start(plan: &Pattern, partial: &Partial) -> bool {
 
 /// How many matches without an event a sequence has between two events.
 fn usual_starters(plan: &Pattern) -> u32 {
-    (plan.starts_lazily && plan.steps[0].repeats_from.is_some()).into()
+    plan.tries_each_event().into()
 }

@@ -1,6 +1,7 @@
 //! One partial match, and what an event does to it.
 
 use std::cmp::Reverse;
+use std::sync::Arc;
 
 use dunlin_plan::Datum;
 use dunlin_plan::pattern::{Count, Pattern, Role, Step, StepPart, Which};
@@ -8,6 +9,7 @@ use dunlin_protocol::Timestamp;
 use smallvec::SmallVec;
 
 use crate::eval::Env;
+use crate::operator::gathered::{empty_list, too_large};
 use crate::rows::NEVER;
 use crate::rows::{Row, size_of_cells, time_of};
 use crate::state::{PartialMatch, StateMismatch};
@@ -48,6 +50,10 @@ pub(crate) type Precedence = (Reverse<u8>, u8, u64);
 #[inline]
 pub(crate) fn expiry(started: Timestamp, within: Option<i64>) -> Timestamp {
     within.map_or(NEVER, |within| started.saturating_add(within).saturating_add(1))
+}
+
+fn began_of(began: &Datum, part: usize) -> Option<Timestamp> {
+    began.as_i64().or_else(|| began.as_list()?.get(part)?.as_i64())
 }
 
 impl Partial {
@@ -125,12 +131,27 @@ impl Partial {
 
     /// The absences that it is waiting out, each with the time at which it is over.
     fn waits<'a>(&self, step: &'a Step) -> impl Iterator<Item = (usize, Timestamp)> + use<'a> {
-        let began = step.began.and_then(|began| self.registers[usize::from(began)].as_i64());
-        let settled = self.done | self.failed;
+        let (began, settled) = (self.began(step), self.done | self.failed);
         step.parts.iter().enumerate().filter_map(move |(at, part)| match part.role {
-            Role::AbsentFor(time) if settled >> at & 1 == 0 => Some((at, began?.saturating_add(time))),
+            Role::AbsentFor(time) if settled >> at & 1 == 0 => {
+                Some((at, began_of(&began, at)?.saturating_add(time)))
+            }
             _ => None,
         })
+    }
+
+    /// When it began to wait: one time, or once a part has begun again by itself, a list with that of each.
+    fn began(&self, step: &Step) -> Datum {
+        step.began.map(|register| self.registers[usize::from(register)].clone()).unwrap_or_default()
+    }
+
+    fn wait_again(&mut self, step: &Step, part: usize, now: Timestamp) {
+        let (began, Some(register)) = (self.began(step), step.began) else { return };
+        let time = |at| Datum::Long(began_of(&began, at).filter(|_| at != part).unwrap_or(now));
+        self.registers[usize::from(register)] = match step.parts.len() {
+            1 => Datum::Long(now),
+            parts => Datum::list_of((0..parts).map(time)).unwrap_or_default(),
+        };
     }
 
     /// When time alone next does something to it that can be seen.
@@ -162,6 +183,8 @@ impl Partial {
             |(at, part): (usize, &StepPart)| part.role == Role::Absent || self.done >> at & 1 != 0;
         if step.needs_all && !step.parts.iter().enumerate().all(is_settled) {
             return Outcome::Changed;
+        } else if step.needs_all && self.failed != 0 {
+            return Outcome::Broken;
         }
         self.open = self.step + 1;
         Outcome::Advanced(part as u8)
@@ -187,7 +210,7 @@ impl Partial {
         let mut outcome = Outcome::Untouched;
         for (at, part) in step.parts.iter().enumerate() {
             if (self.done | self.failed) >> at & 1 == 0 && self.accepts(part, input, row, env) {
-                outcome = self.take(step, at, row, env.now);
+                outcome = self.take(plan, at, row, env);
                 if outcome != Outcome::Changed {
                     break;
                 }
@@ -200,14 +223,13 @@ impl Partial {
     }
 
     #[inline(never)]
-    fn take(&mut self, step: &Step, at: usize, row: &Row, now: Timestamp) -> Outcome {
+    fn take(&mut self, plan: &Pattern, at: usize, row: &Row, env: &Env<'_>) -> Outcome {
+        let step = &plan.steps[usize::from(self.step)];
         let part = &step.parts[at];
         if part.role != Role::Present {
-            self.failed |= 1 << at;
-            let is_hopeless = step.needs_all || self.failed.count_ones() as usize == step.parts.len();
-            return if is_hopeless { Outcome::Broken } else { Outcome::Changed };
+            return self.breach(plan, at, env.now);
         }
-        let taken = self.capture(part, step.count, row, now);
+        let taken = self.capture(part, step.count, row, env);
         self.open = self.step;
         match step.count {
             Some(count) if taken < count.least => Outcome::Changed,
@@ -216,14 +238,34 @@ impl Partial {
         }
     }
 
+    /// Follows an event that had to be absent. It ends the match, unless that is still at the start or has another way.
+    fn breach(&mut self, plan: &Pattern, part: usize, now: Timestamp) -> Outcome {
+        let (step, is_first) = (&plan.steps[usize::from(self.step)], self.step == 0);
+        let is_timed = step.parts[part].role != Role::Absent;
+        if is_first && is_timed && (!plan.is_sequence || step.repeats_from.is_some()) {
+            self.wait_again(step, part, now);
+            return Outcome::Changed;
+        }
+        self.failed |= 1 << part;
+        // In `every (not A and b=B)`, an A forbids the next B, and the pattern starts again after that.
+        let awaits_forbidden = is_first && step.restarts.contains(&0);
+        let has_other_way =
+            !step.needs_all && !plan.is_sequence && (self.failed.count_ones() as usize) < step.parts.len();
+        if awaits_forbidden || has_other_way { Outcome::Changed } else { Outcome::Broken }
+    }
+
     /// Offers the event to the counts that are still open, the latest first.
     #[inline(never)]
     fn collect(&mut self, plan: &Pattern, input: u16, row: &Row, env: &Env<'_>) -> Outcome {
         for at in (self.open..self.step).rev() {
             let step = &plan.steps[usize::from(at)];
             if self.has_room(step) && self.accepts(&step.parts[0], input, row, env) {
-                self.capture(&step.parts[0], step.count, row, env.now);
+                self.capture(&step.parts[0], step.count, row, env);
                 self.open = at;
+                // An absence after a count lasts from the count's last event.
+                if let Some(began) = plan.steps[usize::from(self.step)].began {
+                    self.registers[usize::from(began)] = Datum::Long(env.now);
+                }
                 if plan.is_sequence {
                     self.failed = 0;
                 }
@@ -260,13 +302,17 @@ impl Partial {
 
     /// Returns how many events the part has now.
     #[inline]
-    fn capture(&mut self, part: &StepPart, count: Option<Count>, row: &Row, now: Timestamp) -> u32 {
+    fn capture(&mut self, part: &StepPart, count: Option<Count>, row: &Row, env: &Env<'_>) -> u32 {
         let before = self.taken(count);
         for capture in &part.captures {
             let register = usize::from(capture.register);
             match capture.which {
                 Which::Nth(number) if number != before => continue,
                 Which::Latest(depth @ 2..) => self.registers[register..][..depth.into()].rotate_right(1),
+                Which::All => {
+                    append(&mut self.registers[register], &row[usize::from(capture.column)], env);
+                    continue;
+                }
                 _ => {}
             }
             self.registers[register] = row[usize::from(capture.column)].clone();
@@ -274,11 +320,19 @@ impl Partial {
         if let Some(count) = count {
             self.registers[usize::from(count.register)] = Datum::Long(i64::from(before) + 1);
         }
-        self.started = self.started.min(now);
+        self.started = self.started.min(env.now);
         before + 1
     }
 
     pub fn size_bytes(&self) -> usize {
         size_of::<Self>() + size_of_cells(&self.registers) - 16 * self.registers.len().min(4)
     }
+}
+
+#[inline(never)]
+fn append(list: &mut Datum, value: &Datum, env: &Env<'_>) {
+    let mut values = if let Datum::Collection(values) = std::mem::take(list) { values } else { empty_list() };
+    env.meter.store(value.size_bytes());
+    Arc::make_mut(&mut values).push(value.clone());
+    *list = if values.is_within_limits() { Datum::Collection(values) } else { too_large() };
 }

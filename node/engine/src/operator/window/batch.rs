@@ -1,12 +1,13 @@
 //! Windows that hold rows back and release them together. A batch expires when the next is released.
 
-use dunlin_plan::{Window, Windowed};
+use dunlin_plan::{Window, Windowed, Zone, next_boundary};
 use dunlin_protocol::Timestamp;
+use hashbrown::HashMap;
 
 use super::queue_of;
 use crate::eval::Env;
 use crate::rows::NEVER;
-use crate::rows::{Kind, Queue, Row, Sink, time_of};
+use crate::rows::{Key, Kind, Queue, Row, Sink, time_of};
 use crate::state;
 
 #[derive(Debug)]
@@ -17,6 +18,8 @@ pub(crate) struct Batch {
     keeps_released: bool,
     expires: bool,
     progress: Progress,
+    /// In a unique window: where each key is among the held rows. It is out of date unless it has as many.
+    places: HashMap<Key, usize>,
 }
 
 /// How far a batch has got. This says when batches end, whatever is kept of their rows.
@@ -36,10 +39,14 @@ impl Progress {
             Window::LengthBatch { length, .. } | Window::Batch(Some(length)) => {
                 return length.saturating_sub(self.count);
             }
-            Window::TimeBatch { period, start, .. } => {
+            Window::TimeBatch { period, start, ref zone, .. } => {
                 let past = now - i64::from(is_before_timers && self.end.is_some());
                 if self.end.is_none_or(|end| end <= past) {
-                    self.end = Some(next_boundary(self.end.or(start).unwrap_or(now), period, past));
+                    self.end = Some(period_end(
+                        (period, start, zone.as_ref()),
+                        self.end.or(start).or(Some(now)),
+                        past,
+                    ));
                 }
             }
             Window::Cron(ref schedule) if self.count == 0 => self.end = schedule.next_after(now),
@@ -51,24 +58,39 @@ impl Progress {
     /// Follows the timer of a batch that has ended at `now`.
     pub fn renew(&mut self, window: &Window, now: Timestamp) {
         self.end = match window {
-            Window::TimeBatch { period, .. } => Some(now.saturating_add(*period)),
+            Window::TimeBatch { period, start, zone, .. } => {
+                Some(period_end((*period, *start, zone.as_ref()), Some(now), now))
+            }
             Window::Cron(schedule) => schedule.next_after(now),
             _ => None,
         };
     }
 }
 
-/// The first time after `now` that is a whole number of periods from `anchor`.
-pub(crate) fn next_boundary(anchor: Timestamp, period: i64, now: Timestamp) -> Timestamp {
-    let into_period = (i128::from(now) - i128::from(anchor)).rem_euclid(period.into()) as i64;
-    now.saturating_add(period - into_period)
+/// The end of the period that `now` is in. Without a zone, periods line up with `anchor`, or else begin now.
+pub(super) fn period_end(
+    (period, start, zone): (i64, Option<i64>, Option<&Zone>),
+    anchor: Option<Timestamp>,
+    now: Timestamp,
+) -> Timestamp {
+    match zone {
+        Some(zone) => zone.next_boundary(start, period, now),
+        None => next_boundary(anchor.or(start).unwrap_or(now), period, now),
+    }
 }
 
 impl Batch {
     pub fn new(plan: &Windowed, index: Option<u16>) -> Self {
         let (keeps_released, expires) = (plan.expires || plan.is_joined, plan.expires);
         let (held, released) = (Queue::default(), Queue::indexed_by(index));
-        Self { held, released, keeps_released, expires, progress: Progress::default() }
+        Self {
+            held,
+            released,
+            keeps_released,
+            expires,
+            progress: Progress::default(),
+            places: HashMap::new(),
+        }
     }
 
     pub fn add(&mut self, row: &Row, is_streaming: bool, out: &mut impl Sink) {
@@ -80,6 +102,27 @@ impl Batch {
             self.released.push(row, time_of(row));
         }
         out.current(row);
+    }
+
+    /// Holds a row back. Returns false if the window is unique, and already has the row's key.
+    #[inline]
+    pub fn hold(&mut self, window: &Window, row: &Row, env: &Env<'_>) -> bool {
+        if let Window::Unique(unique) = window {
+            let key_of = |row: &Row| env.scope(&[row], time_of(row)).key(&unique.key);
+            if self.places.len() != self.held.len() {
+                self.places = self.held.rows().map(key_of).zip(0..).collect();
+            }
+            let place = *self.places.entry(key_of(row)).or_insert(self.held.len());
+            if place < self.held.len() {
+                if !unique.keeps_first {
+                    self.held.replace(place, row);
+                }
+                return false;
+            }
+        }
+        self.progress.count += 1;
+        self.held.push(row, time_of(row));
+        true
     }
 
     /// Lets the last batch expire, and releases this one.
@@ -108,7 +151,7 @@ impl Batch {
 
     pub fn insert(&mut self, window: &Window, row: &Row, env: &Env<'_>, out: &mut impl Sink) {
         let now = env.now;
-        let room = self.progress.admit(window, now, env.is_before_timers);
+        let room = self.progress.admit(window.timing(), now, env.is_before_timers);
         match *window {
             Window::LengthBatch { length: 0, .. } => {
                 out.current(row);
@@ -125,8 +168,7 @@ impl Batch {
             }
             Window::TimeBatch { streaming, .. } => self.add(row, streaming, out),
             _ => {
-                self.add(row, false, out);
-                if room == 1 {
+                if self.hold(window, row, env) && room == 1 {
                     self.close(now, out);
                     out.end();
                 }
@@ -141,7 +183,7 @@ impl Batch {
 
     pub fn fire(&mut self, window: &Window, now: Timestamp, out: &mut impl Sink) {
         self.close(now, out);
-        self.progress.renew(window, now);
+        self.progress.renew(window.timing(), now);
     }
 
     pub fn save(&self) -> Box<state::Batch> {

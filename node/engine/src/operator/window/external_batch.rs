@@ -3,10 +3,10 @@
 //! With a timeout, a batch may be released before its end. If more rows come for it, it is released again,
 //! whole.
 
-use dunlin_plan::{Datum, Expr, Window};
+use dunlin_plan::{Datum, Expr, Window, next_boundary};
 use dunlin_protocol::Timestamp;
 
-use super::batch::{Batch, next_boundary};
+use super::batch::{Batch, period_end};
 use super::queue_of;
 use crate::eval::Env;
 use crate::rows::NEVER;
@@ -30,7 +30,8 @@ impl ExternalBatch {
     }
 
     pub fn insert(&mut self, window: &Window, row: &Row, env: &Env<'_>, out: &mut impl Sink) {
-        let &Window::ExternalTimeBatch { time: ref clock, period, ref start, timeout, stamps_end } = window
+        let &Window::ExternalTimeBatch { time: ref clock, period, ref start, timeout, stamps_end, ref zone } =
+            window.timing()
         else {
             return;
         };
@@ -38,8 +39,9 @@ impl ExternalBatch {
         self.latest = self.latest.max(time);
         if self.end.is_none_or(|end| end <= time) {
             let start = start.as_ref().and_then(|start| env.value(start, row).as_i64());
-            self.end = Some(next_boundary(self.end.or(start).unwrap_or(time), period, self.latest));
-            self.release(out);
+            let anchor = self.end.or(start).or(Some(time));
+            self.end = Some(period_end((period, start, zone.as_ref()), anchor, self.latest));
+            self.release(window, env, out);
             self.early.clear();
             self.timeout_at = timeout.map_or(NEVER, |timeout| env.now.saturating_add(timeout));
         } else if let Some(timeout) = timeout.filter(|_| self.timeout_at <= env.now) {
@@ -49,19 +51,19 @@ impl ExternalBatch {
             (Expr::Field(field), Some(end)) if stamps_end => {
                 let mut stamped = row.to_vec();
                 stamped[usize::from(field.column)] = Datum::Long(end);
-                self.batch.add(&stamped, false, out);
+                self.batch.hold(window, &stamped, env)
             }
-            _ => self.batch.add(row, false, out),
-        }
+            _ => self.batch.hold(window, row, env),
+        };
     }
 
-    fn release(&mut self, out: &mut impl Sink) {
+    fn release(&mut self, window: &Window, env: &Env<'_>, out: &mut impl Sink) {
         if self.batch.held.is_empty() {
             return;
         }
         if !self.early.is_empty() {
             let late = std::mem::take(&mut self.batch.held);
-            self.early.rows().chain(late.rows()).for_each(|row| self.batch.held.push(row, time_of(row)));
+            self.early.rows().chain(late.rows()).for_each(|row| _ = self.batch.hold(window, row, env));
         }
         self.batch.close(self.latest, out);
         out.end();
@@ -91,10 +93,10 @@ impl ExternalBatch {
         if self.batch.held.is_empty() { NEVER } else { self.timeout_at }
     }
 
-    pub fn fire(&mut self, window: &Window, out: &mut impl Sink) {
-        let Window::ExternalTimeBatch { timeout: Some(timeout), .. } = *window else { return };
+    pub fn fire(&mut self, window: &Window, env: &Env<'_>, out: &mut impl Sink) {
+        let Window::ExternalTimeBatch { timeout: Some(timeout), .. } = *window.timing() else { return };
         let fresh: Vec<Box<Row>> = self.batch.held.rows().map(Into::into).collect();
-        self.release(out);
+        self.release(window, env, out);
         fresh.iter().for_each(|row| self.early.push(row, time_of(row)));
         self.timeout_at = self.timeout_at.saturating_add(timeout);
     }

@@ -4,14 +4,16 @@ mod batch;
 mod expression;
 mod external_batch;
 mod frequent;
+mod hopping;
 mod session;
 mod sliding;
 mod sort;
+mod unique;
 
 use dunlin_plan::{Datum, Expr, Lookup, Window, Windowed};
 use dunlin_protocol::Timestamp;
 
-pub(crate) use self::batch::{Progress, next_boundary};
+pub(crate) use self::batch::Progress;
 use crate::eval::{Env, Scope};
 use crate::rows::NEVER;
 use crate::rows::{Queue, Row, Sink, size_of_cells, time_of};
@@ -29,6 +31,8 @@ pub(crate) enum WindowState {
     Sort(sort::Sorted),
     Session(Box<session::Sessions>),
     Frequent(Box<frequent::Counters>),
+    Hopping(Box<hopping::Hopping>),
+    Unique(Box<unique::UniqueRows>),
 }
 
 fn queue_of(rows: &state::Rows, queue: &mut Queue) {
@@ -43,8 +47,11 @@ impl WindowState {
     pub fn indexed_by(plan: &Windowed, column: Option<u16>) -> Self {
         use Window::*;
         let batch = || batch::Batch::new(plan, column);
-        match &plan.window {
+        let slides = plan.window.as_ref().filter(|window| !window.is_batch());
+        match slides.or(plan.window.as_ref().map(Window::timing)) {
             None => Self::None,
+            Some(Unique(unique)) => Self::Unique(Box::new(unique::UniqueRows::new(unique))),
+            Some(Hopping { .. }) => Self::Hopping(Box::new(hopping::Hopping::new(batch()))),
             Some(Length(_) | Time(_) | TimeLength { .. } | ExternalTime { .. } | Delay(_)) => {
                 Self::Sliding(Queue::indexed_by(column))
             }
@@ -77,6 +84,12 @@ impl WindowState {
             Self::Sort(sorted) => sorted.insert(window, row, env, out),
             Self::Session(sessions) => sessions.insert(window, row, env, out),
             Self::Frequent(counters) => counters.insert(window, row, env, out),
+            Self::Hopping(state) => state.insert(window, row, env.now),
+            Self::Unique(rows) => {
+                if let Window::Unique(plan) = window {
+                    rows.insert(plan, row, env, out);
+                }
+            }
         }
     }
 
@@ -95,6 +108,8 @@ impl WindowState {
             (Self::Batch(batch), _) => batch.deadline(),
             (Self::ExternalBatch(batch), _) => batch.deadline(),
             (Self::Session(sessions), _) => sessions.deadline(),
+            (Self::Hopping(state), _) => state.deadline(),
+            (Self::Unique(rows), Some(Window::Unique(plan))) => rows.deadline(plan),
             _ => NEVER,
         }
     }
@@ -102,11 +117,13 @@ impl WindowState {
     /// Does what is due now.
     pub fn fire(&mut self, plan: &Windowed, env: &Env<'_>, out: &mut impl Sink) {
         let Some(window) = plan.window.as_ref().filter(|_| self.deadline(plan) <= env.now) else { return };
-        match self {
-            Self::Sliding(rows) => sliding::fire(rows, window, env.now, out),
-            Self::Batch(batch) => batch.fire(window, env.now, out),
-            Self::ExternalBatch(batch) => batch.fire(window, out),
-            Self::Session(sessions) => sessions.fire(env.now, out),
+        match (self, window) {
+            (Self::Sliding(rows), _) => sliding::fire(rows, window, env.now, out),
+            (Self::Batch(batch), _) => batch.fire(window, env.now, out),
+            (Self::ExternalBatch(batch), _) => batch.fire(window, env, out),
+            (Self::Session(sessions), _) => sessions.fire(env.now, out),
+            (Self::Hopping(state), _) => state.fire(window, env.now, out),
+            (Self::Unique(rows), Window::Unique(plan)) => rows.fire(plan, env.now, out),
             _ => {}
         }
         out.end();
@@ -119,7 +136,13 @@ impl WindowState {
             Self::Batch(batch) => Some(&batch.released),
             Self::ExternalBatch(state) => Some(&state.batch.released),
             Self::Expression(state) => Some(&state.batch.released),
-            Self::None | Self::Buffered | Self::Sort(_) | Self::Session(_) | Self::Frequent(_) => None,
+            Self::Hopping(state) => Some(&state.batch.released),
+            Self::None
+            | Self::Buffered
+            | Self::Sort(_)
+            | Self::Session(_)
+            | Self::Frequent(_)
+            | Self::Unique(_) => None,
         }
     }
 
@@ -128,12 +151,18 @@ impl WindowState {
             Self::Sort(sorted) => Box::new(sorted.rows()),
             Self::Session(sessions) => Box::new(sessions.rows()),
             Self::Frequent(counters) => Box::new(counters.rows()),
+            Self::Unique(rows) => Box::new(rows.rows()),
             _ => Box::new(self.queue().into_iter().flat_map(Queue::rows)),
         }
     }
 
     /// Whether it may have a row for which an expression has this value, or any row at all.
     pub fn may_hold(&self, key: Option<(&Expr, &Datum)>, env: &Env<'_>) -> bool {
+        if let (Self::Unique(rows), Some((Expr::Field(field), value))) = (self, key)
+            && rows.key_column == Some(field.column)
+        {
+            return rows.get(value.clone()).is_some();
+        }
         match (self.queue(), key) {
             (Some(rows), Some((Expr::Field(field), value))) => rows.may_hold(field.column, value),
             (Some(rows), None) => !rows.is_empty(),
@@ -152,6 +181,8 @@ impl WindowState {
                 let (batch, first, totals) = (state.batch.save(), state.first.clone(), state.totals.save());
                 state::Window::Expression { batch, first, totals }
             }
+            Self::Hopping(state) => state.save(),
+            Self::Unique(rows) => state::Window::Unique(rows.save()),
             Self::Sort(sorted) => state::Window::Sort(sorted.save()),
             Self::Session(sessions) => state::Window::Sessions(sessions.save()),
             Self::Frequent(state) => state::Window::Frequent {
@@ -164,7 +195,7 @@ impl WindowState {
     /// It must be as good as new.
     pub fn load(&mut self, plan: &Windowed, saved: &state::Window) -> Result<(), StateMismatch> {
         use state::Window as Saved;
-        match (self, saved, &plan.window) {
+        match (self, saved, plan.window.as_ref().map(Window::timing)) {
             (Self::Sliding(own), Saved::Sliding(rows), _) => queue_of(rows, own),
             (Self::Batch(own), Saved::Batch(batch), _) => own.load(batch),
             // Nothing would put such a timeout off, so its timer would fire for ever.
@@ -189,6 +220,13 @@ impl WindowState {
             (Self::Frequent(own), Saved::Frequent { counters, total }, _) => {
                 (own.counters, own.total) = (counters.iter().cloned().collect(), *total);
             }
+            (Self::Hopping(own), Saved::Hopping { batch, rows, entered, next_hop }, _) => {
+                own.batch.load(batch);
+                own.load(rows, entered, *next_hop)?;
+            }
+            (Self::Unique(own), Saved::Unique(rows), _) => {
+                rows.iter().cloned().for_each(|(key, row)| own.push(key, row))
+            }
             _ => return Err(StateMismatch),
         }
         Ok(())
@@ -196,15 +234,18 @@ impl WindowState {
 
     /// Visits at least the rows in it that satisfy `lookup`.
     pub fn candidates(&self, lookup: &Lookup, scope: &Scope<'_>, visit: &mut dyn FnMut(&Row)) {
-        let rows = match (self.queue(), self) {
-            (Some(rows), _) => rows,
-            (None, Self::None) => return,
-            (None, _) => return self.rows().for_each(visit),
-        };
         let key = |column| {
             lookup.columns.iter().position(|&keyed| keyed == column).map(|at| scope.value(&lookup.keys()[at]))
         };
-        rows.candidates(key, visit);
+        match (self.queue(), self) {
+            (Some(rows), _) => rows.candidates(key, visit),
+            (None, Self::None) => {}
+            (None, Self::Unique(rows)) => match rows.key_column.and_then(key) {
+                Some(key) => rows.get(key).into_iter().for_each(visit),
+                None => rows.rows().for_each(visit),
+            },
+            (None, _) => self.rows().for_each(visit),
+        }
     }
 
     /// Whether it is as good as new.
@@ -215,6 +256,8 @@ impl WindowState {
             Self::Sliding(rows) => rows.is_empty(),
             Self::Batch(batch) => batch.is_idle(),
             Self::Session(sessions) => sessions.deadline() == NEVER,
+            Self::Hopping(state) => state.deadline() == NEVER,
+            Self::Unique(rows) => rows.rows().next().is_none(),
             Self::ExternalBatch(_) | Self::Expression(_) | Self::Sort(_) | Self::Frequent(_) => false,
         }
     }
@@ -228,6 +271,8 @@ impl WindowState {
             Self::Expression(state) => state.size_bytes(),
             Self::Sort(sorted) => sorted.rows().map(|row| 80 + size_of_cells(row)).sum(),
             Self::Session(sessions) => sessions.size_bytes(),
+            Self::Hopping(state) => state.size_bytes(),
+            Self::Unique(rows) => rows.size_bytes(),
             Self::Frequent(counters) => counters.rows().map(|row| 96 + size_of_cells(row)).sum(),
         }
     }

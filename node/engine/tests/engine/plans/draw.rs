@@ -120,7 +120,13 @@ impl Draw {
             0 | 1 => format!("{of}{one} {} {of}{other}", self.pick(&["+", "-", "*", "/", "%"])),
             2 => format!("{of}{one} {} {}", self.pick(&["+", "*", "/"]), self.number()),
             3 => self
-                .pick(&["coalesce(@d, @f)", "ifThenElse(@b, @i, @l)", "math:abs(@d)", "str:length(@k)"])
+                .pick(&[
+                    "map:create('a', list:create(@i, @d)).a[1] * 1",
+                    "coalesce(@d, @f)",
+                    "ifThenElse(@b, @i, @l)",
+                    "math:abs(@d)",
+                    "str:length(@k)",
+                ])
                 .replace('@', of),
             _ => format!("{of}{one}"),
         }
@@ -214,12 +220,22 @@ impl Draw {
         }
     }
 
+    /// An aggregate that gives a list, a map or a text of its rows.
+    pub fn collection(&mut self, of: &str) -> String {
+        let all =
+            ["list:collect(@i)", "list:collect(@k, true)", "map:collect(@k, @d)", "str:groupConcat(@k, '|')"];
+        self.pick(&all).replace('@', of)
+    }
+
     /// An aggregate that gives a number.
     pub fn aggregate(&mut self, of: &str) -> String {
         let names =
             ["sum", "sum", "avg", "stdDev", "min", "max", "max", "distinctCount", "minForever", "maxForever"];
-        match self.below(14) {
+        match self.below(17) {
             0 => "count()".to_owned(),
+            14 => format!("percentile({}, {})", self.term(of), self.pick(&["50", "25.0", "99.9", "100"])),
+            15 => format!("previous({}{})", self.term(of), self.pick(&["", ", 2"])),
+            16 => format!("str:length({}({of}k))", self.pick(&["min", "max", "previous"])),
             1 => format!("distinctCount({of}k)"),
             2 => format!("sizeOfSet(unionSet(createSet({of}{})))", self.pick(&["k", "i", "d"])),
             3 => format!("ifThenElse({}({of}b), 1, 0)", self.pick(&["and", "or"])),

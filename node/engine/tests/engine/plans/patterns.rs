@@ -64,6 +64,9 @@ impl Steps<'_> {
                 self.draw.pick(&["and", "or"]),
                 self.event(known, "")
             ),
+            9 => {
+                format!("{} {} {}", self.absence(known), self.draw.pick(&["and", "or"]), self.absence(known))
+            }
             _ => self.event(known, ""),
         }
     }
@@ -72,11 +75,20 @@ impl Steps<'_> {
     fn tail(&mut self) -> String {
         let ids: Vec<_> =
             self.events.iter().enumerate().map(|(at, of)| format!("{of}id as id{at}")).collect();
+        let counted = self.events.iter().filter_map(|of| of.strip_suffix("[0]."));
+        let ids: Vec<_> = ids
+            .into_iter()
+            .chain(counted.map(|name| format!("list:collect({name}.id) as {name}s")))
+            .collect();
         let (ids, of) = (ids.join(", "), self.events.iter().map(String::as_str).collect::<Vec<_>>());
         let select =
             if self.draw.one_in(6) { self.draw.aggregates(&ids, &of) } else { self.draw.columns(&ids, &of) };
         format!("{select} {} insert into", self.draw.limit_and_rate(false))
     }
+}
+
+fn skip(draw: &mut Draw) -> &'static str {
+    if draw.one_in(4) { "after match skip past last row" } else { "" }
 }
 
 fn chain(draw: &mut Draw, streams: Streams<'_>, is_sequence: bool) -> String {
@@ -102,7 +114,7 @@ fn chain(draw: &mut Draw, streams: Streams<'_>, is_sequence: bool) -> String {
         true => String::new(),
         false => format!("within {} millisec", pattern.draw.extent(&[3, 10, 25, 60])),
     };
-    format!("from {} {within} {}", steps.join(arrow), pattern.tail())
+    format!("from {} {within} {} {}", steps.join(arrow), skip(pattern.draw), pattern.tail())
 }
 
 pub fn pattern(draw: &mut Draw, streams: Streams<'_>) -> String {
@@ -187,6 +199,7 @@ pub fn nested(draw: &mut Draw, streams: Streams<'_>) -> String {
         others.push(of);
     }
     let (within, selection) = (draw.extent(&[2, 5, 8]), draw.pick(&["any", "any", "next", "next", "strict"]));
-    let tail = Steps { draw, streams, events, named: 0, is_sequence: false }.tail();
+    let tail =
+        format!("{} {}", skip(draw), Steps { draw, streams, events, named: 0, is_sequence: false }.tail());
     format!("pattern {text} where {} within {within} millisec match {selection} {tail}", tests.join(" and "))
 }

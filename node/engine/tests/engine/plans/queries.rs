@@ -8,8 +8,20 @@ pub type Query = fn(&mut Draw, Streams<'_>) -> String;
 
 const SLIDING: [&str; 6] =
     ["length(N)", "length(N)", "time(N)", "time(N)", "timeLength(N, M)", "externalTime(t, N)"];
-const TUMBLING: [&str; 3] = ["lengthBatch(N)", "timeBatch(N)", "timeBatch(N, 3)"];
-const OTHERS: [&str; 19] = [
+const TUMBLING: [&str; 4] = ["lengthBatch(N)", "timeBatch(N)", "timeBatch(N, 3)", "timeBatch(N, '+05:30')"];
+const OTHERS: [&str; 31] = [
+    "hopping(20, N)",
+    "hopping(9, M)",
+    "unique:ever(k)",
+    "unique:first(k, i)",
+    "unique:length(i, M)",
+    "unique:time(k, N)",
+    "unique:time(i % M, N)",
+    "unique:deduplicate(k, N)",
+    "unique:lengthBatch(i, M)",
+    "unique:firstTimeBatch(k, N)",
+    "unique:timeBatch(k, N, 3)",
+    "unique:externalTimeBatch(k, t, N, 0, M millisec)",
     "delay(N)",
     "sort(M, d)",
     "sort(M, i, 'desc', k, 'asc')",
@@ -104,6 +116,16 @@ impl Draw {
         })
     }
 
+    /// Stream functions, or mostly none. The columns that they add are named with it.
+    fn stream_functions(&mut self) -> (&'static str, &'static str) {
+        let all = [
+            ("#str:tokenize(k, ' ')[token != 'is']", ", token"),
+            ("#list:tokenize(list:create(i, l))#log()[value > 0]", ", index, value"),
+            ("#str:tokenize(k, 'i')#str:tokenize(token, ' ', true)", ", token2"),
+        ];
+        if self.one_in(6) { self.pick(&all) } else { ("", "") }
+    }
+
     fn emit(&mut self) -> &'static str {
         self.pick(&["", "", "", "all events", "expired events"])
     }
@@ -140,14 +162,23 @@ pub fn windowed(draw: &mut Draw, streams: Streams<'_>) -> String {
         true => (String::new(), ""),
         false => (format!("#window.{}{after}", draw.any_window()), draw.emit()),
     };
-    let select = if draw.one_in(3) { draw.columns("id", &[""]) } else { draw.aggregates("id, k", &[""]) };
+    let (functions, added) = draw.stream_functions();
+    let select = match draw.below(6) {
+        0 | 1 => draw.columns(&format!("id{added}"), &[""]),
+        2 => {
+            let columns = format!("id, {} as all{added}", draw.collection(""));
+            draw.aggregates(&columns, &[""])
+        }
+        _ => draw.aggregates(&format!("id, k{added}"), &[""]),
+    };
     let rest = draw.limit_and_rate(emit.is_empty());
-    format!("from {stream}{filter}{window} {select} {rest} insert {emit} into")
+    format!("from {stream}{filter}{functions}{window} {select} {rest} insert {emit} into")
 }
 
 pub fn join(draw: &mut Draw, streams: Streams<'_>) -> String {
     let [left, right] = [(); 2].map(|()| {
         let (stream, filter) = (draw.stream(streams), draw.filter());
+        let filter = filter + if draw.one_in(2) { draw.stream_functions().0 } else { "" };
         let window = match draw.below(8) {
             0 | 1 => return format!("{stream}{filter}"),
             2 => draw.any_window(),

@@ -136,6 +136,12 @@ pub fn named_window(draw: &mut Draw) -> String {
     text += &format!(
         "from B{window} as p join W$ as q on {on} select p.id as pid, q.id as qid insert into Joined$;\n"
     );
+    if draw.one_in(3) {
+        let (kind, on) = (draw.pick(&["", "right outer"]), draw.relation("p.", "q."));
+        text += &format!(
+            "from W$ as p {kind} join W$ as q on {on} select p.id as pid, q.id as qid insert into Paired$;\n"
+        );
+    }
     text +=
         "from Tick$ unidirectional join W$ as q select triggered_time, max(q.id) as x insert into Asked$;";
     text.replace('$', &draw.number.to_string())

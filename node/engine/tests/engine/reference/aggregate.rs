@@ -26,7 +26,8 @@ impl Values {
         match (aggregator, self.0.iter().position(|it| it.0 == value && it.1 == -weight)) {
             (MinForever | MaxForever, _) => self.0.push((value, 1)),
             (_, Some(opposite)) => drop(self.0.remove(opposite)),
-            (Min | Max | DistinctCount | UnionSet, None) if weight < 0 => {}
+            (Count | Sum | Avg | StdDev | And | Or, None) => self.0.push((value, weight)),
+            (_, None) if weight < 0 => {}
             (_, None) => self.0.push((value, weight)),
         }
         if aggregator == StdDev && self.count(|value| !value.is_null()) == 0 {
@@ -60,7 +61,28 @@ impl Values {
             Aggregator::DistinctCount => Datum::Long(values.collect::<BTreeSet<_>>().len() as i64),
             Aggregator::And => Datum::bool(flags(true) > 0 && flags(false) == 0),
             Aggregator::Or => Datum::bool(flags(true) > 0),
+            Aggregator::Collect => Datum::list_of(values.cloned()).unwrap(),
+            Aggregator::CollectDistinct => {
+                let mut seen = BTreeSet::new();
+                Datum::list_of(values.filter(|value| seen.insert(*value)).cloned()).unwrap()
+            }
+            Aggregator::MergeMaps => {
+                let entries = values.filter_map(Datum::as_map).flat_map(|map| map.entries());
+                Datum::map_of(entries.map(|(key, value)| (key.clone(), value.clone()))).unwrap()
+            }
+            Aggregator::Previous(back) => values.rev().nth(back as usize).cloned().unwrap_or_default(),
+            Aggregator::Percentile(share) => percentile(ordered.collect(), share),
             Aggregator::UnionSet => Datum::set_of(values.filter(|set| !set.is_null()).cloned()),
         }
+    }
+}
+
+fn percentile(mut values: Vec<&Datum>, share: u32) -> Datum {
+    values.sort();
+    let (rank, whole) = (share as usize * values.len(), 100_000_000);
+    let at = |place: usize| values.get(place).and_then(|it| it.as_f64());
+    match (rank.div_ceil(whole).checked_sub(1).and_then(at), at(rank / whole)) {
+        (Some(low), Some(high)) if rank % whole == 0 => double(low.midpoint(high)),
+        (low, _) => low.map_or(Datum::Null, double),
     }
 }

@@ -139,6 +139,7 @@ fn call(function: Function, arguments: &[Datum], now: Timestamp) -> Datum {
     let mut present = arguments.iter().filter(|value| !value.is_null()).cloned();
     let result = match (function, arguments) {
         (Function::Cast(ty), _) => present.find(|value| ty == Type::Object || value.ty() == Some(ty)),
+        (Function::Convert(Type::Bool), [Datum::Null]) => Some(Datum::bool(false)),
         (Function::Convert(ty), _) => present.next().and_then(|value| convert(value, ty)),
         (Function::InstanceOf(ty), _) => Some(Datum::bool(arguments[0].ty() == Some(ty))),
         (Function::Coalesce, _) => present.next(),
@@ -146,8 +147,13 @@ fn call(function: Function, arguments: &[Datum], now: Timestamp) -> Datum {
         (Function::Maximum, _) => present.max(),
         (Function::Minimum, _) => present.min(),
         (Function::CreateSet, _) => Some(Datum::set_of(arguments.to_vec())),
-        (Function::SizeOfSet, [Datum::Set(members)]) => Some(Datum::int(members.len() as i32)),
-        (Function::SizeOfSet, _) => Some(Datum::int(0)),
+        (Function::SizeOfSet, _) => Some(Datum::int(arguments[0].as_list().map_or(0, |it| it.len() as i32))),
+        (Function::Member, _) => {
+            arguments[0].as_collection().and_then(|it| it.member(&arguments[1])).cloned()
+        }
+        (Function::Extract(ty), _) => Some(arguments[0].extract(ty)),
+        (Function::Normal, _) => Some(arguments[0].normal()),
+        (Function::Log(_), _) => Some(Datum::TRUE),
         (Function::CurrentTime, _) => Some(Datum::Long(now)),
         (Function::Library(place), _) => library::get(place).unwrap().call(arguments),
         (Function::Uuid | Function::Random | Function::InShard(_), _) => unreachable!("it is not covered"),

@@ -19,7 +19,7 @@ mod table;
 mod unit;
 mod window;
 
-use dunlin_plan::{Clock, Datum, Expr, Function, RelationKind};
+use dunlin_plan::{Clock, Datum, Expr, Function, RelationKind, Zone};
 use dunlin_protocol::Timestamp;
 use dunlin_query::UnitPlan;
 
@@ -53,6 +53,17 @@ fn stamped(row: &[Datum], ts: Timestamp) -> Row {
 /// The first time after `now` that is a whole number of periods from `anchor`.
 fn next_boundary(anchor: Timestamp, period: i64, now: Timestamp) -> Timestamp {
     now + period - (now - anchor).rem_euclid(period)
+}
+
+/// The same, unless there is a zone to go by.
+fn period_end(
+    anchor: Timestamp,
+    (period, start): (i64, Option<i64>),
+    zone: &Option<Zone>,
+    now: Timestamp,
+) -> Timestamp {
+    zone.as_ref()
+        .map_or_else(|| next_boundary(anchor, period, now), |zone| zone.next_boundary(start, period, now))
 }
 
 /// False if the unit has a fault stream, an aggregation, random values, `idle.time`, or is cut into parts.

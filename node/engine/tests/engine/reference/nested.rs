@@ -16,6 +16,8 @@ pub struct NestedMatcher {
     log: Vec<Logged>,
     /// When the matches that end in a `not` may become certain.
     deadlines: Vec<Timestamp>,
+    /// With `after match skip`: the key and the last event of each match so far.
+    given: Vec<(Vec<Datum>, usize)>,
 }
 
 struct Logged {
@@ -47,7 +49,13 @@ fn shape_of(node: &Node) -> Shape {
 
 impl NestedMatcher {
     pub fn new(plan: &Nested) -> Self {
-        Self { plan: plan.clone(), root: shape_of(&plan.root), log: Vec::new(), deadlines: Vec::new() }
+        Self {
+            plan: plan.clone(),
+            root: shape_of(&plan.root),
+            log: Vec::new(),
+            deadlines: Vec::new(),
+            given: Vec::new(),
+        }
     }
 
     /// Returns the matches that the event completes, each as the slots that `select` sees.
@@ -79,7 +87,7 @@ impl NestedMatcher {
 
     /// Those that become certain now, among the events so far back. `is_wanted` also gets the latest of these.
     fn certain(
-        &self,
+        &mut self,
         world: World<'_>,
         reach: i64,
         is_wanted: fn(&Match<'_>, usize) -> bool,
@@ -94,7 +102,18 @@ impl NestedMatcher {
         matches.iter_mut().for_each(|events| events.sort());
         matches.retain(|events| recent.is_selected(events));
         matches.sort_by_key(|events| events.iter().map(|bound| (bound.0, bound.1)).collect::<Vec<_>>());
-        matches.iter().map(|events| recent.slots(events, &[])).collect()
+        let forgotten = self.log.len() - events.len();
+        let select = |events: &Vec<Bound>| {
+            let slots = recent.slots(events, &[]);
+            if let Some(key) = &self.plan.skip_key {
+                let key = world.scope(&slots.iter().map(Vec::as_slice).collect::<Vec<_>>(), 0).values(key);
+                let (first, last) = (forgotten + events[0].0, forgotten + events[events.len() - 1].0);
+                self.given.iter().all(|(other, end)| *other != key || *end < first).then_some(())?;
+                self.given.push((key, last));
+            }
+            Some(slots)
+        };
+        matches.iter().filter_map(select).collect()
     }
 }
 

@@ -26,8 +26,8 @@ struct Partial {
     /// When it took its first event.
     started: Option<Timestamp>,
     step: usize,
-    /// When it reached its step.
-    entered: Timestamp,
+    /// By part of its step: since when it waits.
+    since: Vec<Timestamp>,
     /// The counts from this step up to its own have enough events, and still take more.
     collects_from: usize,
     /// By part of its step: whether that is satisfied, once that is settled.
@@ -75,12 +75,46 @@ impl Matcher {
                 moved.extend(vec![(fresh, effect); take(&mut self.unstarted)]);
             }
         }
-        moved.into_iter().for_each(|(partial, effect)| self.go_on(partial, effect, world.now));
-        if self.plan.is_sequence {
-            self.keep_oldest_at_each_step();
-            self.unstarted =
-                usize::from(self.plan.starts_lazily && self.plan.steps[0].repeats_from.is_some());
+        self.settle(moved, world);
+    }
+
+    fn settle(&mut self, moved: Vec<(Partial, Effect)>, world: World<'_>) {
+        let (skip, before) = (self.plan.skip.clone(), self.matches.len());
+        let is_matched = |matches: &[Row], partial: &Partial| {
+            let key =
+                |registers: &Row| skip.as_ref().map(|skip| world.scope(&[registers], 0).values(&skip.key));
+            skip.is_some() && matches[before..].iter().any(|found| key(found) == key(&partial.registers))
+        };
+        let mut ended = Vec::new();
+        for (partial, effect) in moved {
+            match effect {
+                Effect::Finished(_) if is_matched(&self.matches, &partial) => ended.push(partial),
+                _ => self.go_on(partial, effect, world.now),
+            }
         }
+        let has_begun = |partial: &Partial| partial.step > 0 || partial.started.is_some();
+        ended.extend(self.partials.extract_if(.., |it| has_begun(it) && is_matched(&self.matches, it)));
+        for partial in ended {
+            let step = &self.plan.steps[partial.step];
+            if step.repeats_from == Some(0)
+                && (step.restarts_on_timeout || !partial.is_too_old(&self.plan, world.now))
+            {
+                self.restart(&partial, 0, world.now);
+            }
+        }
+        if self.plan.is_sequence {
+            self.keep_newest_at_each_absence();
+            self.keep_oldest_at_each_step();
+            self.unstarted = usize::from(self.plan.tries_each_event());
+        }
+    }
+
+    fn keep_newest_at_each_absence(&mut self) {
+        let mut later: Vec<_> = self.partials.iter().map(|partial| partial.step).collect();
+        self.partials.retain(|partial| {
+            later.remove(0);
+            !(waits(&self.plan.steps[partial.step]) && later.contains(&partial.step))
+        });
     }
 
     fn keep_oldest_at_each_step(&mut self) {
@@ -101,16 +135,14 @@ impl Matcher {
 
     fn go_on(&mut self, mut partial: Partial, effect: Effect, now: Timestamp) {
         let step = &self.plan.steps[partial.step];
-        let waits = step.parts.iter().any(|part| matches!(part.role, Role::AbsentFor(_)));
         match effect {
             // An event that does not fit ends a sequence, unless that waits out an absence.
-            Effect::None if !waits => {}
+            Effect::None if !waits(step) => {}
             Effect::None | Effect::Changed => self.partials.push(partial),
-            Effect::Broken => {
-                if let Some(from) = step.repeats_from.or((waits && partial.step == 0).then_some(0)) {
-                    self.restart(&partial, from.into(), now);
-                }
+            Effect::Broken if partial.step == 0 && step.restarts.contains(&0) => {
+                self.restart(&partial, 0, now)
             }
+            Effect::Broken => {}
             Effect::Finished(_) => {
                 let skipped =
                     self.plan.steps[partial.step + 1..].iter().take_while(|step| step.is_optional());
@@ -148,7 +180,8 @@ impl Matcher {
         self.partials.iter().filter_map(|partial| partial.deadline(&self.plan)).min()
     }
 
-    pub fn fire(&mut self, now: Timestamp) {
+    pub fn fire(&mut self, world: World<'_>) {
+        let now = world.now;
         self.drop_too_old(now);
         let is_due = |plan: &Pattern, it: &Partial| it.deadline(plan).is_some_and(|deadline| deadline <= now);
         while let Some(at) = self.partials.iter().position(|partial| is_due(&self.plan, partial)) {
@@ -160,10 +193,14 @@ impl Matcher {
             let (part, _) = partial.absences(plan).find(|&(_, end)| end <= now).unwrap();
             match partial.satisfy(&plan.steps[partial.step], part) {
                 Effect::Changed => self.partials.insert(at, partial),
-                effect => self.go_on(partial, effect, now),
+                effect => self.settle(vec![(partial, effect)], world),
             }
         }
     }
+}
+
+fn waits(step: &Step) -> bool {
+    step.parts.iter().any(|part| matches!(part.role, Role::AbsentFor(_)))
 }
 
 impl Partial {
@@ -176,7 +213,8 @@ impl Partial {
         let Some(step) = (step..plan.steps.len()).find(|&at| !plan.steps[at].is_optional()) else {
             return false;
         };
-        (self.step, self.entered, self.parts) = (step, now, vec![None; plan.steps[step].parts.len()]);
+        let parts = plan.steps[step].parts.len();
+        (self.step, self.since, self.parts) = (step, vec![now; parts], vec![None; parts]);
         true
     }
 
@@ -192,7 +230,7 @@ impl Partial {
     /// The parts that it is waiting out, each with its end.
     fn absences(&self, plan: &Pattern) -> impl Iterator<Item = (usize, Timestamp)> {
         plan.steps[self.step].parts.iter().enumerate().filter_map(|(at, part)| match part.role {
-            Role::AbsentFor(time) if self.parts[at].is_none() => Some((at, self.entered + time)),
+            Role::AbsentFor(time) if self.parts[at].is_none() => Some((at, self.since[at] + time)),
             _ => None,
         })
     }
@@ -228,7 +266,7 @@ impl Partial {
                 && self.parts[at].is_none()
                 && fits(&self.registers, part)
             {
-                effect = self.take(step, at, row, world.now);
+                effect = self.take(plan, at, row, world.now);
             }
         }
         let mut counts = self.steps(plan).into_iter().skip(1).filter(|_| effect == Effect::None);
@@ -237,17 +275,28 @@ impl Partial {
         };
         self.capture(&plan.steps[at], 0, row, world.now);
         self.collects_from = at;
+        self.since.fill(world.now);
         if plan.is_sequence {
             self.parts.iter_mut().for_each(|part| *part = part.filter(|&is_satisfied| is_satisfied));
         }
         Effect::Changed
     }
 
-    fn take(&mut self, step: &Step, part: usize, row: &[Datum], now: Timestamp) -> Effect {
-        if step.parts[part].role != Role::Present {
-            self.parts[part] = Some(false);
-            let is_hopeless = step.needs_all || self.parts.iter().all(|part| *part == Some(false));
-            return if is_hopeless { Effect::Broken } else { Effect::Changed };
+    fn take(&mut self, plan: &Pattern, part: usize, row: &[Datum], now: Timestamp) -> Effect {
+        let step = &plan.steps[self.step];
+        match step.parts[part].role {
+            Role::Present => {}
+            Role::AbsentFor(_) if self.step == 0 && (!plan.is_sequence || step.repeats_from.is_some()) => {
+                self.since[part] = now;
+                return Effect::Changed;
+            }
+            _ => {
+                self.parts[part] = Some(false);
+                let is_hopeless =
+                    step.needs_all || plan.is_sequence || self.parts.iter().all(|it| *it == Some(false));
+                let takes_one_more = self.step == 0 && step.restarts.contains(&0);
+                return if is_hopeless && !takes_one_more { Effect::Broken } else { Effect::Changed };
+            }
         }
         self.capture(step, part, row, now);
         self.collects_from = self.step;
@@ -263,6 +312,8 @@ impl Partial {
         let mut parts = step.parts.iter().zip(&self.parts);
         if step.needs_all && parts.any(|(part, state)| part.role != Role::Absent && *state != Some(true)) {
             return Effect::Changed;
+        } else if step.needs_all && self.parts.contains(&Some(false)) {
+            return Effect::Broken;
         }
         self.collects_from = self.step + 1;
         Effect::Finished(part)
@@ -275,6 +326,10 @@ impl Partial {
             match capture.which {
                 Which::Nth(number) if number == earlier => self.registers[register] = value,
                 Which::Nth(_) => {}
+                Which::All => {
+                    let earlier = self.registers[register].as_list().into_iter().flatten().cloned();
+                    self.registers[register] = Datum::list_of(earlier.chain([value])).unwrap();
+                }
                 Which::Latest(depth) => {
                     self.registers.remove(register + usize::from(depth) - 1);
                     self.registers.insert(register, value);

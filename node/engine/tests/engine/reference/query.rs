@@ -2,7 +2,7 @@
 
 use std::mem::take;
 
-use dunlin_plan::{Datum, Query, QueryInput, Side, Source, Windowed};
+use dunlin_plan::{Datum, Items, Query, QueryInput, Side, Source, Windowed};
 use dunlin_protocol::Timestamp;
 
 use super::expr::World;
@@ -80,7 +80,7 @@ impl Running {
             let signals = window::fire(&mut self.windows[side], world.now);
             self.select_rows(query, side, signals, world);
         }
-        self.pattern.iter_mut().for_each(|pattern| pattern.fire(world.now));
+        self.pattern.iter_mut().for_each(|pattern| pattern.fire(world));
         let nested = self.nested.as_mut().map(|nested| nested.fire(world));
         self.select_matches(query, nested.unwrap_or_default(), world.now, world);
         self.results(query, world, true)
@@ -89,6 +89,39 @@ impl Running {
     /// Takes a chunk through the filters and the window of one input. With `forgets`, a row expires at once if
     /// there is no window.
     fn enter(
+        &mut self,
+        side: usize,
+        (input, plan): (&QueryInput, &Windowed),
+        forgets: bool,
+        chunk: &[Signal],
+        world: World<'_>,
+    ) -> Vec<Signal> {
+        if input.items.is_empty() {
+            return self.enter_rows(side, (input, plan), forgets, chunk, world);
+        }
+        let whole = |signal: &Signal| match signal {
+            Signal::Current(row) => Some(row.clone()),
+            Signal::Delayed(row, ts) => Some(stamped(row, *ts)),
+            Signal::Expired(..) | Signal::Reset | Signal::End => None,
+        };
+        let mut rows: Vec<_> =
+            chunk.iter().filter_map(whole).filter(|row| world.passes(&input.filter, row)).collect();
+        for Items { cells, width } in &input.items {
+            let repeat = |row: Row| {
+                let cells = Vec::from(world.value(cells, &row).as_list().cloned().unwrap_or_default());
+                let (attributes, time) = row.split_at(row.len() - 1);
+                cells
+                    .chunks(usize::from(*width))
+                    .map(|added| [attributes, added, time].concat())
+                    .collect::<Vec<_>>()
+            };
+            rows = rows.into_iter().flat_map(repeat).collect();
+        }
+        let chunks = rows.into_iter().map(|row| [Signal::Current(row)]);
+        chunks.flat_map(|chunk| self.enter_rows(side, (input, plan), forgets, &chunk, world)).collect()
+    }
+
+    fn enter_rows(
         &mut self,
         side: usize,
         (input, plan): (&QueryInput, &Windowed),
@@ -128,7 +161,10 @@ impl Running {
     /// Takes what the window of one input has given to the selector.
     fn select_rows(&mut self, query: &Query, side: usize, signals: Vec<Signal>, world: World<'_>) {
         let join = if let Source::Join(sides) = &query.source { Some(&**sides) } else { None };
-        for signal in signals.into_iter().filter(|_| join.is_none_or(|sides| sides[side].triggers)) {
+        for signal in signals
+            .into_iter()
+            .filter(|_| join.is_none_or(|sides| sides[side].triggers && query.idle_side() != Some(side)))
+        {
             let (kind, ts, row) = match signal {
                 Signal::Current(row) => (Kind::Current, time_of(&row), row),
                 Signal::Delayed(row, ts) => (Kind::Current, ts, row),

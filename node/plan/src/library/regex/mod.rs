@@ -8,14 +8,15 @@ mod search;
 mod spelling;
 
 use std::hash::{Hash, Hasher};
+use std::ops::Range;
 use std::sync::Arc;
 
 use dunlin_protocol::Type;
 use regex_automata::util::captures::Captures;
 
 use self::search::{Expression, Search};
-use super::Parameter::{Text, Whole};
-use super::{Datum, MAX_TEXT_BYTES, Parameter, index, string};
+use super::Parameter::{Flag, Text, Whole};
+use super::{Datum, MAX_TEXT_BYTES, Parameter, index, is_set, string};
 
 pub struct Signature {
     pub name: &'static str,
@@ -65,6 +66,7 @@ pub const MATCHERS: &[Signature] = &[
     cut("str:replaceAll", 1, &[Text, Text], |search, a| replace(search, a[1].as_str()?, usize::MAX)),
     cut("str:replaceFirst", 1, &[Text, Text], |search, a| replace(search, a[1].as_str()?, 1)),
     cut("str:split", 1, &[Text, Whole], |search, a| split(search, index(&a[1])?)),
+    Signature { optional: 1, result: Type::Object, ..cut("#str:tokenize", 1, &[Text, Flag], tokenize) },
 ];
 
 fn group(search: &Search<'_, '_>, arguments: &[Datum]) -> Option<Datum> {
@@ -74,14 +76,28 @@ fn group(search: &Search<'_, '_>, arguments: &[Datum]) -> Option<Datum> {
     found.get_group(number).map_or(Some(Datum::Null), |span| search.text.get(span.range()).map(Datum::from))
 }
 
-/// As in Java, there are no empty pieces at the end, and an empty match at the start cuts nothing off.
+/// As in Java, an empty match at the start cuts nothing off. Those who call it leave out empty pieces at the end.
+fn pieces(search: &Search<'_, '_>) -> impl Iterator<Item = Range<usize>> {
+    let (end, mut done) = (search.text.len(), 0);
+    let cuts = search.matches().filter(|cut| cut.end > 0).chain(std::iter::once(end..end));
+    cuts.map(move |cut| std::mem::replace(&mut done, cut.end)..cut.start)
+}
+
 fn split(search: &Search<'_, '_>, number: usize) -> Option<Datum> {
-    let (text, mut done) = (search.text, 0);
-    let cuts = search.matches().filter(|cut| cut.end > 0).chain(std::iter::once(text.len()..text.len()));
-    let mut pieces = cuts.map(|cut| std::mem::replace(&mut done, cut.end)..cut.start);
+    let (text, mut pieces) = (search.text, pieces(search));
     let piece = pieces.nth(number)?;
     let is_kept = !piece.is_empty() || text.is_empty() || pieces.any(|later| !later.is_empty());
     string(text.get(piece).filter(|_| is_kept)?)
+}
+
+fn tokenize(search: &Search<'_, '_>, arguments: &[Datum]) -> Option<Datum> {
+    let mut tokens = pieces(search).map(|piece| search.text.get(piece)).collect::<Option<Vec<_>>>()?;
+    while !search.text.is_empty() && tokens.pop_if(|last| last.is_empty()).is_some() {}
+    if is_set(arguments, 1) {
+        let mut known = hashbrown::HashSet::new();
+        tokens.retain(|&token| known.insert(token));
+    }
+    Datum::list_of(tokens.into_iter().map(Datum::from))
 }
 
 fn replace(search: &Search<'_, '_>, replacement: &str, most: usize) -> Option<Datum> {

@@ -146,6 +146,8 @@ impl Checker<'_> {
         let mut value = |key| elements.take(key).map(|element| element.value.to_owned());
         let mapping = SourceMap {
             time_format: value("time.format"),
+            zone: value("zone"),
+            year: value("year"),
             encoding: if matches!(kind, Kind::Schema(_)) { None } else { value("encoding") },
             delimiter: value("delimiter").filter(|_| matches!(kind, Kind::Json | Kind::Csv)),
             decimal_comma: elements.take("decimal.comma").map_or(Ok(false), Element::flag)?,

@@ -2,15 +2,17 @@
 
 use std::mem::take;
 
-use dunlin_plan::{Datum, Expr, Window, Windowed};
+use dunlin_plan::{Datum, Expr, Unique, Window, Windowed};
 use dunlin_protocol::Timestamp;
 
+use super::unique::key_of;
 use super::{Contents, satisfies};
 use crate::reference::expr::World;
-use crate::reference::{Row, Signal, next_boundary, stamped};
+use crate::reference::{Row, Signal, next_boundary, period_end, stamped};
 
 pub struct Batch {
     window: Window,
+    unique: Option<Unique>,
     expires: bool,
     /// The batch that is filling. A streaming window has passed these on already.
     filling: Vec<Row>,
@@ -23,13 +25,27 @@ pub struct Batch {
     external_now: Timestamp,
     /// The rows of this batch that a timeout has released. They are released again with any that follow.
     early: Vec<Row>,
+    /// In a unique window: each row that has ever come, with its key.
+    keys: Vec<(Row, Vec<Datum>)>,
 }
 
 impl Batch {
     pub fn new(window: Window, plan: &Windowed) -> Self {
         let (filling, released, end, external_end, early) = Default::default();
         let (expires, external_now) = (plan.expires, Timestamp::MIN);
-        Self { window, expires, filling, released, end, external_end, external_now, early }
+        let unique = if let Window::Unique(unique) = &window { Some((**unique).clone()) } else { None };
+        Self {
+            window: window.timing().clone(),
+            unique,
+            keys: Vec::new(),
+            expires,
+            filling,
+            released,
+            end,
+            external_end,
+            external_now,
+            early,
+        }
     }
 
     fn is_streaming(&self) -> bool {
@@ -46,7 +62,16 @@ impl Batch {
             self.released.push(row.clone());
             out.push(Signal::Current(row.clone()));
         }
-        self.filling.push(row);
+        let key = |row: &Row| self.keys.iter().rfind(|(known, _)| known == row).map(|(_, key)| key);
+        match (&self.unique, self.filling.iter().position(|held| key(held) == key(&row))) {
+            (Some(unique), Some(_)) if unique.keeps_first => {}
+            (Some(_), Some(place)) => self.filling[place] = row,
+            _ => self.filling.push(row),
+        }
+    }
+
+    fn note_key(&mut self, row: &Row, world: World<'_>) {
+        self.keys.extend(self.unique.iter().map(|unique| (row.clone(), key_of(unique, row, world))));
     }
 
     fn close(&mut self, now: Timestamp, out: &mut Vec<Signal>) {
@@ -61,14 +86,15 @@ impl Batch {
 
     fn close_external(&mut self, out: &mut Vec<Signal>) {
         if !self.filling.is_empty() {
-            self.filling.splice(..0, self.early.clone());
+            let late = take(&mut self.filling);
+            self.early.clone().into_iter().chain(late).for_each(|row| self.add(row, out));
             self.close(self.external_now, out);
             out.push(Signal::End);
         }
     }
 
     fn insert_external(&mut self, mut row: Row, world: World<'_>, out: &mut Vec<Signal>) {
-        let Window::ExternalTimeBatch { time: clock, period, start, timeout, stamps_end } =
+        let Window::ExternalTimeBatch { time: clock, period, start, timeout, stamps_end, zone } =
             self.window.clone()
         else {
             unreachable!("it goes by the rows' time")
@@ -78,7 +104,7 @@ impl Batch {
         if self.external_end.is_none_or(|end| end <= time) {
             let start = start.and_then(|start| world.value(&start, &row).as_i64());
             let anchor = self.external_end.or(start).unwrap_or(time);
-            self.external_end = Some(next_boundary(anchor, period, self.external_now));
+            self.external_end = Some(period_end(anchor, (period, start), &zone, self.external_now));
             self.close_external(out);
             self.early.clear();
             self.end = timeout.map(|timeout| world.now + timeout);
@@ -88,6 +114,7 @@ impl Batch {
         if let (Expr::Field(field), Some(end), true) = (clock, self.external_end, stamps_end) {
             row[usize::from(field.column)] = Datum::Long(end);
         }
+        self.note_key(&row, world);
         self.add(row, out);
     }
 }
@@ -95,6 +122,7 @@ impl Batch {
 impl Contents for Batch {
     fn insert(&mut self, row: Row, world: World<'_>, out: &mut Vec<Signal>) {
         let now = world.now;
+        self.note_key(&row, world);
         match self.window {
             Window::LengthBatch { length: 0, .. } => {
                 out.extend([
@@ -119,8 +147,8 @@ impl Contents for Batch {
                 }
             }
             Window::Batch(None) => self.add(row, out),
-            Window::TimeBatch { period, start, .. } => {
-                self.end.get_or_insert(next_boundary(start.unwrap_or(now), period, now));
+            Window::TimeBatch { period, start, ref zone, .. } => {
+                self.end.get_or_insert(period_end(start.unwrap_or(now), (period, start), zone, now));
                 self.add(row, out);
             }
             Window::Cron(ref schedule) => {
@@ -162,7 +190,9 @@ impl Contents for Batch {
 
     fn fire(&mut self, now: Timestamp, out: &mut Vec<Signal>) {
         self.end = match self.window {
-            Window::TimeBatch { period, .. } => Some(now + period),
+            Window::TimeBatch { period, start, ref zone, .. } => {
+                Some(period_end(now, (period, start), zone, now))
+            }
             Window::Cron(ref schedule) => schedule.next_after(now),
             Window::ExternalTimeBatch { timeout, .. } => {
                 let fresh = self.filling.clone();

@@ -2,8 +2,10 @@
 
 mod batch;
 mod frequent;
+mod hopping;
 mod session;
 mod sliding;
+mod unique;
 
 use dunlin_plan::{Condition, Window, Windowed};
 use dunlin_protocol::Timestamp;
@@ -45,6 +47,11 @@ pub fn open(plan: &Windowed) -> Option<Box<dyn Contents>> {
         | Window::Batch(_)
         | Window::Cron(_)
         | Window::ExpressionBatch { .. }) => Box::new(batch::Batch::new(window, plan)),
+        Window::Hopping { span, hop, zone } => {
+            Box::new(hopping::Hopping::new((span, hop, zone), plan.expires))
+        }
+        window @ Window::Unique(_) if window.is_batch() => Box::new(batch::Batch::new(window, plan)),
+        Window::Unique(plan) => Box::new(unique::UniqueRows { plan: *plan, rows: Vec::new() }),
         Window::Session { gap, key, latency } => Box::new(session::Sessions::new(gap, key, latency)),
         window @ (Window::Frequent { .. } | Window::LossyFrequent { .. }) => {
             Box::new(frequent::Frequent::new(window))
