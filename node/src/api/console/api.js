@@ -1,5 +1,10 @@
 // Talks to the peer that served this page. The token lives as long as the tab.
 
+/** A frozen peer accepts connections and never answers, so every request has a deadline. */
+const READ_TIMEOUT_MS = 15_000;
+const WRITE_TIMEOUT_MS = 120_000;
+
+/** An error that the peer has answered with. It has the fields of the problem document. */
 export class Refusal extends Error {
   constructor(problem) {
     super(problem.detail);
@@ -7,37 +12,28 @@ export class Refusal extends Error {
   }
 }
 
-export const useToken = (token) => sessionStorage.setItem("token", token.trim());
-
+/** @type {(path: string, options?: RequestInit) => Promise<Response>} */
 export async function request(path, options = {}) {
   const token = sessionStorage.getItem("token");
   const headers = { ...options.headers, ...(token && { authorization: `Bearer ${token}` }) };
-  const response = await fetch(path, { ...options, headers });
-  if (!response.ok) throw new Refusal(await response.json());
-  return response;
+  const deadline = AbortSignal.timeout(options.method ? WRITE_TIMEOUT_MS : READ_TIMEOUT_MS);
+  const signal = options.signal ? AbortSignal.any([options.signal, deadline]) : deadline;
+  // Without `no-store`, a browser queues a request behind an unanswered one for the same address.
+  const response = await fetch(path, { ...options, headers, signal, cache: "no-store" });
+  if (response.ok) return response;
+  // A proxy's error page is not JSON.
+  const cause = `HTTP status ${response.status}`;
+  throw new Refusal(await response.json().catch(() => ({ status: response.status, cause, detail: cause })));
 }
 
+/** @type {(path: string, options?: RequestInit) => Promise<any>} */
 export const json = async (path, options) => (await request(path, options)).json();
+
+/**
+ * Gives null for what does not exist.
+ * @type {(path: string) => Promise<any>}
+ */
+export const find = (path) => json(path).catch((error) => (error.status === 404 ? null : Promise.reject(error)));
 
 /** A tag for template strings, which escapes each value as a piece of a URL. */
 export const url = (parts, ...values) => String.raw(parts, ...values.map(encodeURIComponent));
-
-/** Keeps each number as it was written, since a long may not fit JavaScript's numbers. */
-const exactly = (_, value, context) => (typeof value === "number" ? (context?.source ?? value) : value);
-
-/**
- * For each piece of a JSON Lines answer, yields its last `most` events, how many it had, and the offset to resume
- * from. A line with only `next` is no event: it says how far the peer has read a quiet stream.
- */
-export async function* latestEvents(response, most) {
-  const reader = response.body.pipeThrough(new TextDecoderStream()).getReader();
-  let partial = "";
-  for (let piece = await reader.read(); !piece.done; piece = await reader.read()) {
-    const lines = (partial + piece.value).split("\n");
-    partial = lines.pop();
-    if (lines.length === 0) continue;
-    const last = JSON.parse(lines.at(-1));
-    const rows = lines.filter((line) => !line.startsWith('{"next":'));
-    yield [rows.slice(-most).map((line) => JSON.parse(line, exactly)), rows.length, last.next ?? last.offset + 1];
-  }
-}

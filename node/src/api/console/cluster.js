@@ -1,26 +1,25 @@
 // The peers with their load, the feeds, and the latest moves.
 
-import { json } from "./api.js";
-import { badge, element, faint, fill, grouped, notice, table } from "./dom.js";
+import { act, ask } from "./actions.js";
+import { request, url } from "./api.js";
+import { Series } from "./chart.js";
+import { badge, element, faint, fill, grouped, notice, onClick, table } from "./dom.js";
 
-const HISTORY = 40;
 const HOT = 0.8;
-const loads = new Map();
+const SHOWN_MOVES = 12;
+/** @type {Map<string, Series>} */
+let loads = new Map();
 
 const percent = (share) => `${Math.round(100 * share)}%`;
 
-function chart(peer) {
-  const history = [...(loads.get(peer.address) ?? []), peer.alive ? peer.load : 0].slice(-HISTORY);
-  loads.set(peer.address, history);
-  const first = HISTORY - history.length;
-  const points = history.map((load, at) => `${first + at},${100 - 97 * Math.min(load, 1)}`).join(" ");
-  const tone = !peer.alive ? "faint" : peer.load > HOT ? "bad" : "load";
-  return element(
-    "svg",
-    { class: tone, viewBox: `0 0 ${HISTORY - 1} 101`, preserveAspectRatio: "none", "aria-hidden": "true" },
-    element("polygon", { points: `${first},101 ${points} ${HISTORY - 1},101` }),
-    element("polyline", { points }),
-  );
+/**
+ * Runs in every view, so that the charts are filled when this one opens.
+ * @type {(cluster: {peers: object[]}) => void}
+ */
+export function record({ peers }) {
+  loads = new Map(peers.map(({ address }) => [address, loads.get(address) ?? new Series()]));
+  for (const peer of peers) loads.get(peer.address).add(peer.alive ? peer.load : undefined);
+  peers.sort((one, other) => one.name.localeCompare(other.name, "en", { numeric: true }));
 }
 
 function card(peer, feeds) {
@@ -29,15 +28,16 @@ function card(peer, feeds) {
   if (feeds.some((feed) => feed.writer === peer.name)) roles.push("writer");
   else if (feeds.some((feed) => feed.keepers.includes(peer.name))) roles.push("keeper");
   const figure = (name, value) => element("div", {}, element("b", {}, peer.alive ? value : "–"), faint(name));
+  const drain = element("button", { class: "writes small", "data-peer": peer.name }, "Drain");
   return element(
     "div",
     { class: "panel card" },
-    element("div", { class: "row" }, element("strong", {}, peer.name), badge(state)),
+    element("div", { class: "row" }, element("strong", {}, peer.name), badge(state), state === "up" ? drain : ""),
     faint(`${peer.address} · ${roles.join(", ")}`),
-    chart(peer),
+    loads.get(peer.address).draw(!peer.alive ? "faint" : peer.load > HOT ? "bad" : "accent", 1),
     element(
       "div",
-      { class: "row" },
+      { class: "figures" },
       figure("load", percent(peer.load)),
       figure("queries", grouped(peer.queries)),
       figure("memory", percent(peer.memory)),
@@ -63,12 +63,28 @@ const moveRow = (move) => [
   move.reason,
 ];
 
-export async function refresh() {
-  const { peers, feeds, moves, warnings } = await json("v1/cluster");
-  peers.sort((one, other) => one.name.localeCompare(other.name, "en", { numeric: true }));
-  fill("warnings", ...warnings.map((text) => notice("warn", text)));
+/**
+ * A peer knows only whom it hears from. It cannot tell a dead peer from one beyond a partition.
+ * @type {(peers: object[]) => Element | false}
+ */
+function reach(peers) {
+  const names = (alive) => peers.filter((peer) => peer.alive === alive).map((peer) => peer.name).join(", ");
+  const text = `${names(true)} cannot reach ${names(false)}. Either the network is split, or those out of reach have stopped.`;
+  return names(false) !== "" && notice("bad", text);
+}
+
+export function refresh({ peers, feeds, moves, warnings }) {
+  fill("warnings", reach(peers), ...warnings.map((text) => notice("warn", text)));
   fill("peers", ...peers.map((peer) => card(peer, feeds)));
   const headings = ["Feed", "State", "Writer", "Keepers", "Offsets", "Spooled here", "Pinned by"];
   fill("feeds", table(headings, feeds.map(feedRow), "This peer has not joined a cluster yet."));
-  fill("moves", table(["Time", "Queries", "Move", "Reason"], moves.slice(-12).reverse().map(moveRow), "None yet."));
+  const latest = moves.slice(-SHOWN_MOVES).reverse();
+  fill("moves", table(["Time", "Queries", "Move", "Reason"], latest.map(moveRow), "None yet."));
 }
+
+onClick("peers", ({ peer }, button) =>
+  act(button, "cluster-outcome", async () => {
+    const effect = "It hands over all that it can, and takes nothing new until it restarts.";
+    if (await ask(`Drain ${peer}?`, "Drain", effect)) await request(url`v1/peers/${peer}/drain`, { method: "POST" });
+  }),
+);

@@ -1,50 +1,72 @@
-// Shows the view that the address names, and keeps it fresh. A view has `refresh`, and perhaps `open` and `close`.
+// Shows the view that the address names, and keeps it fresh.
+//
+// A view has `refresh(cluster)`, which fetches and draws, and perhaps `open(...names)` and `close()`. The page counts
+// as live only while refreshes succeed.
 
-import { Refusal, useToken } from "./api.js";
+import { json } from "./api.js";
 import * as apps from "./apps.js";
 import * as cluster from "./cluster.js";
-import { byId, element, fill } from "./dom.js";
+import * as contact from "./contact.js";
+import { byId } from "./dom.js";
 import * as queries from "./queries.js";
+import * as query from "./query.js";
+import * as session from "./session.js";
 import * as streams from "./streams.js";
 
 const REFRESH_MS = 1000;
-const VIEWS = new Map(Object.entries({ cluster, queries, apps, streams }));
+const TABS = ["cluster", "queries", "apps", "streams"];
+const VIEWS = { cluster, queries, query, apps, streams };
 let view;
+let timer;
+/** Counts refreshes, so that one which a change of view has overtaken is ignored. */
+let latest = 0;
 
-async function report(work) {
+async function refresh() {
+  clearTimeout(timer);
+  const own = ++latest;
   try {
-    await work();
-    byId("login").hidden = true;
-    fill("contact", element("span", { class: "faint" }, `as seen by ${location.host}`));
+    const status = await json("v1/cluster");
+    await session.admitted();
+    if (own !== latest) return;
+    cluster.record(status);
+    await view.refresh(status);
+    if (own === latest) contact.heard(status);
   } catch (error) {
-    if (error.status === 401) byId("login").hidden = false;
-    const cause = error instanceof Refusal ? error.cause : "this peer does not answer";
-    fill("contact", element("span", { class: "bad" }, cause));
+    if (own !== latest) return;
+    if (error.status === 401) session.refused(error);
+    contact.failed(error);
+  }
+  if (own === latest) timer = setTimeout(() => document.hidden || refresh(), REFRESH_MS);
+}
+
+/** @type {() => string[]} */
+function place() {
+  try {
+    return location.hash.slice(1).split("/").map(decodeURIComponent);
+  } catch {
+    return [];
   }
 }
 
 function route() {
-  const [asked, ...names] = location.hash.slice(1).split("/");
-  const name = VIEWS.has(asked) ? asked : "cluster";
-  for (const key of VIEWS.keys()) byId(`view-${key}`).hidden = key !== name;
-  for (const tab of document.querySelectorAll("nav a")) tab.ariaCurrent = tab.hash === `#${name}` ? "page" : null;
+  const [asked, ...names] = place();
+  const tab = TABS.includes(asked) ? asked : "cluster";
+  const name = tab === "queries" && names.length === 2 ? "query" : tab;
+  for (const key of Object.keys(VIEWS)) byId(`view-${key}`).hidden = key !== name;
+  for (const link of document.querySelectorAll("nav a")) link.ariaCurrent = link.hash === `#${tab}` ? "page" : null;
+  document.title = [...names.filter(Boolean).reverse(), tab, "Dunlin"].join(" · ");
   view?.close?.();
-  view = VIEWS.get(name);
-  return report(async () => {
-    await view.open?.(...names.map(decodeURIComponent));
-    await view.refresh();
-  });
+  view = VIEWS[name];
+  view.open?.(...names);
+  // What was clicked opens in view, and the keyboard goes on from there.
+  scrollTo(0, 0);
+  const detail = names.length > 0 && byId(`view-${name}`).querySelector(".detail");
+  if (detail) detail.focus({ preventScroll: true });
+  contact.loading();
+  refresh();
 }
 
-byId("login").addEventListener("submit", (event) => {
-  event.preventDefault();
-  useToken(byId("token").value);
-  route();
-});
+session.onSignIn(route);
 addEventListener("hashchange", route);
-
-await route();
-for (;;) {
-  await new Promise((resolve) => setTimeout(resolve, REFRESH_MS));
-  if (!document.hidden) await report(() => view.refresh());
-}
+document.addEventListener("visibilitychange", () => document.hidden || refresh());
+route();

@@ -8,14 +8,32 @@ use super::params::Named;
 use super::problem::Problem;
 
 const SCRIPT: &str = "text/javascript; charset=utf-8";
-const FILES: [(&str, &str, &str); 8] = [
+const FILES: [(&str, &str, &str); 26] = [
+    ("actions.js", SCRIPT, include_str!("actions.js")),
     ("api.js", SCRIPT, include_str!("api.js")),
+    ("app.js", SCRIPT, include_str!("app.js")),
     ("apps.js", SCRIPT, include_str!("apps.js")),
+    ("chart.js", SCRIPT, include_str!("chart.js")),
     ("cluster.js", SCRIPT, include_str!("cluster.js")),
+    ("contact.js", SCRIPT, include_str!("contact.js")),
+    ("diff.js", SCRIPT, include_str!("diff.js")),
     ("dom.js", SCRIPT, include_str!("dom.js")),
+    ("drafts.js", SCRIPT, include_str!("drafts.js")),
+    ("editor.js", SCRIPT, include_str!("editor.js")),
+    ("history.js", SCRIPT, include_str!("history.js")),
+    ("log.js", SCRIPT, include_str!("log.js")),
     ("main.js", SCRIPT, include_str!("main.js")),
+    ("pager.js", SCRIPT, include_str!("pager.js")),
     ("queries.js", SCRIPT, include_str!("queries.js")),
+    ("query.js", SCRIPT, include_str!("query.js")),
+    ("review.js", SCRIPT, include_str!("review.js")),
+    ("rows.js", SCRIPT, include_str!("rows.js")),
+    ("sender.js", SCRIPT, include_str!("sender.js")),
+    ("session.js", SCRIPT, include_str!("session.js")),
+    ("source.js", SCRIPT, include_str!("source.js")),
     ("streams.js", SCRIPT, include_str!("streams.js")),
+    ("syntax.js", SCRIPT, include_str!("syntax.js")),
+    ("tail.js", SCRIPT, include_str!("tail.js")),
     ("style.css", "text/css; charset=utf-8", include_str!("style.css")),
 ];
 /// Nothing inline runs, nothing from elsewhere loads, and no other page may frame this one.
