@@ -182,6 +182,7 @@ fn what_infer_prints_reads_the_file_rightly() {
             r#""user":"a","event_action":"in"}"#,
         ),
         (r#"{"Records":[{"eventTime":"2026-03-04T10:00:00Z","v":1}]}"#, TEN_O_CLOCK, r#""v":1}"#),
+        (r#"{"v":1,"tags":[{"k":"a"},2]}"#, "0", r#""tags":[{"k":"a"},2]}"#),
         (ZEEK, TEN_O_CLOCK, r#""id_orig_h":"10.0.0.1","#),
     ] {
         let inferred = desk.pipe("infer S=-", input).succeeds();
@@ -215,4 +216,42 @@ fn an_app_may_have_old_line_ends_pasted_spaces_and_a_slash_in_a_querys_name() {
     peer.pipe("submit - --name app --query a/b", "from S[v > 2] insert into O").succeeds();
     assert!(peer.run("why app/a/b").succeeds().starts_with("app/a/b"));
     peer.run("remove app/a/b").succeeds();
+}
+
+#[test]
+fn infer_does_not_take_a_line_of_a_log_for_a_header() {
+    let line = "Jan  1 00:00:01 h sshd[2]: Failed password for al, from 10.0.0.1\n";
+    Desk::with(&[]).pipe("infer S=-", &line.repeat(3)).exits(1, "--lines or --regex");
+}
+
+#[test]
+fn nested_data_comes_out_as_it_went_in() {
+    let rows = r#"{"host":"h","event":{"action":"in","n":[1,2.5,null]}}"#.to_owned() + "\n";
+    let lines = run("event object, host string", &[], &rows.repeat(3)).succeeds();
+    assert_eq!(lines.matches(r#""event":{"event":{"action":"in","n":[1,2.5,null]},"host":"h"}"#).count(), 3);
+    let row = r#"{"items":[{"arn":"a"},{"arn":"b"}],"v":1}"#;
+    assert_eq!(values("arn string", &["--column", "arn=items[1].arn"], row, "/event/arn"), "b");
+}
+
+#[test]
+fn log_writes_each_event_to_standard_error() {
+    let app = "define stream S (v int); from S[v > 1]#log('seen') insert into O;";
+    let outcome = Desk::with(&[("app.siddhi", app)]).pipe("run app.siddhi --input S=-", "v\n1\n77\n");
+    assert!(outcome.stderr.matches("seen").count() == 1 && outcome.stderr.contains("77"), "{outcome:#?}");
+    assert_eq!(column(&outcome.succeeds(), "/event/v"), "77");
+}
+
+#[test]
+fn a_cluster_keeps_lists_through_a_crash_and_warns_of_rows_without_a_time() {
+    let mut peer = crate::peer::Peer::node("n1", "");
+    let app = "@app:playback define stream S (d object);
+        from S#window.length(2) select list:collect(d.k) as keys insert into O;";
+    peer.pipe("submit - --name a", app).succeeds();
+    assert!(!peer.pipe("send S=-", r#"{"ts":5,"event":{"d":{"k":[1]}}}"#).stderr.contains("warning"));
+    peer.run("tail a/O --no-follow").succeeds();
+    peer.process.kill();
+    let peer = peer.started();
+    assert!(peer.pipe("send S=-", r#"{"d":{"k":{"x":"y"}}}"#).stderr.contains("leaps to the present"));
+    let lines = peer.run("tail a/O --no-follow").succeeds();
+    assert!(lines.contains(r#"{"keys":[[1],{"x":"y"}]}"#), "{lines}");
 }

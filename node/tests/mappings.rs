@@ -182,3 +182,9 @@ fn an_app_that_an_earlier_release_has_admitted_is_not_refused_for_its_paths() {
     assert!(dunlin_query::compile(text, &Default::default()).is_err());
     assert!(dunlin_query::Prelude::parse("a", text).is_ok());
 }
+
+#[test]
+fn a_time_takes_its_zone_and_year_from_the_mapping() {
+    let map = "type='json', time='at', time.format='%b %d %H:%M', zone='Europe/Berlin', year='2026'";
+    reads(map, "n int", &[(r#"{"n":1,"at":"Mar 04 11:00"}"#, "1@1772618400000")]);
+}

@@ -1,5 +1,6 @@
 //! Sets, lists and maps as the engine holds them.
 
+use std::cmp::Ordering;
 use std::collections::VecDeque;
 use std::sync::Arc;
 
@@ -160,6 +161,18 @@ impl Datum {
     pub fn is_same(&self, other: &Datum) -> bool {
         self == other
             || self.as_f64().is_some() && other.as_f64().is_some() && self.normal() == other.normal()
+    }
+
+    /// The total order, but numbers go by their values whatever their types.
+    #[inline]
+    pub fn cmp_by_value(&self, other: &Datum) -> Ordering {
+        if std::mem::discriminant(self) == std::mem::discriminant(other) {
+            return self.cmp(other);
+        }
+        match (self.as_f64(), other.as_f64()) {
+            (Some(left), Some(right)) => left.total_cmp(&right).then(self.as_whole().cmp(&other.as_whole())),
+            _ => self.cmp(other),
+        }
     }
 
     /// One value for all that are [the same](Datum::is_same).

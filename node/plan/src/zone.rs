@@ -69,6 +69,17 @@ impl Zone {
         Some(change.timestamp().as_millisecond())
     }
 
+    /// Where a window of `span` begins that ends on the boundary `end` of `period`: so many boundaries earlier, however
+    /// long the periods between them were.
+    pub fn window_start(&self, span: i64, period: i64, end: Timestamp) -> Timestamp {
+        if period <= HOUR {
+            return end.saturating_sub(span);
+        }
+        let plain = end.saturating_sub(span - span % period);
+        let on_the_wall = plain.saturating_add(self.offset_at(end) - self.offset_at(plain));
+        self.next_boundary(None, period, on_the_wall.saturating_sub(period / 2)).saturating_sub(span % period)
+    }
+
     /// The first time after `now` at which its clocks show a whole number of periods, shifted by `start`.
     ///
     /// Where clocks change, periods of up to an hour keep their pace. A longer one ends at the change if its end is

@@ -194,17 +194,24 @@ impl JsonRows {
         )?
         .clone();
         self.knows_stream = true;
+        // The scan has set the object `event` apart, and a template knows only its members.
+        let takes_event = !is_envelope && event_value.is_some() && attribute_for(&schema, "event").is_some();
+        let all = if takes_event { scan::members_of(row, &whole(row)) } else { Vec::new() };
         // Only an envelope that names its stream is surely one. In any other row both levels can give attributes.
         let members: (&[Member], &[Member]) = match is_envelope {
             true if outer_value("stream").is_some() || outer.len() == usize::from(own_time.is_some()) => {
                 (event, &[])
             }
             true => (event, outer),
+            false if takes_event => (&all, event),
             false => (outer, event),
         };
         let time = self.event(row, &schema, members, own_time.cloned(), rows)?;
 
-        if may_learn && self.templates.wants_to_learn(row) && (time.is_some() || rows.options.time.is_none())
+        if may_learn
+            && !takes_event
+            && self.templates.wants_to_learn(row)
+            && (time.is_some() || rows.options.time.is_none())
         {
             // The stream's name stays in the template, since it decides what the values mean.
             let name = outer_value("stream").filter(|_| event_value.is_some());

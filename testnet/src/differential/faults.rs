@@ -1,11 +1,12 @@
 //! Faults of Siddhi that random apps may meet. Until one of them can show, such an app must still agree.
 //!
-//! A batch window in a join keeps every past batch, unless the query outputs expired rows. `unionSet` never drops a member
+//! A batch window in a join keeps every past batch, unless the query outputs expired rows, and those of a named one may
+//! keep their old time. `unionSet` never drops a member
 //! that has left its window once and come back. And many forms of absence miss or invent matches. The numbers are those of
 //! `docs/siddhi-compatibility.md`.
 
 use dunlin_plan::pattern::{Pattern, Role, Step};
-use dunlin_plan::{Aggregator, Query, QueryInput, Retraction, Side, Source, Window};
+use dunlin_plan::{Aggregator, Emit, Query, QueryInput, RelationKind, Retraction, Side, Source, Window};
 use dunlin_query::App;
 use serde_json::Value as Json;
 
@@ -69,6 +70,12 @@ fn faulty_windows(query: &Query) -> Vec<(&Window, &QueryInput)> {
     for (Side { windowed, .. }, input) in sides.iter().zip(&query.inputs) {
         let window = windowed.window.as_ref().filter(|it| has_union || it.is_batch() && !windowed.expires);
         windows.extend(window.map(|window| (window, input)));
+        // 11
+        if let RelationKind::Window(named, _) = &input.relation.kind
+            && query.emit != Emit::Current
+        {
+            windows.extend(named.window.iter().filter(|it| it.is_batch()).map(|window| (window, input)));
+        }
     }
     windows
 }
@@ -79,7 +86,10 @@ fn first_departure(
     is_self_join: bool,
     input: &[Json],
 ) -> Option<usize> {
-    let mut events = (0..input.len()).filter(|&line| input[line]["stream"] == *of.relation.name());
+    // Any stream may fill a named window.
+    let is_named = matches!(of.relation.kind, RelationKind::Window(..));
+    let is_read = |stream: &Json| is_named && stream.is_string() || *stream == *of.relation.name();
+    let mut events = (0..input.len()).filter(|&line| is_read(&input[line]["stream"]));
     let after = |span: i64| {
         let time = input.first()?["ts"].as_i64()? + span;
         input.iter().position(|line| line["ts"].as_i64() >= Some(time))

@@ -259,6 +259,6 @@ fn whole(operator: Arithmetic, left: i64, right: i64) -> Option<i64> {
 
 /// The order of `order by` and of the sort window, in which null comes last both ways.
 pub(crate) fn sort_order(left: &Datum, right: &Datum, is_descending: bool) -> Ordering {
-    let order = if is_descending { right.cmp(left) } else { left.cmp(right) };
+    let order = if is_descending { right.cmp_by_value(left) } else { left.cmp_by_value(right) };
     left.is_null().cmp(&right.is_null()).then(order)
 }

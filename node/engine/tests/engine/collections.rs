@@ -151,3 +151,25 @@ fn a_list_that_feeds_itself_ends_at_the_limit_on_depth() {
     let results = crate::harness::run_every_way(&app, &crate::harness::script(&app, "1 S 0, 0")).unwrap();
     assert_eq!(results.iter().find(|line| line["stream"] == "O").unwrap()["event"]["n"], 65);
 }
+
+#[test]
+fn numbers_at_a_path_are_ordered_and_grouped_by_their_values() {
+    let input = r#"1 S {"k":10}; 2 S {"k":2.5}; 3 S {"k":1}; 4 S {"k":1.0}"#;
+    for (query, output) in [
+        (
+            "from S#window.lengthBatch(4) select d.k as k order by k desc limit 2 insert into O;",
+            "1 O 10; 2 O 2.5",
+        ),
+        ("from S[d.k < 2] select count() as n group by d.k insert into O;", "3 O 1; 4 O 2"),
+        (
+            "partition with (d.k of S) begin from S[d.k < 2] select count() as n insert into O; end;",
+            "3 O 1; 4 O 2",
+        ),
+        (
+            "from S#window.lengthBatch(4) select distinctCount(d.k) as n, list:collect(d.k, true) as all insert into O;",
+            "4 O 3, [10,2.5,1]",
+        ),
+    ] {
+        expect(&format!("define stream S (d object); {query}"), input, output);
+    }
+}

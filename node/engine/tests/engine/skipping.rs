@@ -33,3 +33,15 @@ fn the_last_event_of_a_match_begins_no_other() {
         expect(&query, &(1..6).map(|ts| format!(r#"{ts} L "a", true;"#)).collect::<String>(), "2 O 1; 4 O 3");
     }
 }
+
+#[test]
+fn a_match_that_ends_in_an_absence_lasts_until_that_ends() {
+    for pattern in [
+        "from every a=L[ok] -> not L[not ok] for 101 millisec",
+        "pattern seq(L[ok] a, not(L[not ok] b)) within 100 millisec",
+    ] {
+        let query = format!("{STREAM} {pattern} after match skip past last row select a.user insert into O;");
+        let input = r#"1 L "a", true; 51 L "b", true; 300 L "c", true; 900 L "d", false"#;
+        expect(&query, input, r#"102 O "a"; 401 O "c""#);
+    }
+}

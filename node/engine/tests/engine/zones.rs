@@ -2,7 +2,7 @@
 
 use dunlin_plan::{Zone, instant};
 
-use crate::harness::{compile, expect};
+use crate::harness::{compile, expect, run_every_way, script};
 
 /// Epoch milliseconds of a time in UTC such as `03-31 01:00`, in 2024.
 fn at(time: &str) -> i64 {
@@ -61,4 +61,24 @@ fn the_same_query_in_another_zone_is_another_unit() {
     let query = "define stream S (t long); from S select time:date(t) as day insert into O;";
     let fingerprint = |zone| compile(&format!("@app:timeZone('{zone}') {query}")).units()[0].fingerprint;
     assert_ne!(fingerprint("Asia/Tokyo"), fingerprint("Europe/Oslo"));
+}
+
+#[test]
+fn a_hopping_window_of_days_holds_whole_days_where_clocks_change() {
+    let day = 86_400_000;
+    for (event, days) in [
+        ("03-30 22:30", 1),
+        ("03-30 22:30", 2),
+        ("03-30 23:30", 2),
+        ("10-26 22:30", 1),
+        ("10-26 22:30", 2),
+        ("10-26 21:30", 3),
+    ] {
+        let app = compile(&format!(
+            "@app:playback @app:timeZone('Europe/Berlin') define stream S (v int);
+             from S[v == 1]#window.hopping({days} days, 1 day) select count() as n insert into O;"
+        ));
+        let input = script(&app, &format!("{} S 1; {} S 0", at(event), at(event) + 9 * day));
+        assert_eq!(run_every_way(&app, &input).unwrap().len(), days, "{event}");
+    }
 }

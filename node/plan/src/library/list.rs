@@ -1,6 +1,5 @@
 //! `list:`. No function changes its argument. Numbers of different types are equal if their values are.
 
-use std::cmp::Ordering;
 use std::collections::VecDeque;
 
 use dunlin_protocol::Type;
@@ -104,13 +103,7 @@ fn sift(arguments: &[Datum], keeps_common: bool) -> Option<Datum> {
 }
 
 fn sort(arguments: &[Datum]) -> Option<Datum> {
-    // Numbers go by their value whatever their types, and before all else.
-    let ascending = |one: &&Datum, other: &&Datum| match (one.as_f64(), other.as_f64()) {
-        (Some(left), Some(right)) => left.total_cmp(&right).then(one.as_whole().cmp(&other.as_whole())),
-        (Some(_), None) => Ordering::Less,
-        (None, Some(_)) => Ordering::Greater,
-        (None, None) => one.cmp(other),
-    };
+    let ascending = |one: &&Datum, other: &&Datum| one.cmp_by_value(other);
     let mut items: Vec<_> = arguments[0].as_list()?.iter().collect();
     match &*arguments.get(1).and_then(Datum::as_str).unwrap_or("asc").to_ascii_lowercase() {
         "asc" => items.sort_by(ascending),

@@ -88,8 +88,20 @@ fn is_locale(text: &str) -> bool {
     matches!(text.as_bytes(), [b'a'..=b'z', b'a'..=b'z', b'_', b'A'..=b'Z', b'A'..=b'Z'])
 }
 
-/// What is wrong with the formats and zones of a call, as far as they are constants. Other arguments are none.
+/// What is wrong with the units, formats and zones of a call, as far as they are constants. Other arguments are none.
 pub(super) fn doubt(name: &str, arguments: &[Option<&str>]) -> Option<String> {
+    let (unit, is_unit): (_, fn(&str) -> bool) = match name {
+        "time:dateAdd" | "time:dateSub" => (arguments.get(2), |unit| periods_of(unit).is_some()),
+        // Its unit is whichever of the first two is no time.
+        "time:extract" => (
+            arguments.iter().take(2).find(|it| it.is_some_and(|text| text.chars().all(char::is_alphabetic))),
+            |unit| extract(unit, 0, &TimeZone::UTC).is_some(),
+        ),
+        _ => (None, |_| true),
+    };
+    if let Some(unit) = unit.copied().flatten().filter(|unit| !is_unit(unit)) {
+        return Some(format!("`{name}` gives null, since '{unit}' is no unit that it knows"));
+    }
     let first = match name {
         "time:dateAdd" | "time:dateSub" => 3,
         "time:dateDiff" | "time:extract" => 2,
@@ -114,13 +126,17 @@ fn reformat(moment: &Datum, format: &str, options: &[Datum]) -> Option<Datum> {
     string(DateFormat::new(format).ok()?.write(options.read(moment, 0)?, &options.zone)?)
 }
 
-fn shift(arguments: &[Datum], sign: i64) -> Option<Datum> {
-    let (unit, options) = (arguments[2].as_str()?.to_ascii_lowercase(), Options::of(&arguments[3..], 1)?);
-    let (period, times) = match unit.as_str() {
+/// A unit as so many periods.
+fn periods_of(unit: &str) -> Option<(Period, i64)> {
+    Some(match &*unit.to_ascii_lowercase() {
         "week" => (Period::Day, 7),
         "quarter" => (Period::Month, 3),
-        _ => (Period::parse(&unit)?, 1),
-    };
+        unit => (Period::parse(unit)?, 1),
+    })
+}
+
+fn shift(arguments: &[Datum], sign: i64) -> Option<Datum> {
+    let ((period, times), options) = (periods_of(arguments[2].as_str()?)?, Options::of(&arguments[3..], 1)?);
     let (time, count) = (options.read(&arguments[0], 0)?, arguments[1].as_i64()?.checked_mul(sign * times)?);
     // Days and longer periods keep the time on the wall.
     let on_calendar = |span: Result<Span, _>| {

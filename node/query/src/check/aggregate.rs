@@ -8,6 +8,7 @@ use dunlin_protocol::Type;
 use super::expression::{Scope, Slot, Typed};
 use super::function::{ORDERED, arity};
 use super::library::call_of;
+use super::member::as_key;
 use crate::diagnostics::{Problem, Result};
 use crate::syntax::ast::{self, Call, ExprKind, Reference};
 
@@ -72,7 +73,7 @@ impl Scope<'_> {
                         .unwrap_or(nothing),
                 })
             }
-            (DistinctCount, [argument]) => scope.check(argument),
+            (DistinctCount, [argument]) => scope.check(argument).map(as_key),
             (And | Or, [argument]) => Ok((scope.condition(argument)?, Type::Bool)),
             (UnionSet, [argument]) => scope.of_type(argument, "a set", |ty| ty == Type::Object),
             (MergeMaps, [argument]) => Ok((scope.argument(argument, Parameter::Map)?, Type::Object)),
@@ -165,7 +166,8 @@ impl Scope<'_> {
             return Ok(if is_distinct { call_of("#list:distinct", [list]) } else { list });
         }
         let value = |scope: &mut Self| {
-            let (value, ty) = scope.value_or_event(argument)?;
+            let checked = scope.value_or_event(argument)?;
+            let (value, ty) = if is_distinct { as_key(checked) } else { checked };
             if scope.slots.iter().any(|slot| slot.is_counted && reads(&value, slot.index)) {
                 let problem = Problem::at(
                     argument.span,

@@ -3,7 +3,7 @@
 use dunlin_plan::{Datum, Expr, Function, Pick, library};
 use dunlin_protocol::Type;
 
-use super::expression::{Scope, Typed};
+use super::expression::{Scope, Typed, extracted};
 use crate::diagnostics::Result;
 use crate::syntax::ast::{self, Reference};
 
@@ -45,4 +45,9 @@ pub(super) fn is_member(expr: &Expr) -> bool {
         }
         _ => matches!(expr, Expr::Call(Function::Member, _)),
     }
+}
+
+/// A value that is to tell groups apart. Out of a list or a map, 1 and 1.0 are the same.
+pub(super) fn as_key((expr, ty): Typed) -> Typed {
+    if is_member(&expr) { extracted((expr, ty), ty) } else { (expr, ty) }
 }

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use dunlin_protocol::Type;
 
 use super::expression::{Scope, Slot};
+use super::member::as_key;
 use super::{Checker, Dist, Symbols, distribution};
 use crate::diagnostics::{Problem, Result};
 use crate::syntax::ast::{self, Annotation, Statement};
@@ -64,7 +65,7 @@ fn cases(key: &ast::PartitionKey<'_>, relation: &Arc<Relation>) -> Result<(Parti
     for (value, label) in &key.cases {
         let checked = match label {
             Some(_) => scope.condition(value)?,
-            None => scope.check(value).inspect(|checked| ty = checked.1)?.0,
+            None => scope.check(value).map(as_key).inspect(|checked| ty = checked.1)?.0,
         };
         if !checked.is_pure() {
             return Err(Problem::at(value.span, "a key must follow from the event alone"));

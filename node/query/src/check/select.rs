@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use super::expression::Scope;
+use super::member::as_key;
 use crate::diagnostics::{Problem, Result};
 use crate::syntax::Span;
 use crate::syntax::ast::{self, ExprKind, Name};
@@ -17,7 +18,8 @@ impl<'a> Scope<'a> {
         (sources, span): (&'a [Arc<Relation>], Span),
         retraction: Retraction,
     ) -> Result<Select> {
-        let group_by = select.group_by.iter().map(|key| Ok(self.check(key)?.0)).collect::<Result<_>>()?;
+        let group_by =
+            select.group_by.iter().map(|key| Ok(as_key(self.check(key)?).0)).collect::<Result<_>>()?;
         self.aggregates = Some(Vec::new());
         let mut columns = Vec::with_capacity(select.columns.len());
         let mut selected = Vec::with_capacity(select.columns.len());

@@ -15,7 +15,13 @@ const ONE_VALUE: &str = "a path leads to one value, by keys and positions, as in
 impl Path {
     /// Keys and positions with dots between them, and no other syntax.
     pub fn dotted(text: &str) -> Self {
-        Self { key: text.into(), steps: text.split('.').map(String::from).collect() }
+        // `a[0].b` is how the language writes `a.0.b`.
+        let steps =
+            text.split('.').flat_map(|step| match step.strip_suffix(']').and_then(|it| it.split_once('[')) {
+                Some((key, place)) if place.parse::<usize>().is_ok() => vec![key, place],
+                _ => vec![step],
+            });
+        Self { key: text.into(), steps: steps.map(String::from).collect() }
     }
 
     pub fn parse(text: &str) -> Result<Self, &'static str> {

@@ -335,7 +335,10 @@ fn what_silently_matches_too_little_or_too_much_is_warned_of_until_it_is_mended(
     let absence = "from every a=Trades -> b=Trades[price > a.price] or not Trades[price » a.price] for 1 sec
                    select a.price insert into Out";
     let time = "from Trades select time:dateFormat(eventTimestamp(), ») as day insert into Out";
+    let unit = "from Trades select time:» as t insert into Out";
     for (text, warning, [wrong, right]) in [
+        (unit, "'huor' is no unit", ["extract(1L, 'huor')", "extract('HOUR', '2026-01-01 10:00:00.000')"]),
+        (unit, "'dya' is no unit", ["dateAdd(1L, 1, 'dya')", "dateAdd(1L, 1, 'week')"]),
         (&*whole, "`n` is 10 is dropped", ["11", "10"]),
         (&*real, "`price` is 9 is dropped", [">", ">="]),
         (&*unkeyed, "`N` has no key", ["", ", symbol of N"]),

@@ -47,6 +47,7 @@ pub(super) struct Column {
     /// What all of its values are. A row that lacks a time would be refused, so it must have no null.
     pub times: Option<Times>,
     pub values: usize,
+    has_lists: bool,
     /// The one that some number in it leaves no doubt of.
     mark: DecimalMark,
 }
@@ -58,6 +59,7 @@ impl Column {
             fits: [true; READINGS.len()],
             times: None,
             values: 0,
+            has_lists: false,
             mark: DecimalMark::Unknown,
         }
     }
@@ -66,6 +68,7 @@ impl Column {
         if field.is_null() || field.text.is_empty() {
             return;
         }
+        self.has_lists |= field.spelling == Spelling::Nested;
         // A number would lose the zeros of a code such as 007, and the gaps of a telephone number.
         let is_code = matches!(field.text.as_bytes(), [b'0', b'0'..=b'9', ..])
             || field.text.contains(' ') && !field.text.contains([',', '.']);
@@ -96,6 +99,9 @@ impl Column {
 
     /// Its type, and the decimal mark that it needs a flag for.
     pub fn reading(&self) -> (Type, DecimalMark) {
+        if self.has_lists {
+            return (Type::Object, DecimalMark::Assumed);
+        }
         let is_shown = |mark| mark == DecimalMark::Assumed || mark == self.mark;
         let mut readings = READINGS.into_iter().zip(self.fits);
         let first = readings.find(|&((_, mark), fits)| fits && self.values > 0 && is_shown(mark));

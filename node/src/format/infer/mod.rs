@@ -52,10 +52,21 @@ pub fn infer(input: impl Read + Send, stream: &str, encoding: Option<Encoding>) 
     }
     // The end of a sample that is not the whole input would be a bad row.
     let sample = Some(&source.window()[..whole]).filter(|_| source.has_ended() && found.len() == 1);
+    if found.iter().flat_map(|it| &it.columns).next().is_some_and(|first| is_log_line(&first.name)) {
+        let advice = "it looks like the lines of a log, which have no names; read it with --lines or --regex";
+        return Err(ReadError::Unusable(advice.into()));
+    }
     let definitions = found.iter().map(advice::definition);
     Ok(definitions
         .map(|(definition, flags)| advice::comments(&definition, &flags, sample) + &definition)
         .collect())
+}
+
+/// Whether what stands in a header's place has several words, among them a time of day.
+fn is_log_line(text: &str) -> bool {
+    let is_time =
+        |word: &[u8]| matches!(word, [b':', b'0'..=b'5', b'0'..=b'9', b':', b'0'..=b'5', b'0'..=b'9']);
+    text.split_whitespace().count() > 4 && text.as_bytes().windows(6).any(is_time)
 }
 
 fn json_columns(mut rest: &str, stream: &str) -> Vec<Found> {
@@ -100,7 +111,7 @@ fn json_columns(mut rest: &str, stream: &str) -> Vec<Found> {
 fn see_members(columns: &mut Vec<Column>, prefix: &str, members: &[Member], row: &str) {
     for Member { key, value } in members {
         let path = format!("{prefix}{}", decoded(key.field(row)).unwrap_or_default());
-        if value.spelling == Spelling::Nested {
+        if value.spelling == Spelling::Nested && value.field(row).text.starts_with('{') {
             if path.len() < MAX_PATH_BYTES {
                 see_members(columns, &format!("{path}."), &members_of(row, value), row);
             }

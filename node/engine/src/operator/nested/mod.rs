@@ -178,13 +178,21 @@ impl NestedState {
         self.operands.forget_completed(plan, &self.log);
         env.meter.take_back_results(matches.len());
         matches.sort();
-        matches.iter().for_each(|binding| self.emit(plan, binding, time_of(row), out));
+        matches.iter().for_each(|binding| self.emit(plan, binding, time_of(row), None, out));
         if self.statistics.observe(plan, &self.log, env) || plan.planning == Planning::Restless {
             self.adapt(plan, oldest, env);
         }
     }
 
-    fn emit(&mut self, plan: &Nested, binding: &Binding, ts: Timestamp, out: &mut Selector<'_>) {
+    /// A match that has waited for an absence spans all events up to `waited_through`.
+    fn emit(
+        &mut self,
+        plan: &Nested,
+        binding: &Binding,
+        ts: Timestamp,
+        waited_through: Option<u64>,
+        out: &mut Selector<'_>,
+    ) {
         let search = Search { plan, log: &self.log, env: out.env };
         let summaries = search.summaries(binding);
         let rows = search.rows(binding, &summaries);
@@ -194,7 +202,7 @@ impl NestedState {
                 return;
             }
             out.env.meter.store(16 + key.size_bytes());
-            self.ends.insert(key, last);
+            self.ends.insert(key, waited_through.unwrap_or(last));
         }
         out.select(Kind::Current, &rows, ts);
         out.end();
@@ -248,7 +256,7 @@ impl NestedState {
             && let Some((deadline, mut binding)) = self.waiting.pop_first()
         {
             if (Search { plan, log: &self.log, env: out.env }).has_nothing_negated(&mut binding) {
-                self.emit(plan, &binding, deadline, out);
+                self.emit(plan, &binding, deadline, self.log.end().checked_sub(1), out);
             }
         }
     }

@@ -37,13 +37,15 @@ impl Hopping {
     }
 
     pub fn fire(&mut self, window: &Window, now: Timestamp, out: &mut impl Sink) {
-        let Window::Hopping { span, .. } = *window else { return };
+        let Window::Hopping { span, hop, ref zone } = *window else { return };
         let count = self.entered.partition_point(|&entered| entered < now);
         self.rows.rows().take(count).for_each(|row| self.batch.add(row, false, out));
         self.batch.close(now, out);
         let next = hop_after(window, now);
-        // A day can have 25 hours, so a row stays until it has been in one batch at least.
-        let oldest = next.saturating_sub(span).min(now);
+        let start =
+            zone.as_ref().map_or(next.saturating_sub(span), |zone| zone.window_start(span, hop, next));
+        // A row stays until it has been in one batch at least.
+        let oldest = start.min(now);
         while self.entered.pop_front_if(|entered| *entered < oldest).is_some() {
             self.rows.pop();
         }

@@ -188,7 +188,7 @@ fn java_number(text: &str) -> Option<&str> {
 /// The order of rows by some values, each with whether it descends. Null comes last both ways.
 pub fn sort_order(keys: impl IntoIterator<Item = (Datum, Datum, bool)>) -> Ordering {
     keys.into_iter().fold(Ordering::Equal, |order, (one, other, descends)| {
-        let by_value = if descends { other.cmp(&one) } else { one.cmp(&other) };
+        let by_value = if descends { other.cmp_by_value(&one) } else { one.cmp_by_value(&other) };
         order.then(one.is_null().cmp(&other.is_null())).then(by_value)
     })
 }

@@ -107,7 +107,7 @@ impl NestedMatcher {
             let slots = recent.slots(events, &[]);
             if let Some(key) = &self.plan.skip_key {
                 let key = world.scope(&slots.iter().map(Vec::as_slice).collect::<Vec<_>>(), 0).values(key);
-                let (first, last) = (forgotten + events[0].0, forgotten + events[events.len() - 1].0);
+                let (first, last) = (forgotten + events[0].0, self.log.len() - 1);
                 self.given.iter().all(|(other, end)| *other != key || *end < first).then_some(())?;
                 self.given.push((key, last));
             }
