@@ -10,21 +10,25 @@
 //! are healed, all peers thawed and restarted, and the checker gives its verdict.
 
 use std::fmt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::str::FromStr;
 use std::time::Duration;
 
 use anyhow::{Context, anyhow, bail, ensure};
 use dunlin::cli::units;
 use dunlin::format::{decode_text, near_miss, quote};
+use dunlin::net::LinkQuality;
 use serde::Deserialize;
 
 use crate::workload::Kind;
 
 pub const MAX_NODES: usize = 32;
+const WORKLOAD_RATE: u32 = 2_000;
+const MAX_DELAY: Duration = Duration::from_secs(10);
+const MAX_RANDOM: Duration = Duration::from_secs(86_400);
 
 /// Each step with an example. The prompt of `dunlin-testnet up` takes the same.
-pub const STEPS: [(&str, &str); 17] = [
+pub const STEPS: [(&str, &str); 20] = [
     ("wait 2s", "let the traffic flow"),
     ("await running", "wait for a condition: running, protected, balanced, or tentative n4"),
     ("kill n2 writer", "end peers at once, as kill -9 does; also `keeper` and `all`"),
@@ -36,8 +40,11 @@ pub const STEPS: [(&str, &str); 17] = [
     ("join", "add a node"),
     ("partition n1 n2 | n3", "cut all links between the groups; the unnamed peers form one more"),
     ("cut n1 > n2 n3", "cut links in one direction"),
+    ("links 80ms 5%", "delay what peers send each other, and lose a share of it"),
     ("heal", "mend all links"),
+    ("random 20s", "let faults come and go at random"),
     ("burst 10 3s", "multiply the rate of events for a while, and go on at once"),
+    ("submit my.siddhi via n3", "create or update the app in that file"),
     ("submit extra via n3", "create an app of a dozen queries, or update it"),
     ("remove extra via n3", "remove it"),
     ("move n3", "move one of the workload's queries to a node"),
@@ -51,22 +58,59 @@ pub struct Scenario {
     pub nodes: usize,
     pub workload: Kind,
     pub queries: usize,
+    /// The files of a user's apps, which run in place of the workload.
+    pub apps: Vec<PathBuf>,
+    /// Their events: files and flags, as `dunlin send` takes them.
+    pub inputs: Vec<String>,
+    /// Where the paths of the inputs start.
+    #[serde(skip)]
+    pub folder: PathBuf,
     /// Events a second, over all peers.
-    pub rate: u32,
+    pub rate: Option<u32>,
     pub seed: u64,
     pub steps: Vec<Step>,
 }
 
 impl Default for Scenario {
     fn default() -> Self {
-        Self { nodes: 3, workload: Kind::Thesis, queries: 100, rate: 2_000, seed: 1, steps: Vec::new() }
+        let (apps, inputs, folder, steps) = Default::default();
+        Self {
+            nodes: 3,
+            workload: Kind::Thesis,
+            queries: 100,
+            apps,
+            inputs,
+            folder,
+            rate: None,
+            seed: 1,
+            steps,
+        }
     }
 }
 
 impl Scenario {
     pub fn read(path: &Path) -> anyhow::Result<Self> {
         let read = || decode_text(&std::fs::read(path)?).map_err(anyhow::Error::msg)?.parse();
-        read().with_context(|| format!("cannot use {}", path.display()))
+        let mut scenario: Self = read().with_context(|| format!("cannot use {}", path.display()))?;
+        scenario.folder = path.parent().unwrap_or(path).into();
+        let edits = scenario.steps.iter_mut().filter_map(|step| {
+            if let Action::SubmitFile { path, .. } = &mut step.action { Some(path) } else { None }
+        });
+        edits.chain(&mut scenario.apps).for_each(|path| *path = scenario.folder.join(&path));
+        Ok(scenario)
+    }
+
+    pub fn workload_rate(&self) -> u32 {
+        self.rate.unwrap_or(WORKLOAD_RATE)
+    }
+
+    /// How long the steps let the traffic flow, without the time that they take themselves.
+    pub fn waiting_time(&self) -> Duration {
+        let time = |step: &Step| match step.action {
+            Action::Wait(duration) | Action::Random(duration) => duration,
+            _ => Duration::ZERO,
+        };
+        self.steps.iter().map(time).fold(Duration::ZERO, Duration::saturating_add)
     }
 }
 
@@ -121,9 +165,12 @@ pub enum Action {
     Join,
     Partition(Vec<Vec<Who>>),
     Cut { from: Vec<Who>, to: Vec<Who> },
+    Links(LinkQuality),
     Heal,
+    Random(Duration),
     Burst { factor: f64, duration: Duration },
     Submit { app: String, via: Option<Who> },
+    SubmitFile { path: PathBuf, via: Option<Who> },
     Remove { app: String, via: Option<Who> },
     Move(Who),
     Drain(Who),
@@ -171,15 +218,20 @@ impl fmt::Display for Who {
 }
 
 impl Action {
+    /// Whether it only lets time pass, or stands for other steps.
+    pub fn is_waiting(&self) -> bool {
+        matches!(self, Self::Wait(_) | Self::Await(_) | Self::Random(_))
+    }
+
     pub fn peers(&self) -> Vec<Who> {
         use Action::*;
         match self {
             Kill(who) | Stop(who) | Restart(who) | Wipe(who) | Freeze(who) | Thaw(who) => who.clone(),
             Partition(groups) => groups.concat(),
             Cut { from, to } => [&from[..], to].concat(),
-            Submit { via, .. } | Remove { via, .. } => via.iter().copied().collect(),
+            Submit { via, .. } | SubmitFile { via, .. } | Remove { via, .. } => via.iter().copied().collect(),
             Move(who) | Drain(who) | Await(Condition::Tentative(who)) => vec![*who],
-            Wait(_) | Await(_) | Join | Heal | Burst { .. } => Vec::new(),
+            Wait(_) | Await(_) | Join | Links(_) | Heal | Random(_) | Burst { .. } => Vec::new(),
         }
     }
 }
@@ -191,8 +243,9 @@ impl FromStr for Action {
         let (verb, rest) = text.trim().split_once(char::is_whitespace).unwrap_or((text.trim(), ""));
         let verb_of = |example: &'static str| example.split(' ').next().unwrap_or(example);
         let Some((example, _)) = STEPS.iter().find(|(example, _)| verb_of(example) == verb) else {
-            let verbs = STEPS.map(|(example, _)| verb_of(example));
-            let hint = near_miss(verb, verbs).map_or(verbs.join(", "), String::from);
+            let mut verbs = STEPS.map(|(example, _)| verb_of(example)).to_vec();
+            verbs.dedup();
+            let hint = near_miss(verb, verbs.iter().copied()).map_or(verbs.join(", "), String::from);
             bail!("there is no step {}; did you mean {hint}?", quote(verb));
         };
         parse(verb, rest).with_context(|| format!("cannot read {}; an example is \"{example}\"", quote(text)))
@@ -224,14 +277,31 @@ fn parse(verb: &str, rest: &str) -> Option<Action> {
         ("burst", [factor, duration]) => {
             Action::Burst { factor: units::positive(factor).ok()?, duration: units::duration(duration).ok()? }
         }
-        ("submit", [app]) => Action::Submit { app: app.to_string(), via: None },
-        ("submit", [app, "via", peer]) => Action::Submit { app: app.to_string(), via: Some(one(peer)?) },
+        ("links", [delay]) => links(delay, "0%")?,
+        ("links", [delay, loss]) => links(delay, loss)?,
+        ("random", _) => Action::Random(units::duration(rest).ok().filter(|&it| it <= MAX_RANDOM)?),
+        ("submit", [.., "via", peer]) => submit(rest.rsplit_once(" via ")?.0.trim(), Some(one(peer)?))?,
+        ("submit", [_, ..]) => submit(rest.trim(), None)?,
         ("remove", [app]) => Action::Remove { app: app.to_string(), via: None },
         ("remove", [app, "via", peer]) => Action::Remove { app: app.to_string(), via: Some(one(peer)?) },
         ("move", [peer]) => Action::Move(one(peer)?),
         ("drain", [peer]) => Action::Drain(one(peer)?),
         _ => return None,
     })
+}
+
+fn links(delay: &str, loss: &str) -> Option<Action> {
+    let delay = if delay == "0ms" { Duration::ZERO } else { units::duration(delay).ok()? };
+    let loss_percent = loss.strip_suffix('%')?.parse().ok()?;
+    (delay <= MAX_DELAY && loss_percent <= 100).then_some(Action::Links(LinkQuality { delay, loss_percent }))
+}
+
+/// A name with a dot or a slash is a file's.
+fn submit(name: &str, via: Option<Who>) -> Option<Action> {
+    if name.contains(['.', '/']) {
+        return Some(Action::SubmitFile { path: name.into(), via });
+    }
+    (!name.contains(char::is_whitespace)).then(|| Action::Submit { app: name.into(), via })
 }
 
 fn group(text: &str) -> Option<Vec<Who>> {

@@ -1,6 +1,7 @@
 //! Clusters of real processes, in one test binary because linking is slow.
 
 mod families;
+mod rehearsals;
 
 use std::io::Write;
 use std::os::unix::fs::PermissionsExt;

@@ -15,7 +15,7 @@ use crate::api::MAX_APP_BYTES;
 use crate::client::{ClientError, Finding};
 use crate::format::{decode_text, printable};
 
-pub(super) struct AppText {
+pub struct AppText {
     /// What messages call it.
     origin: String,
     fallback_name: String,

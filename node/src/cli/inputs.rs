@@ -20,7 +20,7 @@ const MAX_BAD_ROWS_ON_TERMINAL: u64 = 20;
 
 /// `[STREAM=]FILE`
 #[derive(Clone, Debug)]
-pub(super) struct InputName {
+pub struct InputName {
     pub stream: Option<String>,
     pub path: PathBuf,
 }
@@ -47,7 +47,7 @@ pub(super) fn label(path: &Path) -> String {
 
 /// Events, and then perhaps a move of the clock.
 #[derive(Default)]
-pub(super) struct EventChunk {
+pub struct EventChunk {
     pub events: Events,
     pub clock: Option<Timestamp>,
 }
@@ -57,7 +57,7 @@ struct OpenFile {
     chunks: Receiver<Result<Chunk, ReadError>>,
 }
 
-pub(super) struct Inputs {
+pub struct Inputs {
     inputs: Vec<OpenFile>,
     merge: Merge,
     bad_rows: u64,
@@ -114,6 +114,10 @@ impl Inputs {
             self.merge.feed(starved, EventChunk { events: chunk.events, clock: chunk.clock });
         }
         Ok(self.merge.take()?)
+    }
+
+    pub fn bad_rows(&self) -> u64 {
+        self.bad_rows
     }
 
     pub fn finish(self) -> anyhow::Result<()> {

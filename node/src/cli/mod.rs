@@ -3,7 +3,7 @@
 //! Data goes to standard output, and all else to standard error. The exit status is 0 when the work is done,
 //! 1 when it was refused or failed, and 2 for wrong usage.
 
-mod apps;
+pub mod apps;
 mod archives;
 mod demo;
 mod diff;
@@ -11,7 +11,7 @@ mod editing;
 mod expect;
 mod history;
 mod infer;
-mod inputs;
+pub mod inputs;
 mod inquire;
 mod limits;
 mod lists;

@@ -30,7 +30,7 @@ use tokio::sync::{mpsc, watch};
 use tokio::task::JoinSet;
 
 pub use card::sample_card;
-pub use cuts::Cuts;
+pub use cuts::{Cuts, LinkQuality};
 pub use gossip::chitchat_config;
 pub use keepers::{LINK_SILENCE_MS, are_fellow_keepers};
 pub use key::ClusterKey;

@@ -66,9 +66,9 @@ impl SendQueues {
             return tracing::error!("dropping a frame of {} bytes, which is too large", frame.len());
         }
         // The routes follow a cut only with gossip's next round.
-        if self.routes.borrow().get(&to).is_some_and(|route| self.cuts.has(route.peer)) {
-            return;
-        }
+        let delay =
+            self.routes.borrow().get(&to).map_or(Some(Duration::ZERO), |it| self.cuts.delay_to(it.peer));
+        let Some(delay) = delay else { return };
         let mut by_peer = self.by_peer.lock().unwrap_or_else(PoisonError::into_inner);
         if by_peer.get(&to).is_none_or(|queue| queue.frames.is_closed()) {
             by_peer.retain(|_, queue| !queue.frames.is_closed());
@@ -78,7 +78,15 @@ impl SendQueues {
             if frame.len() <= SMALL_FRAME_BYTES { QUEUED_BYTES + MAX_FRAME_BYTES } else { QUEUED_BYTES };
         if queue.queued_bytes.load(Ordering::Relaxed) < room {
             queue.queued_bytes.fetch_add(frame.len() + FRAME_OVERHEAD_BYTES, Ordering::Relaxed);
-            queue.frames.send(frame).ok();
+            if delay.is_zero() {
+                queue.frames.send(frame).ok();
+            } else {
+                let frames = queue.frames.clone();
+                self.runtime.spawn(async move {
+                    tokio::time::sleep(delay).await;
+                    frames.send(frame).ok();
+                });
+            }
         } else {
             tracing::debug!("dropping a frame for {to:?}, whose queue is full");
         }

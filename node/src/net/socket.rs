@@ -78,7 +78,7 @@ struct GossipSocket {
 #[async_trait]
 impl Socket for GossipSocket {
     async fn send(&mut self, to: SocketAddr, message: ChitchatMessage) -> anyhow::Result<()> {
-        if self.cuts.has(to) {
+        if self.cuts.delay_to(to).is_none() {
             return Ok(());
         }
         let bytes = message.serialize_to_vec();

@@ -94,7 +94,7 @@ pub fn crowd(program: &Path, quick: bool) -> anyhow::Result<Vec<Table>> {
         &["formed, s", "views asked", "with a false death", "queries moved"],
     );
     let (scenario, began) = (
-        Scenario { nodes, workload: Kind::Sensors, queries: 1_000, rate: 500, ..Default::default() },
+        Scenario { nodes, workload: Kind::Sensors, queries: 1_000, rate: Some(500), ..Default::default() },
         Instant::now(),
     );
     let cluster = Cluster::start(program, nodes, &[])?;

@@ -46,7 +46,7 @@ fn size_on_disk(path: &Path) -> u64 {
 }
 
 pub fn idle(peers: Peers<'_>, report: Report<'_>) -> anyhow::Result<()> {
-    let scenario = Scenario { queries: IDLE_QUERIES, rate: 0, ..Default::default() };
+    let scenario = Scenario { queries: IDLE_QUERIES, rate: Some(0), ..Default::default() };
     let mut session = Session::open(peers.start(scenario.nodes, &[])?, &scenario, false)?;
     session.play(&["await running", "await balanced", "wait 3s"])?;
     // Even reading the log for the checker would be work.
@@ -70,7 +70,7 @@ pub fn idle(peers: Peers<'_>, report: Report<'_>) -> anyhow::Result<()> {
 
 /// A restart would hide a leak, so each line also gives the age of the process.
 pub fn soak(program: &Path, duration: Duration, report: Report<'_>) -> anyhow::Result<()> {
-    let scenario = Scenario { nodes: 4, queries: 300, rate: SOAK_RATE, ..Default::default() };
+    let scenario = Scenario { nodes: 4, queries: 300, rate: Some(SOAK_RATE), ..Default::default() };
     let mut session =
         Session::open(Cluster::start(program, scenario.nodes, &[SOAK_RETENTION])?, &scenario, false)?;
     report(format!(

@@ -1,7 +1,7 @@
 //! Real peers on loopback, and the faults that can befall them.
 //!
 //! A peer is this crate's own binary running `dunlin node`, with one addition: it is told on its standard input
-//! which peers it cannot reach.
+//! the quality of its links, and which peers it cannot reach.
 
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, ensure};
 use dunlin::client::{Client, Operate};
-use dunlin::net::Cuts;
+use dunlin::net::{Cuts, LinkQuality, Ports};
 use dunlin::peer::status::{FeedStatus, QueryStatus};
 use dunlin::supervise::{PeerProcess, obey_parent, wait_until};
 use dunlin_cluster::gossip::Role;
@@ -25,7 +25,13 @@ pub fn run_peer(args: dunlin::cli::node::Args) -> anyhow::Result<()> {
     let cuts = Cuts::default();
     let switch = cuts.clone();
     obey_parent(move |line| {
-        switch.replace(line.split_whitespace().filter_map(|word| word.parse().ok()).collect())
+        let mut words = line.split_whitespace();
+        let mut number = || words.next().and_then(|word| word.parse().ok()).unwrap_or(0);
+        switch.set_quality(LinkQuality {
+            delay: Duration::from_millis(number()),
+            loss_percent: number() as u8,
+        });
+        switch.replace(words.filter_map(|word| word.parse().ok()).collect())
     });
     dunlin::cli::node::run(args, Role::Node, cuts)
 }
@@ -44,6 +50,10 @@ impl Node {
     pub fn is_up(&self) -> bool {
         self.process.pid().is_some() && !self.is_frozen
     }
+
+    pub fn cut_links(&self) -> usize {
+        self.cut_off.len()
+    }
 }
 
 /// Dropping it ends the peers, and removes their data.
@@ -53,6 +63,9 @@ pub struct Cluster {
     /// The `dunlin` of an older release, which nodes run until they are upgraded.
     older: Option<PathBuf>,
     flags: Vec<String>,
+    /// That of the first node. The others follow it.
+    base_port: Option<u16>,
+    quality: LinkQuality,
     folder: TempDir,
 }
 
@@ -67,14 +80,19 @@ pub struct Peers<'a> {
 
 impl Peers<'_> {
     pub fn start(self, nodes: usize, flags: &[&str]) -> anyhow::Result<Cluster> {
-        Cluster::start_with(self.other.map(Path::to_owned), self.program, nodes, flags)
+        Cluster::start_with(self.other.map(Path::to_owned), self.program, nodes, flags, None)
     }
 }
 
 impl Cluster {
     /// Returns once all have joined, and three or more protect the feed. `program` is `dunlin-testnet`.
     pub fn start(program: &Path, nodes: usize, flags: &[&str]) -> anyhow::Result<Self> {
-        Self::start_with(None, program, nodes, flags)
+        Self::start_with(None, program, nodes, flags, None)
+    }
+
+    /// Without a base port, each node takes any that is free.
+    pub fn start_at(program: &Path, nodes: usize, base_port: Option<u16>) -> anyhow::Result<Self> {
+        Self::start_with(None, program, nodes, &[], base_port)
     }
 
     fn start_with(
@@ -82,10 +100,13 @@ impl Cluster {
         program: &Path,
         nodes: usize,
         flags: &[&str],
+        base_port: Option<u16>,
     ) -> anyhow::Result<Self> {
         let folder = tempfile::Builder::new().prefix("dunlin-testnet-").tempdir()?;
         let flags = flags.iter().map(ToString::to_string).collect();
-        let mut cluster = Self { nodes: Vec::new(), program: program.into(), older, flags, folder };
+        let quality = LinkQuality::default();
+        let mut cluster =
+            Self { nodes: Vec::new(), program: program.into(), older, flags, base_port, quality, folder };
         (0..nodes).try_for_each(|_| cluster.join(&[]))?;
         if nodes >= 3 {
             cluster.wait_until("the feed is protected", Self::is_protected)?;
@@ -100,6 +121,12 @@ impl Cluster {
         let (program, subcommand) =
             self.older.as_ref().map_or((&self.program, "peer"), |older| (older, "node"));
         let mut process = PeerProcess::new(program, subcommand, &name, self.folder.path())?;
+        if let Some(base) = self.base_port {
+            let port =
+                base.checked_add(self.nodes.len() as u16).context("there are no ports beyond 65535")?;
+            process.address.set_port(port);
+            Ports::bind(process.address).with_context(|| format!("{name} cannot have port {port}"))?;
+        }
         process.arguments.extend(self.flags.iter().cloned().chain(flags.iter().map(ToString::to_string)));
         let probe = Client::plain([process.address], Duration::ZERO)?;
         self.nodes.push(Node {
@@ -175,12 +202,19 @@ impl Cluster {
 
     pub fn heal(&mut self) -> anyhow::Result<()> {
         self.nodes.iter_mut().for_each(|node| node.cut_off.clear());
+        self.set_quality(LinkQuality::default())
+    }
+
+    pub fn set_quality(&mut self, quality: LinkQuality) -> anyhow::Result<()> {
+        self.quality = quality;
         self.cut(|_, _| false)
     }
 
     fn send_cuts(&mut self, from: usize) -> anyhow::Result<()> {
         let addresses = self.nodes[from].cut_off.iter().map(|&to| self.nodes[to].process.address.to_string());
-        let line = addresses.collect::<Vec<_>>().join(" ");
+        let LinkQuality { delay, loss_percent } = self.quality;
+        let line =
+            format!("{} {loss_percent} {}", delay.as_millis(), addresses.collect::<Vec<_>>().join(" "));
         self.nodes[from].process.tell(&line)
     }
 

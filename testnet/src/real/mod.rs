@@ -1,6 +1,7 @@
 //! `dunlin-testnet run`, `up` and `upgrade`: scenarios on real processes, with real gossip, links and disks.
 
 mod cluster;
+mod rehearsal;
 mod session;
 mod traffic;
 mod upgrade;
@@ -23,6 +24,7 @@ pub use cluster::{Cluster, PATIENCE, Peers, run_peer};
 pub use session::Session;
 pub use upgrade::Upgrade;
 
+use crate::rehearsal::Rehearsal;
 use crate::scenario::{MAX_NODES, STEPS, Scenario, Step};
 use crate::workload::Kind;
 
@@ -30,13 +32,27 @@ use crate::workload::Kind;
 pub struct Run {
     #[arg(value_name = "SCENARIO.toml")]
     scenario: PathBuf,
+    #[command(flatten)]
+    flags: Flags,
+}
+
+#[derive(clap::Args)]
+struct Flags {
+    /// The port of n1. The other peers take those that follow [default: any that are free]
+    #[arg(long, value_name = "PORT", value_parser = clap::value_parser!(u16).range(1..))]
+    base_port: Option<u16>,
+    /// For a scenario with apps: write the timeline and the results as a page
+    #[arg(long, value_name = "FILE.html")]
+    report: Option<PathBuf>,
 }
 
 impl Run {
     pub fn run(self, program: &Path) -> anyhow::Result<()> {
         let scenario = Scenario::read(&self.scenario)?;
-        let start = || Cluster::start(program, scenario.nodes, &[]);
-        conduct(start, &scenario, |session| scenario.steps.iter().try_for_each(|step| session.take(step)))
+        let start = || Cluster::start_at(program, scenario.nodes, self.flags.base_port);
+        conduct(start, &scenario, self.flags.report.as_deref(), |session| {
+            scenario.steps.iter().try_for_each(|step| session.take(step))
+        })
     }
 }
 
@@ -44,16 +60,25 @@ impl Run {
 fn conduct(
     start: impl FnOnce() -> anyhow::Result<Cluster>,
     scenario: &Scenario,
+    page: Option<&Path>,
     steps: impl FnOnce(&mut Session) -> anyhow::Result<()>,
 ) -> anyhow::Result<()> {
+    let rehearsal = Rehearsal::prepare(scenario, page)?;
+    let traffic = rehearsal.as_ref().map_or_else(
+        || format!("the {} workload runs at {} events a second", scenario.workload, scenario.workload_rate()),
+        Rehearsal::describe,
+    );
     dunlin::signals::defer()?;
-    let mut session = Session::open(start()?, scenario, true)?;
+    let mut session = Session::open_with(start()?, scenario, rehearsal, true)?;
     for node in &session.cluster.nodes {
         session.tell(&format!("{} is up on {}", node.process.name, node.process.address))?;
     }
-    session.tell(&format!("the {} workload runs at {} events a second", scenario.workload, scenario.rate))?;
+    session.tell(&traffic)?;
     match steps(&mut session).and_then(|()| session.judge()) {
-        Ok(summary) => print(format!("PASS: {summary}\n")),
+        Ok(summary) => {
+            print(format!("PASS: {summary}\n"))?;
+            print(session.report(&format!("Every promise held: {summary}."), page)?)
+        }
         Err(error) if error.is::<Interrupted>() || error.is::<std::io::Error>() => Err(error),
         Err(error) => {
             print(format!("FAIL: {}\n", printable(&format!("{error:#}"))))?;
@@ -75,17 +100,26 @@ pub struct Up {
     /// Its events a second; 0 leaves the cluster to you
     #[arg(long, value_name = "N", default_value_t = 500)]
     rate: u32,
+    /// Take all of the above from a scenario, with its apps and inputs, and play its steps before the prompt
+    #[arg(value_name = "SCENARIO.toml", conflicts_with_all = ["nodes", "workload", "queries", "rate"])]
+    scenario: Option<PathBuf>,
+    #[command(flatten)]
+    flags: Flags,
 }
 
 impl Up {
     pub fn run(self, program: &Path) -> anyhow::Result<()> {
-        let Self { nodes, workload, queries, rate } = self;
+        let Self { nodes, workload, queries, rate, scenario, flags } = self;
         ensure!((1..=MAX_NODES).contains(&nodes), "there must be 1 to {MAX_NODES} nodes");
-        conduct(
-            || Cluster::start(program, nodes, &[]),
-            &Scenario { nodes, workload, queries, rate, ..Default::default() },
-            prompt,
-        )
+        let scenario = match scenario {
+            Some(path) => Scenario::read(&path)?,
+            None => Scenario { nodes, workload, queries, rate: Some(rate), ..Default::default() },
+        };
+        let start = || Cluster::start_at(program, scenario.nodes, flags.base_port);
+        conduct(start, &scenario, flags.report.as_deref(), |session| {
+            scenario.steps.iter().try_for_each(|step| session.take(step))?;
+            prompt(session)
+        })
     }
 }
 

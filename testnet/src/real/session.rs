@@ -1,5 +1,7 @@
 //! A cluster under traffic that takes steps, and is judged at the end.
 
+use std::path::Path;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, ensure};
@@ -7,10 +9,13 @@ use dunlin::cli::terminal::{counted, print};
 use dunlin::client::{Client, EditState, Operate, Reading, Subscription};
 use dunlin::format::printable;
 use dunlin::supervise::wait_until;
-use dunlin_query::App;
+use dunlin_protocol::Schema;
+use fastrand::Rng;
 
 use super::cluster::{Cluster, PATIENCE};
+use super::rehearsal::{tentative_results, view_peers, wall_time};
 use super::traffic::Traffic;
+use crate::rehearsal::{Rehearsal, UserApp};
 use crate::scenario::{Action, Condition, Scenario, Step, Who};
 use crate::workload::Workload;
 
@@ -20,31 +25,56 @@ pub struct Session {
     pub cluster: Cluster,
     traffic: Traffic,
     workload: Workload,
-    app: App,
+    /// Those of the first apps.
+    streams: Vec<Arc<Schema>>,
+    /// For the step `random`.
+    rng: Rng,
     submissions: u64,
     began: Instant,
     /// Whether the timeline goes to standard output.
     is_told: bool,
+    /// Whether events go on for ever.
     has_traffic: bool,
 }
 
 impl Session {
     /// Submits the scenario's workload and starts its traffic. Its steps are left to the caller.
     pub fn open(cluster: Cluster, scenario: &Scenario, is_told: bool) -> anyhow::Result<Self> {
+        Self::open_with(cluster, scenario, None, is_told)
+    }
+
+    /// The same, or with the apps and events of a rehearsal.
+    pub fn open_with(
+        cluster: Cluster,
+        scenario: &Scenario,
+        rehearsal: Option<Rehearsal>,
+        is_told: bool,
+    ) -> anyhow::Result<Self> {
         let workload = Workload { kind: scenario.workload, queries: scenario.queries, seed: scenario.seed };
-        let text = workload.app();
-        let app = dunlin_query::compile(&text, &Default::default())?;
-        cluster.client()?.submit(app.name(), &text)?;
-        let traffic = Traffic::start(workload.events(), scenario.rate, cluster.probes());
+        let streams = if let Some(rehearsal) = &rehearsal {
+            for UserApp { app, text } in &rehearsal.apps {
+                cluster.client()?.submit(app.name(), text)?;
+            }
+            rehearsal.streams().to_vec()
+        } else {
+            let text = workload.app();
+            let app = dunlin_query::compile(&text, &Default::default())?;
+            cluster.client()?.submit(app.name(), &text)?;
+            app.streams().to_vec()
+        };
+        let has_traffic = rehearsal.is_none() && scenario.workload_rate() > 0;
+        let traffic =
+            Traffic::start(workload.events(), scenario.workload_rate(), rehearsal, cluster.probes());
         Ok(Self {
             cluster,
             traffic,
             workload,
-            app,
+            streams,
+            rng: Rng::with_seed(scenario.seed),
             submissions: 0,
             began: Instant::now(),
             is_told,
-            has_traffic: scenario.rate > 0,
+            has_traffic,
         })
     }
 
@@ -56,8 +86,34 @@ impl Session {
     }
 
     pub fn take(&mut self, step: &Step) -> anyhow::Result<()> {
+        if !step.action.is_waiting() {
+            self.note_step(&step.text)?;
+        }
         self.tell(&step.text)?;
         self.act(&step.action).with_context(|| format!("the step \"{}\" failed", step.text))
+    }
+
+    fn with_rehearsal<T>(&self, work: impl FnOnce(&mut Rehearsal) -> T) -> Option<T> {
+        self.traffic.books().rehearsal.as_mut().map(work)
+    }
+
+    /// A peer forgets its tentative results once its spool has drained, so they are read before a fault may end.
+    fn note_step(&self, text: &str) -> anyhow::Result<()> {
+        let Some(streams) = self.with_rehearsal(|it| it.streams().to_vec()) else { return Ok(()) };
+        for (at, node) in self.cluster.nodes.iter().enumerate().filter(|(_, node)| node.is_up()) {
+            match tentative_results(node, &streams) {
+                Ok(rows) => _ = self.with_rehearsal(|it| it.note_tentative(at, rows)),
+                Err(error) => self
+                    .tell(&format!("  the tentative results of {} are unknown: {error:#}", Who::Node(at)))?,
+            }
+        }
+        self.with_rehearsal(|it| it.note_step(wall_time(), text));
+        Ok(())
+    }
+
+    /// What the faults meant, if this is a rehearsal. Ask after [`Session::judge`].
+    pub fn report(&self, verdict: &str, page: Option<&Path>) -> anyhow::Result<String> {
+        self.with_rehearsal(|it| it.report(verdict, page)).unwrap_or(Ok(String::new()))
     }
 
     pub fn play(&mut self, steps: &[&str]) -> anyhow::Result<()> {
@@ -99,7 +155,12 @@ impl Session {
                 let (senders, receivers) = (self.cluster.resolve(from)?, self.cluster.resolve(to)?);
                 self.cluster.cut(|from, to| senders.contains(&from) && receivers.contains(&to))
             }
+            Action::Links(quality) => self.cluster.set_quality(*quality),
             Action::Heal => self.cluster.heal(),
+            Action::Random(duration) => {
+                let steps = crate::faults::draw(*duration, self.cluster.nodes.len(), &mut self.rng)?;
+                steps.iter().try_for_each(|step| self.take(step))
+            }
             Action::Burst { factor, duration } => {
                 self.traffic.burst(*factor, *duration);
                 Ok(())
@@ -109,6 +170,12 @@ impl Session {
                 let text = Workload { queries: QUERIES_PER_EXTRA_APP, ..self.workload }
                     .variant(app, self.submissions);
                 self.tell_edit(app, self.client_of(*via)?.submit(app, &text)?.state)
+            }
+            Action::SubmitFile { path, via } => {
+                let client = self.client_of(*via)?;
+                let UserApp { app, text } = UserApp::read(path, client.streams()?)?;
+                self.with_rehearsal(|it| it.note_edit(&app));
+                self.tell_edit(app.name(), client.submit(app.name(), &text)?.state)
             }
             Action::Remove { app, via } => self.tell_edit(app, self.client_of(*via)?.remove(app)?.state),
             Action::Move(who) => self.move_a_query(&self.name_of(*who)?),
@@ -185,9 +252,7 @@ impl Session {
         if probe.cluster()?.feeds.iter().all(|feed| feed.spooled == 0) {
             return Ok(false);
         }
-        for stream in
-            self.app.streams().iter().map(|schema| &schema.stream).filter(|stream| stream.app.is_some())
-        {
+        for stream in self.streams.iter().map(|schema| &schema.stream).filter(|stream| stream.app.is_some()) {
             let mut reading = Reading::whole(stream.app.as_deref(), &stream.name);
             reading.tentative = true;
             let lines = Subscription::open(probe.clone(), reading)?.next_lines()?.unwrap_or_default();
@@ -224,6 +289,10 @@ impl Session {
 
     pub fn check(&mut self) -> anyhow::Result<()> {
         self.cluster.check()?;
+        if self.with_rehearsal(|it| it.is_look_due(wall_time())) == Some(true) {
+            let peers = view_peers(&self.cluster);
+            self.with_rehearsal(|it| it.note_peers(wall_time(), peers));
+        }
         self.traffic.check().map(drop)
     }
 
@@ -242,6 +311,7 @@ impl Session {
 
     /// Mends all faults, lets the cluster come to rest, and returns the checker's summary.
     pub fn judge(&mut self) -> anyhow::Result<String> {
+        self.note_step("all faults end")?;
         self.tell("all faults end")?;
         self.cluster.heal()?;
         (0..self.cluster.nodes.len()).try_for_each(|node| self.cluster.set_frozen(node, false))?;
@@ -249,6 +319,12 @@ impl Session {
         self.await_condition(Condition::Running)?;
         if self.has_traffic {
             self.await_progress()?;
+        }
+        self.with_rehearsal(|it| it.hurry(wall_time()));
+        while let Some(before @ 1..) = self.with_rehearsal(|it| it.unsent_events()) {
+            self.wait_until("more of the events are sent", PATIENCE, |session| {
+                Ok(session.with_rehearsal(|it| it.unsent_events()) < Some(before))
+            })?;
         }
         self.traffic.wind_down();
         wait_until("every batch is answered", PATIENCE, || self.traffic.check())?;

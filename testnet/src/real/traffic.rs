@@ -1,4 +1,4 @@
-//! Sends a workload's events through every peer, and shows the checker both what was acknowledged and the log.
+//! Sends the events of a workload or a rehearsal through every peer, and shows the checker both what was acknowledged and the log.
 
 use std::collections::HashMap;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -12,7 +12,9 @@ use dunlin_cluster::log;
 use dunlin_protocol::Events;
 use dunlin_protocol::FeedId;
 
+use super::rehearsal::wall_time;
 use crate::checker::{Checker, Fate};
+use crate::rehearsal::Rehearsal;
 use crate::workload::EventSource;
 
 const SEND_INTERVAL: Duration = Duration::from_millis(50);
@@ -23,6 +25,8 @@ const READ_INTERVAL: Duration = Duration::from_millis(200);
 pub struct Books {
     pub checker: Checker,
     source: EventSource,
+    /// Its events are sent in place of those of the source.
+    pub rehearsal: Option<Rehearsal>,
     rate: f64,
     /// A factor on the rate, and its end.
     burst: (f64, Instant),
@@ -51,12 +55,18 @@ pub struct Traffic {
 }
 
 impl Traffic {
-    /// One lane for each of `peers`, which it leaves only while that one is down.
-    pub fn start(source: EventSource, rate: u32, peers: Vec<Option<Client>>) -> Self {
-        let lanes = peers.len();
+    /// One lane for each of `peers`, which it leaves only while that one is down. A rehearsal has one lane in all.
+    pub fn start(
+        source: EventSource,
+        rate: u32,
+        rehearsal: Option<Rehearsal>,
+        peers: Vec<Option<Client>>,
+    ) -> Self {
+        let lanes = if rehearsal.is_some() { 1 } else { peers.len() };
         let books = Books {
             checker: Checker::new(),
             source,
+            rehearsal,
             rate: f64::from(rate) / lanes as f64,
             burst: (1.0, Instant::now()),
             peers,
@@ -131,7 +141,7 @@ impl Shared {
         self.books.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    fn send(&self, home: usize) -> anyhow::Result<()> {
+    fn send(&self, mut home: usize) -> anyhow::Result<()> {
         let Some((_, client)) = self.peer_for(home) else { bail!("no node is up") };
         let (mut producer, mut last_time, mut due_events) =
             (Producer::new(client, true)?, Instant::now(), 0.0);
@@ -141,10 +151,17 @@ impl Shared {
             let events = {
                 let mut books = self.books();
                 let factor = if last_time < books.burst.1 { books.burst.0 } else { 1.0 };
-                due_events += books.rate * factor * elapsed.as_secs_f64();
-                let events = books.source.take((due_events as usize).min(MAX_BATCH_EVENTS));
-                due_events = due_events.fract();
-                events
+                let peers = books.peers.len();
+                if let Some(rehearsal) = &mut books.rehearsal {
+                    let events = rehearsal.next_batch(super::next_batch(&producer), wall_time(), factor);
+                    home = (home + usize::from(!events.is_empty())) % peers;
+                    events
+                } else {
+                    due_events += books.rate * factor * elapsed.as_secs_f64();
+                    let events = books.source.take((due_events as usize).min(MAX_BATCH_EVENTS));
+                    due_events = due_events.fract();
+                    events
+                }
             };
             if !events.is_empty() {
                 self.deliver(home, &mut producer, events)?;
@@ -193,10 +210,14 @@ impl Shared {
     }
 
     fn read_log(&self, client: &Client) -> anyhow::Result<()> {
-        let from = self.books().checker.end(FeedId::MAIN);
-        for record in client.export("main", Some(from))?.records() {
-            let record = record?;
-            self.books().checker.record(FeedId::MAIN, &record);
+        for name in client.cluster()?.feeds.into_iter().map(|feed| feed.name) {
+            let feed = FeedId::of(&name);
+            let from = self.books().checker.end(feed);
+            for record in client.export(&name, Some(from))?.records() {
+                let (record, mut books) = (record?, self.books());
+                books.checker.record(feed, &record);
+                books.rehearsal.iter_mut().for_each(|rehearsal| rehearsal.note_record(feed, &record));
+            }
         }
         Ok(())
     }
@@ -217,6 +238,7 @@ impl Books {
             self.checker.acknowledged(producer, &events, Fate::Committed);
         } else {
             self.spooled_events += events.len();
+            self.rehearsal.iter_mut().for_each(|rehearsal| rehearsal.note_spooled(&producer));
             self.spooled.push((node, asked, producer, events));
         }
     }

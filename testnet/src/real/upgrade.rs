@@ -42,9 +42,9 @@ impl Upgrade {
         let Self { from, nodes, workload, queries, rate, seed, pause } = self;
         let release = version_of(&from).with_context(|| format!("cannot use {}", from.display()))?;
         let (nodes, queries) = (nodes.into(), queries as usize);
-        let scenario = Scenario { nodes, workload, queries, rate, seed, steps: Vec::new() };
+        let scenario = Scenario { nodes, workload, queries, rate: Some(rate), seed, ..Default::default() };
         let start = || super::Peers { program, other: Some(&from) }.start(nodes, &[]);
-        conduct(start, &scenario, |session| {
+        conduct(start, &scenario, None, |session| {
             session.tell(&format!("all run {release} from {}", from.display()))?;
             session.play(&["await running"])?;
             session.await_progress()?;

@@ -163,7 +163,8 @@ impl World {
 
     pub fn drive_clients(&mut self) {
         self.clients.senders.resize_with(self.hosts.len(), Sender::default);
-        (0..self.hosts.len()).for_each(|sender| self.drive_sender(sender));
+        let senders = if self.rehearsal.is_some() { 1 } else { self.hosts.len() };
+        (0..senders).for_each(|sender| self.drive_sender(sender));
         for host in self.active_hosts() {
             let is_asked = |world: &Self, feed| {
                 let is_audit = |errand: &Errand| matches!(errand, Errand::Audit(audited) if *audited == feed);
@@ -195,12 +196,20 @@ impl World {
     }
 
     fn drive_sender(&mut self, number: usize) {
-        let (now_ms, clients) = (self.now_ms, &mut self.clients);
+        let (now_ms, wall_time, clients) = (self.now_ms, self.wall_time(), &mut self.clients);
         let sender = &mut clients.senders[number];
         if now_ms < sender.send_at_ms || (sender.batch.is_none() && !clients.is_sending) {
             return;
         }
-        let rate = clients.rate * if now_ms < clients.burst.1 { clients.burst.0 } else { 1.0 };
+        let factor = if now_ms < clients.burst.1 { clients.burst.0 } else { 1.0 };
+        if let (Some(rehearsal), None) = (&mut self.rehearsal, &sender.batch) {
+            let events = rehearsal.next_batch(producer(number, sender.sequence + 1), wall_time, factor);
+            if events.is_empty() {
+                return;
+            }
+            (sender.sequence, sender.attempts, sender.batch) = (sender.sequence + 1, 0, Some(events));
+        }
+        let rate = clients.rate * factor;
         let count = (rate * SEND_INTERVAL_MS as f64 / 1000.0 / self.hosts.len() as f64).ceil() as usize;
         let events = sender.batch.get_or_insert_with(|| {
             (sender.sequence, sender.attempts) = (sender.sequence + 1, 0);
@@ -208,9 +217,16 @@ impl World {
         });
         let (events, sequence) = (events.clone(), sender.sequence);
         (sender.attempts, sender.send_at_ms) = (sender.attempts + 1, now_ms + PATIENCE_MS);
-        let host = if sender.attempts == 1 { number } else { self.rng.usize(..self.hosts.len()) };
+        let (attempts, hosts) = (sender.attempts as usize, self.hosts.len());
+        let (host, may_spool) = if self.rehearsal.is_some() {
+            let turn = sequence as usize + attempts;
+            let mut next = (turn..turn + hosts).map(|turn| turn % hosts);
+            (next.find(|&host| self.hosts[host].active().is_some()).unwrap_or(0), true)
+        } else {
+            (if attempts == 1 { number } else { self.rng.usize(..hosts) }, self.rng.u8(..50) > 0)
+        };
         let producer = Some((producer(number, sequence).name, sequence));
-        let request = Request::Send { events: events.clone(), producer, may_spool: self.rng.u8(..50) > 0 };
+        let request = Request::Send { events: events.clone(), producer, may_spool };
         self.ask(host, request, Errand::Send { sender: number, sequence, events });
     }
 
@@ -227,6 +243,7 @@ impl World {
                 let from = self.checker.end(feed);
                 for record in records.iter().filter(|record| record.end() > from) {
                     self.checker.record(feed, record);
+                    self.rehearsal.iter_mut().for_each(|rehearsal| rehearsal.note_record(feed, record));
                     self.sources.check(record)?;
                 }
             }
@@ -254,7 +271,7 @@ impl World {
         if sender.sequence == sequence && sender.batch.is_some() {
             sender.send_at_ms = self.now_ms + SEND_INTERVAL_MS;
             if sender.batch.take_if(|_| sent.is_some()).is_some() {
-                let is_at_home = sender.attempts == 1;
+                let is_at_home = sender.attempts == 1 && self.rehearsal.is_none();
                 if std::mem::replace(&mut sender.follows_spooled, is_at_home && sent == Some(Sent::Spooled))
                     && is_at_home
                 {
@@ -269,6 +286,7 @@ impl World {
             }
             Some(Sent::Spooled) => {
                 self.checker.acknowledged(this.clone(), &events, Fate::Spooled);
+                self.rehearsal.iter_mut().for_each(|rehearsal| rehearsal.note_spooled(&this));
                 clients.spooled.push(Spooled { host, producer: this, events });
             }
             None => {}

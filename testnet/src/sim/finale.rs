@@ -97,10 +97,7 @@ impl World {
         Ok(())
     }
 
-    pub fn finale(&mut self) -> anyhow::Result<Summary> {
-        self.note("all faults are mended");
-        self.reconfigure_all();
-        self.mend_all()?;
+    fn await_commits(&mut self) -> anyhow::Result<()> {
         let healed_at_ms = self.now_ms;
         self.wait_until(LIMIT_MS, |world| {
             let is_stalled = |host: &usize| {
@@ -118,6 +115,14 @@ impl World {
                 .then(|| "the source stands still".into())
         })?;
         self.note("every peer has had events committed again");
+        Ok(())
+    }
+
+    pub fn finale(&mut self) -> anyhow::Result<Summary> {
+        self.note_step("all faults are mended")?;
+        self.reconfigure_all();
+        self.mend_all()?;
+        if self.rehearsal.is_some() { self.send_the_rest() } else { self.await_commits() }?;
         self.clients.is_sending = false;
         self.wait_until(LIMIT_MS, |world| world.disagreement())?;
         self.note("the spools are empty, the tables are equal, and every unit has one owner");

@@ -13,7 +13,7 @@ use dunlin_protocol::Timestamp;
 use super::gossip::Hearsay;
 use super::lanes::SimulatedLane;
 
-const EPOCH: Timestamp = 1_700_000_000_000;
+pub(super) const EPOCH: Timestamp = 1_700_000_000_000;
 
 pub(super) struct Host {
     pub config: PeerConfig,

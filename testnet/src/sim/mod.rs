@@ -14,6 +14,7 @@ mod lanes;
 mod network;
 mod operations;
 mod proposals;
+mod rehearsal;
 mod scale;
 mod script;
 mod sources;
@@ -31,6 +32,7 @@ use anyhow::{anyhow, ensure};
 
 pub use self::scale::upkeep;
 use crate::checker::Summary;
+use crate::rehearsal::Rehearsal;
 use crate::scenario::{MAX_NODES, Scenario};
 
 #[derive(clap::Args)]
@@ -47,6 +49,9 @@ pub struct Args {
     /// Print the peers' own logs to standard error
     #[arg(long)]
     trace: bool,
+    /// For a scenario with apps: write the timeline and the results as a page
+    #[arg(long, value_name = "FILE.html", requires = "scenario", conflicts_with = "runs")]
+    report: Option<PathBuf>,
     /// Without one, the seed picks apps and faults
     #[arg(value_name = "SCENARIO.toml")]
     scenario: Option<PathBuf>,
@@ -55,23 +60,38 @@ pub struct Args {
 pub struct Run {
     pub timeline: Vec<String>,
     pub verdict: anyhow::Result<Summary>,
+    pub rehearsal: Option<Rehearsal>,
 }
 
 /// A panic anywhere is a broken promise too.
 pub fn run(seed: u64, nodes: Option<usize>, scenario: Option<&Scenario>) -> Run {
+    run_with(seed, nodes, scenario, None)
+}
+
+fn run_with(
+    seed: u64,
+    nodes: Option<usize>,
+    scenario: Option<&Scenario>,
+    rehearsal: Option<Rehearsal>,
+) -> Run {
     let mut world = match scenario {
         Some(scenario) => script::world(seed, nodes.unwrap_or(scenario.nodes), scenario),
         None => chaos::world(seed, nodes),
     };
+    world.rehearsal = rehearsal;
     let verdict = catch_unwind(AssertUnwindSafe(|| {
         world.open()?;
         match scenario {
-            Some(scenario) => script::play(&mut world, scenario)?,
+            Some(scenario) => script::play(&mut world, &scenario.steps)?,
             None => chaos::play(&mut world)?,
         }
         world.finale()
     }));
-    Run { verdict: verdict.unwrap_or_else(|_| Err(anyhow!("a peer panicked"))), timeline: world.timeline }
+    Run {
+        verdict: verdict.unwrap_or_else(|_| Err(anyhow!("a peer panicked"))),
+        timeline: world.timeline,
+        rehearsal: world.rehearsal,
+    }
 }
 
 impl Args {
@@ -84,13 +104,21 @@ impl Args {
         }
         let (mut out, mut failures) = (std::io::stdout().lock(), 0);
         for seed in (0..self.runs).map(|run| self.seed.wrapping_add(run)) {
-            let Run { timeline, verdict } = run(seed, nodes, scenario.as_ref());
+            let page = self.report.as_deref();
+            let rehearsal = scenario.as_ref().map_or(Ok(None), |it| Rehearsal::prepare(it, page))?;
+            let Run { timeline, verdict, rehearsal } = run_with(seed, nodes, scenario.as_ref(), rehearsal);
             if self.runs == 1 {
                 timeline.iter().try_for_each(|line| writeln!(out, "{line}"))?;
             }
             failures += u64::from(verdict.is_err());
             match verdict {
-                Ok(summary) => writeln!(out, "seed {seed}: every promise held: {summary}")?,
+                Ok(summary) => {
+                    writeln!(out, "seed {seed}: every promise held: {summary}")?;
+                    if let Some(rehearsal) = rehearsal {
+                        let verdict = format!("Every promise held, under virtual time: {summary}.");
+                        write!(out, "{}", rehearsal.report(&verdict, page)?)?;
+                    }
+                }
                 Err(error) => writeln!(out, "seed {seed}: FAILED: {error:#}")?,
             }
         }

@@ -44,8 +44,12 @@ impl World {
     /// Starts all hosts, and the first app, and the traffic.
     pub fn open(&mut self) -> anyhow::Result<()> {
         self.start_all()?;
-        let request = self.submission(MAIN_APP, false)?;
-        self.await_reply(0, request)??;
+        if self.rehearsal.is_some() {
+            self.submit_user_apps()?;
+        } else {
+            let request = self.submission(MAIN_APP, false)?;
+            self.await_reply(0, request)??;
+        }
         if self.sources.is_on {
             self.await_reply(0, submission_of("source", super::sources::APP, false)?)??;
         }
@@ -61,7 +65,9 @@ impl World {
 
     /// A request to move any query of the main app.
     pub fn move_request(&mut self, to: usize) -> anyhow::Result<Request> {
-        self.move_request_in(MAIN_APP, to)
+        let first = self.rehearsal.as_ref().and_then(|rehearsal| rehearsal.apps.first());
+        let app = first.map_or(MAIN_APP, |it| it.app.name()).to_owned();
+        self.move_request_in(&app, to)
     }
 
     pub fn move_request_in(&mut self, app: &str, to: usize) -> anyhow::Result<Request> {

@@ -3,6 +3,7 @@
 use anyhow::{Context, ensure};
 use dunlin::peer::config::PeerConfig;
 use dunlin::peer::request::{Reply, Request};
+use dunlin_cluster::crdt::EditOptions;
 use dunlin_cluster::gossip::Role;
 use dunlin_protocol::ReadFrom;
 use fastrand::Rng;
@@ -10,7 +11,8 @@ use fastrand::Rng;
 use super::apps::Traffic;
 use super::host;
 use super::world::World;
-use crate::scenario::{Action, Condition, Scenario, Who};
+use crate::rehearsal::UserApp;
+use crate::scenario::{Action, Condition, Scenario, Step, Who};
 use crate::workload::Workload;
 
 const AWAIT_MS: u64 = 30_000;
@@ -20,13 +22,17 @@ pub(super) fn world(seed: u64, nodes: usize, scenario: &Scenario) -> World {
     let workload = Workload { kind: scenario.workload, queries: scenario.queries, seed: scenario.seed };
     let mut world =
         World::new(Rng::with_seed(seed), nodes, PeerConfig::new(host::address(0)), Traffic::of(workload));
-    world.clients.rate = scenario.rate.into();
+    world.clients.rate = scenario.workload_rate().into();
     world
 }
 
-pub(super) fn play(world: &mut World, scenario: &Scenario) -> anyhow::Result<()> {
-    for step in &scenario.steps {
-        world.note(&step.text);
+pub(super) fn play(world: &mut World, steps: &[Step]) -> anyhow::Result<()> {
+    for step in steps {
+        if step.action.is_waiting() {
+            world.note(&step.text);
+        } else {
+            world.note_step(&step.text)?;
+        }
         act(world, &step.action).with_context(|| format!("in the step \"{}\"", step.text))?;
     }
     Ok(())
@@ -63,12 +69,28 @@ fn one(world: &World, who: Option<Who>) -> anyhow::Result<usize> {
 pub(super) fn act(world: &mut World, action: &Action) -> anyhow::Result<()> {
     let request = match action {
         Action::Submit { app, .. } => world.submission(app, false)?,
+        Action::SubmitFile { path, via } => {
+            let streams = match world.await_reply(one(world, *via)?, Request::Streams { fresh: true })?? {
+                Reply::Streams(streams) => streams.all(),
+                _ => Vec::new(),
+            };
+            let UserApp { app, .. } = UserApp::read(path, streams)?;
+            world.rehearsal.iter_mut().for_each(|rehearsal| rehearsal.note_edit(&app));
+            Request::submit(&app, EditOptions::only_from_start(false))
+        }
         Action::Remove { app, .. } => Request::remove(app),
         Action::Move(who) => world.move_request(one(world, Some(*who))?)?,
         Action::Drain(who) => Request::Drain { node: host::name(one(world, Some(*who))?) },
         fault => return strike(world, fault),
     };
-    let via = if let Action::Submit { via, .. } | Action::Remove { via, .. } = action { *via } else { None };
+    let via = if let Action::Submit { via, .. }
+    | Action::SubmitFile { via, .. }
+    | Action::Remove { via, .. } = action
+    {
+        *via
+    } else {
+        None
+    };
     world.await_reply(one(world, via)?, request)??;
     Ok(())
 }
@@ -103,13 +125,23 @@ fn strike(world: &mut World, action: &Action) -> anyhow::Result<()> {
             );
         }
         Action::Cut { from, to } => world.network.cut(&hosts(world, from)?, &hosts(world, to)?),
+        Action::Links(quality) => {
+            world.network.fixed_delay_ms = Some(quality.delay.as_millis() as u64);
+            world.network.loss_percent = quality.loss_percent;
+        }
+        Action::Random(duration) => {
+            let steps = crate::faults::draw(*duration, world.hosts.len(), &mut world.rng)?;
+            play(world, &steps)?;
+        }
         Action::Heal => world.network = Default::default(),
         Action::Burst { factor, duration } => {
             world.clients.burst = (*factor, world.now_ms + duration.as_millis() as u64)
         }
-        Action::Submit { .. } | Action::Remove { .. } | Action::Move(_) | Action::Drain(_) => {
-            act(world, action)?
-        }
+        Action::Submit { .. }
+        | Action::SubmitFile { .. }
+        | Action::Remove { .. }
+        | Action::Move(_)
+        | Action::Drain(_) => act(world, action)?,
     }
     Ok(())
 }

@@ -18,6 +18,7 @@ use super::host::{self, Host, Tuning};
 use super::network::Network;
 use super::sources::Sources;
 use crate::checker::Checker;
+use crate::rehearsal::Rehearsal;
 
 pub(super) const IDLE_LOAD: Load = Load { cpu: 0.1, memory: 0.1, cores: 1.0 };
 const POLL_MS: u64 = 50;
@@ -40,6 +41,8 @@ pub(super) struct World {
     pub clients: Clients,
     pub sources: Sources,
     pub checker: Checker,
+    /// Its apps and events take the place of those of the clients.
+    pub rehearsal: Option<Rehearsal>,
     pub timeline: Vec<String>,
     /// What a new host is configured like.
     pub template: PeerConfig,
@@ -66,6 +69,7 @@ impl World {
             clients: Clients::new(traffic),
             sources: Sources::default(),
             checker: Checker::with_history(),
+            rehearsal: None,
             timeline: Vec::new(),
             template,
             tuning: Tuning { part_bytes: 1 << 20, isolation: Isolation::default() },
@@ -175,6 +179,7 @@ impl World {
             self.drive_clients();
             self.drive_sources();
             self.watch_hosts()?;
+            self.look_at_peers();
             if self.checker.has_failed() {
                 self.checker.verdict()?;
             }
