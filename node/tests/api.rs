@@ -222,3 +222,47 @@ fn the_metrics_keep_their_names() {
         assert!(metrics.contains(&format!("\ndunlin_{name} ")), "{name} is missing from {metrics}");
     }
 }
+
+#[test]
+fn the_metrics_count_queries_by_state_and_name_only_the_first_few() {
+    let peer = Peer::node("n1", "");
+    let rule = |n| {
+        format!("@info(name='q\"{n}') from S[v < {n}]#window.length(9) select sum(v) as s insert into O;")
+    };
+    let app = format!("define stream S (v int); {}", (1..=20).map(rule).collect::<String>());
+    peer.pipe("submit - --name a", &app).succeeds();
+    peer.run("pause a/q\"1").succeeds();
+    peer.pipe("send S=-", &format!("v\n{}", (0..20).map(|v| format!("{v}\n")).collect::<String>()))
+        .succeeds();
+    peer.run("tail a/O --no-follow").succeeds();
+
+    let metrics = peer.get("/metrics").body;
+    for line in [
+        r#"dunlin_queries{state="running"} 19"#,
+        r#"dunlin_queries{state="paused"} 1"#,
+        r#"dunlin_queries{state="failed"} 0"#,
+        r#"dunlin_query_results_total{query="a/q\"20"} 20"#,
+        r#"dunlin_query_results_total{query="a/q\"11"} 11"#,
+    ] {
+        assert!(metrics.lines().any(|it| it == line), "{line} is missing from {metrics}");
+    }
+    assert_eq!(metrics.matches("\ndunlin_query_results_total").count(), 10);
+    assert!(metrics.contains(r#"dunlin_query_lag_offsets{query="a/q\"1"}"#), "{metrics}");
+    // None has given a result since.
+    eventually(
+        || peer.get("/metrics").body,
+        |it| it.contains("\ndunlin_query_state_bytes{") && !it.contains("\ndunlin_query_results_total"),
+    );
+}
+
+#[test]
+fn every_series_in_the_example_alerts_exists() {
+    let metrics = peer_with_app().get("/metrics").body;
+    let rules = include_str!("../../docs/deploy/alerts.yml");
+    let words = rules.split(|it: char| !it.is_ascii_alphanumeric() && it != '_');
+    let names: Vec<_> = words.filter(|word| word.starts_with("dunlin_")).collect();
+    assert!(names.len() > 5);
+    for name in names {
+        assert!(metrics.contains(&format!("# TYPE {} ", name.trim_end_matches("_total"))), "{name}");
+    }
+}

@@ -44,8 +44,13 @@ fn a_paused_query_misses_nothing() {
     assert_eq!(counts(&peer), "");
     assert!(peer.run("queries paused").succeeds().contains("shop/count"));
     assert!(peer.run("why shop/count").succeeds().starts_with("shop/count: paused"));
+    let why =
+        || serde_json::from_str::<serde_json::Value>(&peer.run("why shop/count --json").succeeds()).unwrap();
+    assert!(why()["lag"].as_u64() >= Some(3) && why()["results"] == 0, "{}", why());
     peer.run("resume shop").succeeds();
     assert_eq!(counts(&peer), "1 2 3");
+    peer.run("pause shop/count").succeeds();
+    assert!(peer.run("why shop/count").succeeds().contains("committed 3 results"));
 }
 
 #[test]

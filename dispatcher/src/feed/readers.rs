@@ -142,9 +142,9 @@ impl Readers {
             Call::Table { name, through } => tables::version(replica, &name, through)?,
             Call::Records(from) => Answer::Records(scan(replica, from, authority)?),
             Call::Inspect => Answer::Inspected(info(replica, authority, pinned_by)?),
-            Call::Sizes => info(replica, authority, pinned_by).map(|_| states::sizes(replica, None))?,
-            Call::SizesOf(units) => {
-                info(replica, authority, pinned_by).map(|_| states::sizes(replica, Some(&units)))?
+            Call::Sizes => info(replica, authority, pinned_by).map(|_| states::sizes(replica))?,
+            Call::FiguresOf(units) => {
+                info(replica, authority, pinned_by).map(|_| states::figures(replica, &units))?
             }
             Call::Ledger => ledger_pages::for_backup(replica, None, info(replica, authority, pinned_by)?)?,
             Call::LedgerPage(at) => {

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use dunlin_cluster::log::{Body, Record, State};
-use dunlin_cluster::wire::{Answer, Denial, Saved};
+use dunlin_cluster::wire::{Answer, Denial, Figures, Saved};
 use dunlin_protocol::{Offset, RangeSet, UnitId};
 
 use super::context::CallError;
@@ -77,13 +77,19 @@ pub(super) fn part(replica: &mut Replica, offset: Offset) -> Result<Answer, Call
     }
 }
 
-/// None stands for all units.
-pub(super) fn sizes(replica: &Replica, units: Option<&RangeSet>) -> Answer {
-    let size = |(&unit, standing): (&UnitId, &Standing)| Some((unit, standing.state?.memory_bytes));
-    Answer::Sizes(match units {
-        Some(units) => replica.ledger().among(units).filter_map(size).collect(),
-        None => replica.ledger().pinning(Offset::MAX).filter_map(|(unit, it)| size((&unit, it))).collect(),
-    })
+pub(super) fn sizes(replica: &Replica) -> Answer {
+    let size = |(unit, standing): (UnitId, &Standing)| Some((unit, standing.state?.memory_bytes));
+    Answer::Sizes(replica.ledger().pinning(Offset::MAX).filter_map(size).collect())
+}
+
+pub(super) fn figures(replica: &Replica, units: &RangeSet) -> Answer {
+    let ledger = replica.ledger();
+    let of = |standing: &Standing| Figures {
+        memory_bytes: standing.state.map_or(0, |state| state.memory_bytes),
+        results: standing.mark.count,
+        unsaved_offsets: ledger.end().saturating_sub(standing.through),
+    };
+    Answer::Figures(ledger.among(units).map(|(&unit, standing)| (unit, of(standing))).collect())
 }
 
 pub(super) fn record_at(replica: &mut Replica, offset: Offset) -> Result<Arc<Record>, CallError> {

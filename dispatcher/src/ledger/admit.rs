@@ -36,8 +36,8 @@ impl Admission {
         standing.semantics == semantics
     }
 
-    fn diverged(&mut self, unit: UnitId) {
-        tracing::error!("unit {} is stopped: {DIVERGED}", unit.0);
+    fn diverged(&mut self, unit: UnitId, name: &str) {
+        tracing::error!("query {} is stopped: {DIVERGED}", name.escape_debug());
         self.control(Control::Failed { unit, cause: DIVERGED.into() });
     }
 }
@@ -194,7 +194,7 @@ impl Ledger {
         };
         let repeats: Vec<_> = units.iter().zip(row_hashes(&results.events)).map(is_repeat).collect();
         for (unit, _) in overlaps.extract_if(.., |_, overlap| overlap.mark != overlap.until) {
-            admission.diverged(unit);
+            admission.diverged(unit, &self.registry.unit_name(unit).unwrap_or_default());
         }
         runs.retain(|run| overlaps.contains_key(&run.unit) && run.to.count > run.from.count);
         if !runs.is_empty() {

@@ -1,6 +1,9 @@
-//! `/metrics`, in the OpenMetrics text format. Series are per peer and per feed, never per query.
+//! `/metrics`, in the OpenMetrics text format. Only a few queries have series of their own, so the number of series
+//! does not grow with that of the queries.
 
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::Duration;
 
 use axum::extract::{Request as HttpRequest, State};
 use axum::middleware::Next;
@@ -15,7 +18,16 @@ use super::problem::Problem;
 use super::{Answer, Shared, ask};
 use crate::connect::ConnectorStats;
 use crate::peer::request::Request;
-use crate::peer::status::{FeedStatus, PeerStatus};
+use crate::peer::status::{FeedStatus, PeerStatus, QueryStatus};
+
+const STATES: [&str; 7] = ["running", "starting", "paused", "orphaned", "suspended", "failed", "retrying"];
+/// How many queries each ranking has.
+const RANKED: usize = 10;
+/// The list waits for the writers, and a scrape must not fail just when one is cut off.
+const QUERIES_PATIENCE: Duration = Duration::from_secs(5);
+
+/// By app and query.
+type ResultCounts = foldhash::HashMap<(Arc<str>, Arc<str>), u64>;
 
 #[derive(Default)]
 pub(super) struct Counters {
@@ -25,6 +37,8 @@ pub(super) struct Counters {
     pub delivered_events: AtomicU64,
     /// By the first digit of the status.
     responses: [AtomicU64; 6],
+    /// As of the last scrape.
+    results: Mutex<ResultCounts>,
 }
 
 pub(super) async fn count(State(api): Shared, request: HttpRequest, next: Next) -> Response {
@@ -53,6 +67,11 @@ pub(super) async fn get(State(api): Shared) -> Answer {
     if let Ok(cluster) = ask!(api, Request::Cluster, Cluster) {
         scrape.peers(&cluster.peers);
         scrape.feeds(&cluster.feeds);
+        let queries = tokio::time::timeout(QUERIES_PATIENCE, super::cluster::all_queries(&api, None)).await;
+        if let Ok(Ok(queries)) = queries {
+            scrape
+                .queries(&queries, &mut api.counters.results.lock().unwrap_or_else(PoisonError::into_inner));
+        }
     }
     let mut text = String::new();
     prometheus_client::encoding::text::encode(&mut text, &scrape.0).map_err(Problem::internal)?;
@@ -66,6 +85,13 @@ fn counter(total: &AtomicU64) -> ConstCounter<u64> {
 
 fn gauge(value: u64) -> ConstGauge<i64> {
     ConstGauge::new(value.try_into().unwrap_or(i64::MAX))
+}
+
+/// The first few by a figure, with their names. Those for which it is 0 are left out.
+fn ranked(queries: &[QueryStatus], figure: impl Fn(&QueryStatus) -> u64) -> Vec<(String, &QueryStatus)> {
+    let mut all: Vec<_> = queries.iter().map(|query| (figure(query), query)).filter(|it| it.0 > 0).collect();
+    all.sort_by_key(|&(figure, _)| std::cmp::Reverse(figure));
+    all.into_iter().take(RANKED).map(|(_, query)| (format!("{}/{}", query.app, query.name), query)).collect()
 }
 
 /// The figures at one moment. They are registered anew for each request, so that a peer or a feed that has gone
@@ -136,6 +162,37 @@ impl Scrape {
         per_feed("feed_spooled_events", "Events in this peer's spool", |feed| Some(feed.spooled));
         per_feed("feed_start_offset", "The oldest offset that is retained", |feed| feed.start);
         per_feed("feed_end_offset", "The offset of the next record", |feed| feed.end);
+    }
+
+    fn queries(&mut self, queries: &[QueryStatus], last_results: &mut ResultCounts) {
+        let count =
+            |state| (state, gauge(queries.iter().filter(|query| query.state == state).count() as u64));
+        self.family("queries", "The cluster's queries and connectors", "state", STATES.map(count));
+
+        let key = |query: &QueryStatus| (query.app.clone(), query.name.clone());
+        let new_results = |query: &QueryStatus| {
+            let (results, last) = (query.results.unwrap_or(0), last_results.get(&key(query)).unwrap_or(&0));
+            // An edit starts the count again.
+            results.checked_sub(*last).unwrap_or(results)
+        };
+        let noisiest = ranked(queries, new_results);
+        let totals = noisiest.iter().map(|(name, it)| (&**name, ConstCounter::new(it.results.unwrap_or(0))));
+        self.family(
+            "query_results",
+            "Of the queries that have given most since the last scrape",
+            "query",
+            totals,
+        );
+        *last_results = queries.iter().filter_map(|query| Some((key(query), query.results?))).collect();
+
+        let mut ranking = |name, help, figure: fn(&QueryStatus) -> u64| {
+            let first = ranked(queries, figure);
+            self.family(name, help, "query", first.iter().map(|(name, it)| (&**name, gauge(figure(it)))));
+        };
+        ranking("query_state_bytes", "Of the queries that keep most", |query| query.bytes.unwrap_or(0));
+        ranking("query_lag_offsets", "Of the queries that are furthest behind", |query| {
+            if query.connector.is_some() { 0 } else { query.lag }
+        });
     }
 
     fn family<'a, M: Metric + TypedMetric>(

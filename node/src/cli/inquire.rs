@@ -14,27 +14,42 @@ use crate::format::{OutputFormat, Presenter};
 pub(super) struct Why {
     #[arg(value_name = "APP/QUERY")]
     query: QueryName,
+    /// Print the peer's answer as it is
+    #[arg(long)]
+    json: bool,
     #[command(flatten)]
     remote: Remote,
 }
 
 impl Why {
     pub fn run(self) -> anyhow::Result<()> {
+        if self.json {
+            return print(self.remote.client()?.get_bytes(&path_of(&self.query))?);
+        }
         report(&self.remote, &self.query)
     }
 }
 
-fn report(remote: &Remote, QueryName { app, query }: &QueryName) -> anyhow::Result<()> {
-    let path = format!("/v1/apps/{}/queries/{}", escape(app), escape(query));
-    let QueryReport { status, explanation, rejected } = remote.client()?.get(&path)?;
+fn path_of(QueryName { app, query }: &QueryName) -> String {
+    format!("/v1/apps/{}/queries/{}", escape(app), escape(query))
+}
+
+fn report(remote: &Remote, name @ QueryName { app, query }: &QueryName) -> anyhow::Result<()> {
+    let QueryReport { status, explanation, rejected } = remote.client()?.get(&path_of(name))?;
     let owner = status.owner.as_deref().unwrap_or("no node");
     // Each kind of connector counts its lag in a unit of its own.
     let lag = match status.connector {
         Some(_) => format!("with a lag of {}", status.lag),
         None => counted(status.lag, "offset") + " behind",
     };
-    let mut details =
-        status.reason.map(|reason| reason + "\n").unwrap_or_default() + &explanation.unwrap_or_default();
+    let mut details = status.reason.map(|reason| reason + "\n").unwrap_or_default();
+    if let Some(results) = status.results {
+        details += &format!("its unit has committed {} since its last edit\n", counted(results, "result"));
+    }
+    if explanation.is_some() && status.connector.is_none() {
+        details += "the counts below start again when it moves, resumes, restarts or catches up\n";
+    }
+    details += &explanation.unwrap_or_default();
     for it in rejected {
         details += &format!(
             "rejected: {} for {}, the last because {}\n",

@@ -79,7 +79,11 @@ pub struct QueryStatus {
     /// `running`, `starting`, `paused`, `orphaned` (its owner is gone), `suspended` (every node has declined it),
     /// `failed`, or for a connector `retrying`.
     pub state: String,
+    /// In offsets. For a query that does not run, all that lies after its last checkpoint.
     pub lag: u64,
+    /// The results that its unit has committed since it was last edited. Absent while the writer is silent.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub results: Option<u64>,
     /// The memory that its unit's state took at the last checkpoint. Absent while the writer is silent.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub bytes: Option<u64>,

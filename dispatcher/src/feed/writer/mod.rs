@@ -184,7 +184,8 @@ impl Writer {
             }
             if is_confirmed {
                 for (unit, reason) in self.hard_limit.units_to_give_up(cx, &self.tip, space, pins) {
-                    tracing::error!("unit {} is given up: {reason}", unit.0);
+                    let name = self.tip.registry().unit_name(unit).unwrap_or_default();
+                    tracing::error!("query {} is given up: {reason}", name.escape_debug());
                     self.append_control(cx, Control::GaveUp { unit, reason: reason.into() })?;
                 }
             }

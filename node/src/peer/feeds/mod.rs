@@ -240,9 +240,7 @@ impl Feeds {
         ids.filter_map(|&id| Some((id, self.unit(id)?)))
     }
 
-    /// A unit goes by the name of its first query.
     pub fn unit_name(&self, id: UnitId) -> Option<String> {
-        let (registry, unit) = (self.registry(id.feed())?, self.unit(id)?);
-        Some(format!("{}/{}", registry.start_of(unit)?.app, unit.spec.labels().next()?))
+        self.registry(id.feed())?.unit_name(id)
     }
 }

@@ -3,8 +3,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use dunlin_cluster::wire::{Answer, Call, Denial, FeedInfo};
-use dunlin_protocol::{FeedId, Page, UnitId};
+use dunlin_protocol::{FeedId, Page};
 
+use super::queries::FeedFigures;
 use super::{
     Awaited, CALL_PATIENCE_MS, Outcome, Parts, Progress, Proposing, READ_WAIT_MS, Requests, Settling,
 };
@@ -49,12 +50,13 @@ impl FeedCalls {
             && self.infos().iter().all(|(&feed, info)| info.revision <= view.feeds.revision(feed))
     }
 
-    pub fn sizes(&self) -> BTreeMap<FeedId, BTreeMap<UnitId, u64>> {
-        let sizes = |(&feed, answer): (&FeedId, &Result<Answer, Denial>)| match answer {
-            Ok(Answer::Sizes(sizes)) => Some((feed, sizes.iter().copied().collect())),
+    pub(super) fn figures(&self) -> BTreeMap<FeedId, FeedFigures> {
+        let figures = |(&feed, answer): (&FeedId, &Result<Answer, Denial>)| match answer {
+            Ok(Answer::Sizes(sizes)) => Some((feed, FeedFigures::Sizes(sizes.iter().copied().collect()))),
+            Ok(Answer::Figures(all)) => Some((feed, FeedFigures::All(all.iter().copied().collect()))),
             _ => None,
         };
-        self.answers.iter().filter_map(sizes).collect()
+        self.answers.iter().filter_map(figures).collect()
     }
 
     pub fn answer_of(&self, feed: FeedId) -> Option<&Result<Answer, Denial>> {
@@ -161,7 +163,7 @@ impl Requests {
             Awaited::Freshness(_, calls)
             | Awaited::Answer(calls)
             | Awaited::RawAnswer(calls)
-            | Awaited::Sizes(calls, _)
+            | Awaited::Figures(calls, _)
             | Awaited::Proposal(Proposing { calls, .. })
             | Awaited::Load(super::loads::Loading { calls, .. })
             | Awaited::Settling(Settling { calls, .. }),

@@ -80,7 +80,7 @@ pub(super) enum Awaited {
     Answer(FeedCalls),
     /// A connector's answer is passed on as it is.
     RawAnswer(FeedCalls),
-    Sizes(FeedCalls, queries::QueryPage),
+    Figures(FeedCalls, queries::QueryPage),
     Settling(Settling),
     Finding(inquiries::Question),
     Edit(edits::PendingEdit),
@@ -170,7 +170,7 @@ impl Requests {
             Request::Queries { app, from } => {
                 let page = queries::QueryPage::select(app.as_deref(), from, view);
                 let calls = FeedCalls::new(ticket, page.calls(infos.keys().copied(), view), effects);
-                Outcome::Waits(Awaited::Sizes(calls, page), REPORT_PATIENCE_MS)
+                Outcome::Waits(Awaited::Figures(calls, page), REPORT_PATIENCE_MS)
             }
             Request::Pause { app, query, paused } => {
                 let calls = operations::pause_calls(&app, query.as_deref(), paused, &infos, view)?;
@@ -271,8 +271,8 @@ impl Requests {
                 .map(|answer| Ok(Reply::Answer(answer)))
                 .or_else(|| calls.pursue(is_late, context)),
             Awaited::Answer(calls) => calls.pursue(is_late, context),
-            Awaited::Sizes(calls, page) => (is_late || calls.are_answered())
-                .then(|| Ok(Reply::Queries(page.statuses(&calls.sizes(), context)))),
+            Awaited::Figures(calls, page) => (is_late || calls.are_answered())
+                .then(|| Ok(Reply::Queries(page.statuses(&calls.figures(), context)))),
             Awaited::Settling(settling) => settling.pursue(ticket, is_late, view, effects),
             Awaited::Finding(question) => question.pursue(is_late, context, effects).map(Err),
             Awaited::Edit(edit) => edit.pursue(is_late, view),

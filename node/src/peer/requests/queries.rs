@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use dunlin_cluster::gossip::{PeerRecord, Role};
 use dunlin_cluster::log::{Registry, Unit};
-use dunlin_cluster::wire::Call;
+use dunlin_cluster::wire::{Call, Figures};
 use dunlin_protocol::{FeedId, UnitId};
 
 use super::Parts;
@@ -16,8 +16,8 @@ use crate::peer::view::ClusterView;
 const NAMED: usize = 5;
 /// About what one unit takes in a list.
 const STATUS_BYTES: usize = 64;
-/// The first version of the protocol that has [`Call::SizesOf`].
-const SIZES_OF_PROTOCOL: u8 = 3;
+/// The first version of the protocol that has [`Call::FiguresOf`].
+const FIGURES_PROTOCOL: u8 = 3;
 
 /// The owner of a unit, if it can be trusted to run it.
 fn worker_of<'a>(id: UnitId, Parts { view, placement, .. }: Parts<'a>) -> Option<&'a PeerRecord> {
@@ -75,27 +75,42 @@ impl QueryPage {
         Self { next: units.pop_if(|_| is_full).map(|id| id.0), units }
     }
 
-    /// Those that find out how large the states are.
+    /// Those that find out what the logs say of the units.
     pub(super) fn calls(
         &self,
         feeds: impl Iterator<Item = FeedId>,
         view: &ClusterView,
     ) -> Vec<(FeedId, Call)> {
-        let call = |feed| match view.record().protocol() >= SIZES_OF_PROTOCOL {
-            true => Call::SizesOf(self.units.iter().filter(|id| id.feed() == feed).map(|id| id.0).collect()),
+        let call = |feed| match view.record().protocol() >= FIGURES_PROTOCOL {
+            true => {
+                Call::FiguresOf(self.units.iter().filter(|id| id.feed() == feed).map(|id| id.0).collect())
+            }
             false => Call::Sizes,
         };
         feeds.map(|feed| (feed, call(feed))).collect()
     }
 
-    pub(super) fn statuses(&self, sizes: &Sizes, context: Parts<'_>) -> Listing<QueryStatus> {
-        Listing { items: statuses(&self.units, sizes, context), next: self.next }
+    pub(super) fn statuses(
+        &self,
+        figures: &BTreeMap<FeedId, FeedFigures>,
+        context: Parts<'_>,
+    ) -> Listing<QueryStatus> {
+        Listing { items: statuses(&self.units, figures, context), next: self.next }
     }
 }
 
-type Sizes = BTreeMap<FeedId, BTreeMap<UnitId, u64>>;
+/// A writer's answer.
+pub(super) enum FeedFigures {
+    /// All that the earlier protocol can ask for.
+    Sizes(BTreeMap<UnitId, u64>),
+    All(BTreeMap<UnitId, Figures>),
+}
 
-fn statuses(units: &[UnitId], sizes: &Sizes, context: Parts<'_>) -> Vec<QueryStatus> {
+fn statuses(
+    units: &[UnitId],
+    figures: &BTreeMap<FeedId, FeedFigures>,
+    context: Parts<'_>,
+) -> Vec<QueryStatus> {
     let (Parts { view, placement, connectors, .. }, mut statuses) = (context, Vec::new());
     for &id in units {
         let registry = view.feeds.registry(id.feed());
@@ -114,13 +129,26 @@ fn statuses(units: &[UnitId], sizes: &Sizes, context: Parts<'_>) -> Vec<QuerySta
             (Some(_), Some(_)) => "running",
         });
         let lag_on = |node: &PeerRecord| if node.slow_units.contains(&id) { node.slow_lag } else { node.lag };
+        let (bytes, logged) = match figures.get(&id.feed()) {
+            Some(FeedFigures::Sizes(sizes)) => (Some(sizes.get(&id).copied().unwrap_or(0)), None),
+            Some(FeedFigures::All(all)) => (Some(all.get(&id).map_or(0, |it| it.memory_bytes)), all.get(&id)),
+            None => (None, None),
+        };
+        // A connector counts in units of its own, and its progress is no result.
+        let logged = logged.filter(|_| !unit.spec.is_connector());
+        let lag = match (traffic, worker) {
+            (Some(traffic), _) => traffic.lag,
+            (None, Some(worker)) if state == "running" || logged.is_none() => lag_on(worker),
+            (None, _) => logged.map_or(0, |it| it.unsaved_offsets),
+        };
         statuses.extend(unit.spec.labels().map(|name| QueryStatus {
             app: app.clone(),
             name,
             owner: owner.map(|owner| view.membership.name_of(owner)),
             state: state.into(),
-            lag: traffic.map(|traffic| traffic.lag).or(worker.map(lag_on)).unwrap_or(0),
-            bytes: sizes.get(&id.feed()).map(|sizes| sizes.get(&id).copied().unwrap_or(0)),
+            lag,
+            bytes,
+            results: logged.map(|it| it.results),
             reason: reason.clone(),
             connector: traffic.map(|traffic| Box::new(traffic.into())),
         }));

@@ -64,8 +64,8 @@ pub enum Call {
     Relay(Vec<Arc<Relayed>>),
     /// Goes on from [`Call::Ledger`].
     LedgerPage(Bookmark),
-    /// [`Call::Sizes`] for only these units.
-    SizesOf(RangeSet),
+    /// In place of [`Call::Sizes`]: the [`Figures`] of these units.
+    FiguresOf(RangeSet),
     /// Reports that the writer takes only once it has taken the sender's call with the id `after`.
     NextReport {
         after: u64,
@@ -157,6 +157,18 @@ pub enum Answer {
     /// The table's latest load is committed. It is the one that was asked for, unless the call was a repeat.
     Loaded(LoadId),
     Table(TableVersion),
+    Figures(Vec<(UnitId, Figures)>),
+}
+
+/// What the log says of a unit, wherever that runs and whether or not it does.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Figures {
+    /// Of its state, at its last checkpoint.
+    pub memory_bytes: u64,
+    /// Those that are committed.
+    pub results: u64,
+    /// The offsets after its last checkpoint, which it would read if it were loaded now.
+    pub unsaved_offsets: u64,
 }
 
 /// A shared table between two loads.

@@ -17,7 +17,9 @@ mod tests;
 
 use std::sync::Arc;
 
-pub use call::{Answer, Call, Denial, FeedInfo, Pin, Receipt, Report, Saved, TableVersion, VersionRows};
+pub use call::{
+    Answer, Call, Denial, FeedInfo, Figures, Pin, Receipt, Report, Saved, TableVersion, VersionRows,
+};
 pub use connector_report::{ConnectorReport, Rejections, Traffic};
 pub use handover::{Handover, MoveNote, Offer, Reason};
 pub use inquiry::{Finding, Inquiry, Topic};

@@ -164,7 +164,7 @@ fn samples() -> Vec<Message> {
     samples.extend(syncs.map(|sync| Message::Registry { feed, era: 1, sync }));
     let keepers = [Keeper::LedgerPage { start: 3, page: page.clone() }, Keeper::WantLedgerPage(at)];
     samples.extend(keepers.map(|message| Message::Keeper { feed, segments: 2, message }));
-    samples.extend([Call::LedgerPage(at), Call::SizesOf([7].into_iter().collect())].map(|call| Message::Call { feed, era: 1, id: 2, call }));
+    samples.extend([Call::LedgerPage(at), Call::FiguresOf([7].into_iter().collect())].map(|call| Message::Call { feed, era: 1, id: 2, call }));
     samples.push(Message::Answer { id: 2, answer: Ok(Answer::LedgerPage { info, page }) });
     let pushed = Pushed { from: 3, records: vec![Arc::new(vec![1].into())], round: 1, commit: 4, synced: 5, fresh: true };
     let keepers = [Keeper::Acknowledge(Acknowledgement { synced: 3, received: 4, missed_in: Some(1) }), Keeper::Pushed(pushed)];
@@ -192,6 +192,8 @@ fn samples() -> Vec<Message> {
     samples.extend([Answer::Frame(frame), Answer::Records(vec![Arc::new(inherited)])].map(|answer| Message::Answer { id: 2, answer: Ok(answer) }));
     let calls = [Call::LastStates(vec![UNIT]), Call::Report { semantics: 2, reports: vec![Report::LastState(Arc::default())] }, Call::HeirStates(vec![UNIT])];
     samples.extend(calls.map(|call| Message::Call { feed, era: 1, id: 2, call }));
+    let figures = super::Figures { memory_bytes: 3, results: 4, unsaved_offsets: 5 };
+    samples.push(Message::Answer { id: 2, answer: Ok(Answer::Figures(vec![(UNIT, figures)])) });
     samples
 }
 

@@ -219,6 +219,12 @@ impl Registry {
         id.0 < self.next_unit && self.live_unit(id).is_none()
     }
 
+    /// A unit goes by its app and the name of its first query.
+    pub fn unit_name(&self, id: UnitId) -> Option<String> {
+        let unit = self.unit(id)?;
+        Some(format!("{}/{}", self.start_of(unit)?.app, unit.spec.labels().next()?))
+    }
+
     pub fn start_of(&self, unit: &Unit) -> Option<&Arc<Start>> {
         self.starts.get(&unit.first_offset).map(|(start, _)| start)
     }
