@@ -172,7 +172,7 @@ fn an_inferred_definition_reads_its_file() {
         ),
         (
             nested,
-            "(id long, quote_bid double, quote_ts string)",
+            "(id long, quote_bid double, quote_ts string, tags object)",
             &["--column", "quote_bid=quote.bid", "--column", "quote_ts=quote.ts"],
             "/event/quote_bid",
             "1.0 2.0",

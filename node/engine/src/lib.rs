@@ -71,12 +71,12 @@ mod views;
 mod watch;
 mod writer;
 
+#[doc(hidden)]
 pub use condition::rows_where;
 pub use config::{Config, Failure, Limits};
 pub use engine::Engine;
 #[doc(hidden)]
 pub use engine::LastState;
-#[doc(hidden)]
 #[doc(hidden)]
 pub use eval::LOG_TARGET;
 #[doc(hidden)]

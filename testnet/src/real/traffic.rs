@@ -117,14 +117,11 @@ impl Traffic {
     pub fn close_books(&self, client: &Client) -> anyhow::Result<()> {
         self.shared.read_log(client)?;
         let books = &mut *self.books();
-        for (node, asked, producer, events) in books.spooled.drain(..) {
+        for (node, asked, producer, events) in std::mem::take(&mut books.spooled) {
             let is_wiped = books.last_wipes.get(&node).is_some_and(|&wiped| wiped > asked);
-            books.checker.acknowledged(
-                producer,
-                &events,
-                if is_wiped { Fate::MayBeLost } else { Fate::Spooled },
-            );
+            books.note_fate(producer, &events, if is_wiped { Fate::MayBeLost } else { Fate::Spooled });
         }
+        books.rehearsal.iter_mut().for_each(|rehearsal| rehearsal.close(&mut books.checker));
         Ok(())
     }
 }
@@ -224,6 +221,13 @@ impl Shared {
 }
 
 impl Books {
+    fn note_fate(&mut self, producer: log::Producer, events: &Events, fate: Fate) {
+        match &mut self.rehearsal {
+            Some(rehearsal) => rehearsal.note_fate(&producer, fate),
+            None => self.checker.acknowledged(producer, events, fate),
+        }
+    }
+
     fn acknowledge(
         &mut self,
         node: usize,
@@ -235,10 +239,9 @@ impl Books {
         self.last_taken.insert(node, asked);
         if state == SendState::Committed {
             self.committed_events += events.len();
-            self.checker.acknowledged(producer, &events, Fate::Committed);
+            self.note_fate(producer, &events, Fate::Committed);
         } else {
             self.spooled_events += events.len();
-            self.rehearsal.iter_mut().for_each(|rehearsal| rehearsal.note_spooled(&producer));
             self.spooled.push((node, asked, producer, events));
         }
     }

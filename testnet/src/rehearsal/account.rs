@@ -34,6 +34,7 @@ impl Committed {
 pub struct Account {
     events: usize,
     spooled_events: usize,
+    lost_events: usize,
     longest_wait_ms: i64,
     pub(super) committed: Vec<Committed>,
     /// With the peer that gave it, and whether it was committed later.
@@ -81,8 +82,9 @@ impl Account {
         });
         let batches = || rehearsal.batches.values();
         Ok(Self {
-            events: batches().map(|batch| batch.events).sum(),
-            spooled_events: batches().filter(|batch| batch.is_spooled).map(|batch| batch.events).sum(),
+            events: batches().map(|batch| batch.events.len()).sum(),
+            spooled_events: batches().filter(|batch| batch.is_spooled).map(|batch| batch.events.len()).sum(),
+            lost_events: batches().filter(|batch| !batch.is_logged).map(|batch| batch.events.len()).sum(),
             longest_wait_ms: rehearsal.longest_wait_ms,
             committed: committed.collect(),
             tentative,
@@ -96,6 +98,13 @@ impl Account {
         let sentence =
             format!("{events} gave {results}. Events that waited in a spool: {}.", self.spooled_events);
         let mut findings = vec![Finding { sentence, rows: Vec::new() }];
+        if self.lost_events > 0 {
+            let sentence = format!(
+                "Lost with the one disk that had spooled them, and left out below: {}.",
+                self.lost_events
+            );
+            findings.push(Finding { sentence, rows: Vec::new() });
+        }
         if self.longest_wait_ms > LATE_MS {
             let seconds = self.longest_wait_ms as f64 / 1000.0;
             let sentence = format!(

@@ -11,7 +11,7 @@ use dunlin::replay::Replay;
 use dunlin_cluster::log::{Body, InputBatch, Producer, Record};
 use dunlin_protocol::{FeedId, Offset, Timestamp};
 
-use super::{Rehearsal, ResultRow};
+use super::{Rehearsal, ResultRow, SentBatch};
 
 /// Apps that feed each other in a circle may never come to rest.
 const MAX_RESULTS: usize = 10_000_000;
@@ -22,17 +22,18 @@ pub(super) enum Order {
     AsSent,
 }
 
-/// Each result with the time of its cause.
+/// Each result with the time of its cause, which for an event is when it was sent.
 pub(super) fn results(rehearsal: &Rehearsal, order: Order) -> anyhow::Result<Vec<(Timestamp, ResultRow)>> {
     let (mut feeds, mut rows) = (BTreeMap::<FeedId, (Replay, Offset)>::new(), Vec::new());
     for (stamp, feed, body) in causes(rehearsal, order) {
+        let sent_at = sent_as(rehearsal, body).map_or(stamp, |batch| batch.at);
         let mut open = VecDeque::from([(feed, body.clone())]);
         while let Some((feed, body)) = open.pop_front() {
             let (replay, offset) = feeds.entry(feed).or_default();
             let record = Record { offset: *offset, stamp, body };
             *offset = record.end();
             for results in replay.push(&record).map_err(anyhow::Error::msg)? {
-                rows.extend(ResultRow::all_of(&results.events)?.into_iter().map(|row| (stamp, row)));
+                rows.extend(ResultRow::all_of(&results.events)?.into_iter().map(|row| (sent_at, row)));
                 for (name, events) in results.events.clone().by_feed() {
                     let (home, producer) = (FeedId::of(&name), Producer { name, sequence: 0 });
                     open.extend(
@@ -54,8 +55,7 @@ fn causes(rehearsal: &Rehearsal, order: Order) -> Vec<(Timestamp, FeedId, &Body)
     let mut placed = Vec::new();
     for (feed, record) in rehearsal.log.iter().filter(|(_, record)| record.results().is_none()) {
         let last = last_numbers.entry(*feed).or_default();
-        let sent =
-            if let Body::Input(it) = &record.body { rehearsal.batches.get(&it.producer) } else { None };
+        let sent = sent_as(rehearsal, &record.body);
         let place = match sent {
             Some(sent) if sent.is_spooled && order == Order::AsSent => (sent.at, sent.number),
             _ => {
@@ -67,4 +67,8 @@ fn causes(rehearsal: &Rehearsal, order: Order) -> Vec<(Timestamp, FeedId, &Body)
     }
     placed.sort_by_key(|&(place, ..)| place);
     placed.into_iter().map(|((stamp, _), feed, body)| (stamp, feed, body)).collect()
+}
+
+fn sent_as<'a>(rehearsal: &'a Rehearsal, body: &Body) -> Option<&'a SentBatch> {
+    if let Body::Input(input) = body { rehearsal.batches.get(&input.producer) } else { None }
 }

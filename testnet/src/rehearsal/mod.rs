@@ -15,7 +15,7 @@ use std::sync::Arc;
 
 use anyhow::{Context, bail, ensure};
 use dunlin::cli::apps::AppText;
-use dunlin_cluster::log::{Producer, Record};
+use dunlin_cluster::log::{Body, Producer, Record};
 use dunlin_protocol::{Events, FeedId, Schema, Timestamp};
 use dunlin_query::{App, Options};
 
@@ -23,6 +23,7 @@ pub use account::Account;
 use recording::Recording;
 pub use row::ResultRow;
 
+use crate::checker::{Checker, Fate};
 use crate::scenario::{Action, Scenario};
 
 const MAX_BATCH_EVENTS: usize = 5_000;
@@ -79,13 +80,15 @@ pub struct PeerView {
     pub queries: usize,
 }
 
-#[derive(Clone, Copy)]
 struct SentBatch {
     /// Its place in the order of sending.
     number: usize,
     at: Timestamp,
-    events: usize,
+    events: Events,
+    /// The last word on it. None until a peer answers.
+    fate: Option<Fate>,
     is_spooled: bool,
+    is_logged: bool,
 }
 
 /// All times are the cluster's wall clock.
@@ -102,6 +105,7 @@ pub struct Rehearsal {
     /// The longest that the client has waited for an answer.
     longest_wait_ms: i64,
     log: Vec<(FeedId, Record)>,
+    is_closed: bool,
     /// How often each peer has shown each.
     tentative: BTreeMap<(usize, ResultRow), usize>,
     steps: Vec<(Timestamp, String)>,
@@ -135,7 +139,7 @@ impl Rehearsal {
         // Unless it is told otherwise, the files last as long as the steps, so that the faults meet their events.
         let spread = recording.left() as f64 / scenario.waiting_time().as_secs_f64().max(1.0);
         let rate = scenario.rate.map_or(spread, f64::from);
-        let (due, batches, longest_wait_ms, log, tentative, steps, looks) = Default::default();
+        let (due, batches, longest_wait_ms, log, is_closed, tentative, steps, looks) = Default::default();
         Ok(Some(Self {
             apps,
             streams,
@@ -145,6 +149,7 @@ impl Rehearsal {
             batches,
             longest_wait_ms,
             log,
+            is_closed,
             tentative,
             steps,
             looks,
@@ -175,8 +180,11 @@ impl Rehearsal {
         events.fill_times(now);
         if !events.is_empty() {
             let number = self.batches.len() + 1;
-            self.batches
-                .insert(producer, SentBatch { number, at: now, events: events.len(), is_spooled: false });
+            let (events, fate) = (events.clone(), None);
+            self.batches.insert(
+                producer,
+                SentBatch { number, at: now, events, fate, is_spooled: false, is_logged: false },
+            );
         }
         events
     }
@@ -190,13 +198,34 @@ impl Rehearsal {
         self.recording.left()
     }
 
-    pub fn note_spooled(&mut self, producer: &Producer) {
-        self.batches.get_mut(producer).into_iter().for_each(|batch| batch.is_spooled = true);
+    /// A later word on a batch replaces an earlier, unless that was a commit.
+    pub fn note_fate(&mut self, producer: &Producer, fate: Fate) {
+        if let Some(batch) = self.batches.get_mut(producer).filter(|it| it.fate != Some(Fate::Committed)) {
+            batch.fate = Some(fate);
+            batch.is_spooled |= fate != Fate::Committed;
+        }
     }
 
     /// Takes every record of each feed, in order.
     pub fn note_record(&mut self, feed: FeedId, record: &Record) {
-        self.log.push((feed, record.clone()));
+        self.log.extend((!self.is_closed).then(|| (feed, record.clone())));
+    }
+
+    /// Tells the checker what was sent, and ends the log here. That has to wait for the log, since an edit of a stream
+    /// makes the peers store its events under the new definition.
+    pub fn close(&mut self, checker: &mut Checker) {
+        self.is_closed = true;
+        for (_, record) in &self.log {
+            if let Body::Input(input) = &record.body
+                && let Some(batch) = self.batches.get_mut(&input.producer)
+            {
+                let schemas: Vec<_> = input.events.batches().iter().map(|it| it.schema().clone()).collect();
+                (batch.events, batch.is_logged) = (redefined(&batch.events, &schemas), true);
+            }
+        }
+        for (producer, batch) in &self.batches {
+            checker.acknowledged(producer.clone(), &batch.events, batch.fate.unwrap_or(Fate::MayBeLost));
+        }
     }
 
     /// Takes all that a peer shows at one moment, so the same result may come again.
@@ -236,4 +265,12 @@ impl Rehearsal {
 fn add_streams(streams: &mut Vec<Arc<Schema>>, app: &App) {
     streams.retain(|known| app.streams().iter().all(|new| new.stream != known.stream));
     streams.extend(app.streams().iter().cloned());
+}
+
+/// The events under these definitions, for the streams that have one among them.
+pub fn redefined(events: &Events, schemas: &[Arc<Schema>]) -> Events {
+    events.pick_batches(|batch| {
+        let schema = schemas.iter().find(|schema| schema.stream == batch.schema().stream);
+        Some(schema.map_or_else(|| batch.clone(), |schema| batch.by_name(schema)))
+    })
 }

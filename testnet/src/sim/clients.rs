@@ -15,6 +15,7 @@ use super::proposals::{Proposals, Wish};
 use super::sources::Link;
 use super::world::World;
 use crate::checker::Fate;
+use crate::rehearsal::redefined;
 
 const SEND_INTERVAL_MS: u64 = 100;
 /// A producer whose peer hangs goes to another after this long.
@@ -68,6 +69,8 @@ pub(super) enum Errand {
         sequence: u64,
         events: Events,
     },
+    /// The definitions under which a rehearsal sends its batch again, as a peer's API does for its clients.
+    Redefine,
     Audit(FeedId),
     Edit(String),
     Basis(Wish),
@@ -149,13 +152,19 @@ impl World {
         }
     }
 
+    fn note_fate(&mut self, producer: Producer, events: &Events, fate: Fate) {
+        match &mut self.rehearsal {
+            Some(rehearsal) => rehearsal.note_fate(&producer, fate),
+            None => self.checker.acknowledged(producer, events, fate),
+        }
+    }
+
     /// What only this host's disk held can no longer be expected in the log.
     pub fn write_off(&mut self, host: usize) {
-        for Spooled { producer, events, .. } in
-            self.clients.spooled.extract_if(.., |spooled| spooled.host == host)
-        {
+        let lost: Vec<_> = self.clients.spooled.extract_if(.., |spooled| spooled.host == host).collect();
+        for Spooled { producer, events, .. } in lost {
             self.clients.successions.retain(|(first, _)| *first != producer);
-            self.checker.acknowledged(producer, &events, Fate::MayBeLost);
+            self.note_fate(producer, &events, Fate::MayBeLost);
         }
         self.clients.senders.get_mut(host).into_iter().for_each(|sender| sender.follows_spooled = false);
         self.clients.accepted_apps.retain(|&(_, receiver)| receiver != host);
@@ -235,6 +244,17 @@ impl World {
             bail!("a request was answered twice")
         };
         match (errand, reply) {
+            (Errand::Send { .. }, Some(Err(refusal)))
+                if self.rehearsal.is_some() && refusal.kind == RefusalKind::Conflict =>
+            {
+                self.ask(host, Request::Streams { fresh: true }, Errand::Redefine);
+            }
+            (Errand::Redefine, Some(Ok(Reply::Streams(streams)))) => {
+                let sender = &mut self.clients.senders[0];
+                sender.batch = sender.batch.as_ref().map(|events| redefined(events, &streams.all()));
+                // The next attempt goes to the same peer.
+                (sender.attempts, sender.send_at_ms) = (sender.attempts.saturating_sub(1), self.now_ms);
+            }
             (Errand::Send { sender, sequence, events }, reply) => {
                 let sent = if let Some(Ok(Reply::Sent(sent))) = reply { Some(sent) } else { None };
                 self.on_sent(host, sender, sequence, events, sent);
@@ -252,7 +272,7 @@ impl World {
             (Errand::Proposal(wish, based_on), Some(Ok(reply))) => {
                 self.on_decision(host, wish, based_on, reply)?
             }
-            (Errand::Basis(_) | Errand::Proposal(..), _) => {}
+            (Errand::Basis(_) | Errand::Proposal(..) | Errand::Redefine, _) => {}
             (Errand::Load(producer, rows), Some(Ok(_))) => {
                 self.checker.acknowledged(producer, &rows, Fate::Committed)
             }
@@ -282,12 +302,11 @@ impl World {
         match sent {
             Some(Sent::Committed { .. }) => {
                 clients.committed_at_ms.insert(host, self.now_ms);
-                self.checker.acknowledged(this, &events, Fate::Committed);
+                self.note_fate(this, &events, Fate::Committed);
             }
             Some(Sent::Spooled) => {
-                self.checker.acknowledged(this.clone(), &events, Fate::Spooled);
-                self.rehearsal.iter_mut().for_each(|rehearsal| rehearsal.note_spooled(&this));
-                clients.spooled.push(Spooled { host, producer: this, events });
+                self.note_fate(this.clone(), &events, Fate::Spooled);
+                self.clients.spooled.push(Spooled { host, producer: this, events });
             }
             None => {}
         }

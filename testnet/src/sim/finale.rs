@@ -152,6 +152,7 @@ impl World {
             let from = world.checker.end(feed);
             Some(format!("the log of {feed:?} cannot be read from offset {from}; the peers hold {held:?}"))
         })?;
+        self.rehearsal.iter_mut().for_each(|rehearsal| rehearsal.close(&mut self.checker));
         let summary = self.checker.verdict()?;
         for (first, second) in &self.clients.successions {
             let offsets = |&(feed, _): &(FeedId, _)| {

@@ -98,6 +98,26 @@ fn random_faults_lose_no_event_on_any_feed() {
 }
 
 #[test]
+fn a_stream_may_gain_an_attribute_while_its_events_flow() {
+    let folder = folder(APP, "'wait 1s', 'submit an edit.siddhi', 'wait 1s'");
+    std::fs::write(path(&folder, "an edit.siddhi"), APP.replace("text string", "text string, more int"))
+        .unwrap();
+    let real = timeline_of_pass(&testnet(&["run", &path(&folder, "s.toml")], ""));
+    for account in [simulate(&folder, &[]), real] {
+        assert!(account.contains("200 events gave 400 results"), "{account}");
+    }
+}
+
+#[test]
+fn an_outage_makes_results_late_and_a_wiped_spool_is_called_lost() {
+    let account = simulate(&folder(APP, "'wait 1s', 'kill all', 'wait 5s', 'restart all', 'wait 2s'"), &[]);
+    assert!(figure(&account, "a second late") > 0 && !account.contains("Lost"), "{account}");
+    let account = simulate(&folder(APP, "'wait 1s', 'partition n3', 'wait 9s', 'wipe n3', 'wait 1s'"), &[]);
+    let lost = figure(&account, "left out below");
+    assert!(lost > 0 && account.contains(&format!("gave {} results", 2 * (EVENTS - lost))), "{account}");
+}
+
+#[test]
 fn the_example_of_the_manual_runs() {
     let output = testnet(&["sim", "scenarios/guard/partition.toml"], "");
     assert!(String::from_utf8_lossy(&output.stdout).contains("\n120 events gave "), "{output:?}");
