@@ -1,10 +1,10 @@
 //! One stretch of time in which a feed's spool is played to copies of units.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::io;
 use std::sync::Arc;
 
-use dunlin_cluster::log::{AppState, Lineage, PlannedHeir, QueryKey, Start, State};
+use dunlin_cluster::log::{AppState, Body, Lineage, PlannedHeir, Producer, QueryKey, Record, Start, State};
 use dunlin_cluster::wire::{Answer, Call, Denial, Saved};
 use dunlin_dispatcher::Spool;
 use dunlin_protocol::{FeedId, Offset, UnitId, UnitSpec, hash};
@@ -17,6 +17,8 @@ use crate::peer::view::ClusterView;
 use crate::runner::{Assignment, Descent, ShadowCommand, ShadowUnit};
 
 const MAX_UNITS: usize = 100_000;
+/// A client that repeats a batch does so soon.
+const REMEMBERED_BATCHES: usize = 1_024;
 const STATES_PATIENCE_MS: u64 = 1_000;
 const CLOCK_INTERVAL_MS: u64 = 100;
 /// Set in the ids of units that the log has not started.
@@ -27,6 +29,8 @@ const UNSTARTED: u64 = 1 << 63;
 pub(super) struct Episode {
     /// The position in the spool.
     played: Offset,
+    /// The names of the last batches that were played.
+    recent: VecDeque<Producer>,
     streams: BTreeSet<Arc<str>>,
     /// How many streams, which catalog and which registry the copies were chosen for.
     chosen_for: (usize, u64, u64),
@@ -97,7 +101,7 @@ impl Episode {
         }
         effects.push(Effect::Cancel(feed, Purpose::Tentative));
         self.parts.clear();
-        let records = spool.read(self.played.max(spool.waiting().start))?;
+        let mut records = spool.read(self.played.max(spool.waiting().start))?;
         let batches = records.iter().filter_map(|record| record.events()).flat_map(|events| events.batches());
         self.streams.extend(batches.map(|batch| batch.schema().stream.name.clone()));
         let chosen_for = (self.streams.len(), catalog.table().digest(), view.feeds.revision(feed));
@@ -114,6 +118,7 @@ impl Episode {
         self.played = records.last().map_or(self.played, |last| last.end());
         self.clock_at_ms = view.now.ms + CLOCK_INTERVAL_MS;
         let now = (records.is_empty() && is_idle).then_some(view.now.wall);
+        records.retain(|record| self.note_first_time(record));
         let (leaving, entering) = (std::mem::take(&mut self.leaving), std::mem::take(&mut self.entering));
         let tables = view.feeds.main().all_loaded().map(|loaded| loaded.rows.clone()).collect();
         Ok(Some(ShadowCommand::Play {
@@ -123,6 +128,19 @@ impl Episode {
             tables,
             now,
         }))
+    }
+
+    /// A batch that a client has sent again is in the spool twice. The log takes it once, and so must the copies.
+    fn note_first_time(&mut self, record: &Record) -> bool {
+        let Body::Input(input) = &record.body else { return true };
+        if self.recent.contains(&input.producer) {
+            return false;
+        }
+        if self.recent.len() == REMEMBERED_BATCHES {
+            self.recent.pop_front();
+        }
+        self.recent.push_back(input.producer.clone());
+        true
     }
 
     /// Chooses the units that the spooled streams reach, directly or through other units.

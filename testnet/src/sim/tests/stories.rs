@@ -83,6 +83,25 @@ fn a_node_whose_engine_hangs_loses_its_queries() {
 }
 
 #[test]
+fn a_batch_that_is_spooled_twice_counts_once_in_tentative_results() {
+    let mut world = cluster(3);
+    world.submit_text(0, "a", COUNT).unwrap();
+    world.steps(&["wait 4s", "partition n3"]);
+    for (sequence, count) in [(1, 1), (1, 1), (2, 2)] {
+        let send = Request::Send {
+            events: numbered(count),
+            producer: Some(("p".into(), sequence)),
+            may_spool: true,
+        };
+        assert!(matches!(world.request(2, send), Ok(Reply::Sent(Sent::Spooled))));
+    }
+    world.until(|world| world.tentative(2, "a").len() >= 3);
+    assert_eq!(world.tentative(2, "a"), [1, 2, 3]);
+    world.steps(&["heal"]);
+    assert_eq!(world.results("a"), [1, 2, 3]);
+}
+
+#[test]
 fn a_cut_off_keeper_goes_on_from_its_checkpoints_and_takes_new_apps() {
     let mut world = cluster(3);
     world.submit_text(0, "a", COUNT).unwrap();
