@@ -137,6 +137,7 @@ pub enum Function {
     SizeOfSet,
     CurrentTime,
     Uuid,
+    /// It may have a seed, which is a constant.
     Random,
     /// By its place in the [`library`](super::library).
     Library(#[serde(serialize_with = "crate::fingerprint::library_name")] u8),

@@ -47,7 +47,7 @@ pub use schedule::Schedule;
 pub use shape::{QueryShapes, Shapes};
 pub use unit::{Channel, Clock, Demand, Partition, PartitionKey, Playback, Purge, Reader, Unit};
 pub use window::{Condition, Extent, Unique, Window};
-pub use zone::{Zone, next_boundary, zone_named};
+pub use zone::{Zone, next_boundary, parse_offset, zone_named};
 
 use dunlin_protocol::Type;
 

@@ -114,7 +114,7 @@ impl Zone {
 
 /// A zone such as `Europe/Berlin`, or an offset such as `+05:30` or `GMT-8`.
 pub fn zone_named(name: &str) -> Option<TimeZone> {
-    offset(name).map(TimeZone::fixed).or_else(|| ZONES.get(name).ok().filter(|zone| !zone.is_unknown()))
+    parse_offset(name).map(TimeZone::fixed).or_else(|| ZONES.get(name).ok().filter(|zone| !zone.is_unknown()))
 }
 
 /// The zone that is written beside a time. There `CET` is winter time, also in summer.
@@ -125,11 +125,12 @@ pub(crate) fn zone_of_time(name: &str) -> Option<TimeZone> {
     }
 }
 
-fn offset(text: &str) -> Option<Offset> {
-    if ["Z", "UTC", "GMT"].contains(&text) {
+/// Such as `+01`, `-0530`, `GMT+1` or `Z`.
+pub fn parse_offset(text: &str) -> Option<Offset> {
+    if ["Z", "UTC", "UT", "GMT"].contains(&text) {
         return Some(Offset::UTC);
     }
-    let signed = text.strip_prefix("GMT").or(text.strip_prefix("UTC")).unwrap_or(text);
+    let signed = ["GMT", "UTC", "UT"].iter().find_map(|name| text.strip_prefix(name)).unwrap_or(text);
     let digits = signed.strip_prefix(['+', '-'])?;
     let without_colon = || if digits.len() == 4 { digits.split_at_checked(2) } else { Some((digits, "0")) };
     let (hours, minutes) = digits.split_once(':').or_else(without_colon)?;

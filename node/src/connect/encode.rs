@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use dunlin_plan::library::in_xml;
 use dunlin_protocol::{ClusterId, NO_TIME, Offset, Page, Slice, Type};
 use dunlin_query::connector::{Body, Endpoint, Escape, SinkMap, Template, TemplatePart};
 
@@ -145,23 +146,6 @@ fn write_value(message: &Message, name: &str, escape: Escape, out: &mut Vec<u8>)
         Escape::InLine => out.extend(printable(&text()).as_bytes()),
         Escape::Nothing => out.extend(text().as_bytes()),
     }
-}
-
-fn in_xml(text: &str) -> String {
-    let mut out = String::with_capacity(text.len());
-    for character in text.chars() {
-        match character {
-            '&' => out.push_str("&amp;"),
-            '<' => out.push_str("&lt;"),
-            '>' => out.push_str("&gt;"),
-            '"' => out.push_str("&quot;"),
-            '\'' | '\t' | '\n' | '\r' => out.push_str(&format!("&#{};", u32::from(character))),
-            // XML has no way to write these.
-            '\0'..='\x1f' | '\u{fffe}' | '\u{ffff}' => out.extend(character.escape_unicode()),
-            plain => out.push(plain),
-        }
-    }
-    out
 }
 
 /// The messages as lines under a heading.

@@ -1,5 +1,6 @@
 //! Dates and times of day, with or without a zone or a year.
 
+use dunlin_plan::{parse_offset, zone_named};
 use dunlin_protocol::Timestamp;
 use jiff::civil::{Date, DateTime, Time};
 use jiff::fmt::strtime;
@@ -34,27 +35,13 @@ pub(super) struct Calendar {
     last: Option<Timestamp>,
 }
 
-/// A name of the zone database, or an offset such as `+01`, `-0530`, `GMT+1` or `Z`. The database is part of the program, so
-/// all hosts agree. Short names such as `CST` stand for several zones, and are not taken.
+/// A name of the zone database, or an offset of up to 18 hours. Short names such as `CST` stand for several zones, and are
+/// not taken.
 pub(super) fn parse_zone(text: &str) -> Option<TimeZone> {
     if text.contains('/') {
-        return TimeZoneDatabase::bundled().get(text).ok();
+        return zone_named(text);
     }
-    let offset = ["UTC", "GMT", "UT", "Z"].iter().find_map(|name| text.strip_prefix(name));
-    if offset == Some("") {
-        return Some(TimeZone::UTC);
-    }
-    let (sign, digits) = offset.unwrap_or(text).split_at_checked(1)?;
-    let (hours, minutes) = digits
-        .split_once(':')
-        .or(digits.split_at_checked(2).filter(|_| digits.len() == 4))
-        .unwrap_or((digits, "0"));
-    let (hours, minutes) =
-        (hours.parse::<u8>().ok().filter(|&it| it <= 18)?, minutes.parse::<u8>().ok().filter(|&it| it < 60)?);
-    let seconds = (i32::from(hours) * 60 + i32::from(minutes))
-        * 60
-        * ["-", "", "+"].iter().position(|it| *it == sign).map(|at| at as i32 - 1)?;
-    Offset::from_seconds(seconds).ok().map(TimeZone::fixed)
+    parse_offset(text).filter(|offset| offset.seconds().abs() < 19 * 3600).map(TimeZone::fixed)
 }
 
 /// Takes off the zone that follows a time of day.

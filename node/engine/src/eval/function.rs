@@ -59,7 +59,13 @@ impl Scope<'_> {
             }
             Function::CurrentTime => Datum::Long(self.env.now),
             Function::Uuid => uuid(self.env.meter.draw()).as_str().into(),
-            Function::Random => Datum::double((self.env.meter.draw() >> 75) as f64 / (1u64 << 53) as f64),
+            Function::Random => {
+                let bits = match present.next().and_then(|seed| seed.as_i64()) {
+                    Some(seed) => java_random(seed, self.env.meter.count_draw()),
+                    None => (self.env.meter.draw() >> 75) as u64,
+                };
+                Datum::double(bits as f64 / (1u64 << 53) as f64)
+            }
         }
     }
 
@@ -119,6 +125,20 @@ fn real_text(text: &str) -> Option<&str> {
     }
     let digits = text.strip_suffix(['f', 'F', 'd', 'D']).unwrap_or(text);
     digits.ends_with(|last: char| last.is_ascii_digit() || last == '.').then_some(digits)
+}
+
+/// The 53 bits of the double that Java's `Random` gives after `earlier` others. Each takes two steps of its generator.
+fn java_random(seed: i64, earlier: u64) -> u64 {
+    const STEP: (u64, u64) = (0x5_deec_e66d, 11);
+    let apply = |(factor, addend): (u64, u64), state: u64| state.wrapping_mul(factor).wrapping_add(addend);
+    let twice = |steps: (u64, u64)| (steps.0.wrapping_mul(steps.0), apply(steps, steps.1));
+    // Only the number of draws is stored, so the generator jumps ahead by powers of two.
+    let (mut state, mut jump) = (seed as u64 ^ STEP.0, twice(STEP));
+    for bit in 0..u64::BITS - earlier.leading_zeros() {
+        (state, jump) = (if earlier >> bit & 1 == 1 { apply(jump, state) } else { state }, twice(jump));
+    }
+    let top = |state: u64, bits: u32| state << 16 >> (64 - bits);
+    top(apply(STEP, state), 26) << 27 | top(apply(twice(STEP), state), 27)
 }
 
 /// A version 4 UUID.

@@ -269,8 +269,12 @@ impl Meter {
         }
     }
 
+    /// Returns how many draws came before this one.
+    pub fn count_draw(&self) -> u64 {
+        self.draws.replace(self.draws.get().wrapping_add(1))
+    }
+
     pub fn draw(&self) -> u128 {
-        let count = self.draws.replace(self.draws.get().wrapping_add(1));
-        xxh3_128(&(u128::from(self.seed) << 64 | u128::from(count)).to_le_bytes())
+        xxh3_128(&(u128::from(self.seed) << 64 | u128::from(self.count_draw())).to_le_bytes())
     }
 }

@@ -62,6 +62,30 @@ fn list_and_map_functions() {
 }
 
 #[test]
+fn maps_go_to_xml_and_back() {
+    expect_values(
+        r#"map:toXML(map:create('b', $M, 'f', 1.5f), 'r') => "<r><b><b>1</b><a>2</a></b><f>1.5</f></r>"
+        map:toXML(map:create('s', '<&', 'l', o.u, 'n', o.none)) => "<s>&lt\u003b&amp\u003b</s><l><k>p</k></l><l><k>q</k></l><n></n>"
+        list:create(map:toXML(map:create('a b', 1)), map:toXML(map:create('a x=""', 1)), map:toXML($M, '')) => [null,null,null]
+        map:createFromXML('<r><a>1</a><b><c>x</c></b><d>1.5</d><e/></r>') => {"a":1,"b":{"c":"x"},"d":1.5,"e":""}
+        map:createFromXML('<r><a>007</a><b>true</b><a>-0</a><c>12345678901234567890123</c></r>') => {"a":["007","-0"],"b":"true","c":"12345678901234567890123"}
+        map:createFromXML('<r><z>a<!-- b --><![CDATA[<]]>&amp;</z></r>') => {"z":"a<&"}
+        map:createFromXML(map:toXML(o, 'r')) => {"a":{"b":[1,2.5,"x"]},"n":7,"u":[{"k":"p"},{"k":"q"}]}
+        list:create(map:createFromXML('<r>'), map:createFromXML('<!DOCTYPE r [<!ENTITY x "y">]><r><a>&x;</a></r>')) => [null,null]
+        map:createFromXML(str:concat(str:repeat('<a>', 50000), str:repeat('</a>', 50000))) => null"#,
+    );
+}
+
+#[test]
+fn a_seeded_random_number_is_siddhis() {
+    expect(
+        "define stream S (n int); from S select math:rand(5) as x insert into O;",
+        "1 S 0; 2 S 0; 3 S 0; 4 S 0; 5 S 0",
+        "1 O 0.730519863614471; 2 O 0.08825840967622589; 3 O 0.4889045498516358; 4 O 0.461837214623537; 5 O 0.4485983912283127",
+    );
+}
+
+#[test]
 fn json_functions_read_objects_and_text_alike() {
     expect_values(
         r#"list:create(json:getInt(s, '$.n'), json:getBool(s, 't[0]'), json:getDouble(o, '$.n')) => [12,true,7.0]

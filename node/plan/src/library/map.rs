@@ -3,7 +3,7 @@
 use dunlin_protocol::Type;
 
 use super::Parameter::{Any, Map, Rest, Text};
-use super::{Datum, Entry, entry, flag, string};
+use super::{Datum, Entry, entry, flag, string, xml};
 
 pub(super) const FUNCTIONS: &[Entry] = &[
     entry("map:create", &[Rest], Type::Object, |a| {
@@ -14,6 +14,7 @@ pub(super) const FUNCTIONS: &[Entry] = &[
     entry("map:createFromJSON", &[Text], Type::Object, |a| {
         Datum::from_json(a[0].as_str()?).ok().filter(|it| it.as_map().is_some())
     }),
+    entry("map:createFromXML", &[Text], Type::Object, |a| xml::read(a[0].as_str()?)),
     entry("map:clear", &[Map], Type::Object, |a| a[0].as_map().and(Datum::map_of([]))),
     entry("map:clone", &[Map], Type::Object, |a| a[0].as_map().map(|_| a[0].clone())),
     entry("map:isMap", &[Any], Type::Bool, |a| flag(a[0].as_map().is_some())),
@@ -51,6 +52,10 @@ pub(super) const FUNCTIONS: &[Entry] = &[
     }),
     entry("map:combineByKey", &[Map, Rest], Type::Object, combine),
     entry("map:toJSON", &[Map], Type::String, |a| a[0].as_map().and(string(a[0].to_json()))),
+    entry("map:toXML", &[Map, Text], Type::String, |a| {
+        string(xml::write(&a[0], a.get(1).and_then(Datum::as_str))?)
+    })
+    .optional(1),
     entry("#map:tokenize", &[Map, Rest], Type::Object, |a| {
         let map = if let [only] = a { only.clone() } else { combine(a)? };
         Datum::list_of(map.as_map()?.items().iter().cloned())

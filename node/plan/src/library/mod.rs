@@ -11,12 +11,14 @@ mod place;
 mod regex;
 mod text;
 mod time;
+mod xml;
 
 use dunlin_protocol::Type;
 
 pub use self::path::is_path;
 pub use self::place::ip_range;
 pub use self::regex::{Groups, MATCHERS, Matcher};
+pub use self::xml::in_xml;
 use super::predicate::constant;
 use super::{Datum, Expr};
 

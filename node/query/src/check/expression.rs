@@ -114,7 +114,15 @@ impl<'a> Scope<'a> {
                 condition(Expr::all_of(self.conditions(operands)?).unwrap_or(Expr::And(Box::default())))
             }
             ExprKind::Or(operands) => condition(Expr::Or(self.conditions(operands)?.into())),
-            ExprKind::Not(operand) => condition(Expr::Not(Box::new(self.condition(operand)?))),
+            ExprKind::Not(operand) => {
+                let is_value = |problem: &Problem| {
+                    problem.span == operand.span && problem.message.starts_with("expected a condition")
+                };
+                let help = "`not` takes only what stands next to it, so write `not (a > b)`";
+                let tested =
+                    self.condition(operand).map_err(|it| if is_value(&it) { it.help(help) } else { it })?;
+                condition(Expr::Not(Box::new(tested)))
+            }
             ExprKind::IsNull(operand) => {
                 let tested = self.check(operand).map(|(tested, _)| tested);
                 condition(Expr::IsNull(Box::new(

@@ -23,6 +23,7 @@ enum Signature {
     Uniform(Function, usize, usize),
     IfThenElse,
     EventTimestamp,
+    Random,
 }
 
 const FUNCTIONS: [(&str, Signature); 20] = [
@@ -44,8 +45,8 @@ const FUNCTIONS: [(&str, Signature); 20] = [
     ("eventTimestamp", Signature::EventTimestamp),
     ("currentTimeMillis", Signature::Nullary(Function::CurrentTime, Type::Long)),
     ("UUID", Signature::Nullary(Function::Uuid, Type::String)),
-    ("rand", Signature::Nullary(Function::Random, Type::Double)),
-    ("math:rand", Signature::Nullary(Function::Random, Type::Double)),
+    ("rand", Signature::Random),
+    ("math:rand", Signature::Random),
 ];
 
 impl Scope<'_> {
@@ -84,6 +85,14 @@ impl Scope<'_> {
                 let condition = self.condition(&arity(call, 3..=3)?[0])?;
                 let (branches, ty) = self.uniform(&call.arguments[1..], false)?;
                 (Function::IfThenElse, [condition].into_iter().chain(branches).collect(), ty)
+            }
+            Signature::Random => {
+                let seed = |argument: &ast::Expr<'_>| {
+                    let seed = argument.constant().and_then(Datum::as_i64).map(Datum::Long);
+                    seed.map(Expr::Constant)
+                        .ok_or(Problem::at(argument.span, "a seed is a constant whole number"))
+                };
+                (Function::Random, arity(call, 0..=1)?.iter().map(seed).collect::<Result<_>>()?, Type::Double)
             }
             Signature::EventTimestamp => {
                 let stamp = match arity(call, 0..=1)? {

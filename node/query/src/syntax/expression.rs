@@ -26,6 +26,13 @@ const UNITS_OF_TIME: [(&[&str], i64); 8] = [
     (&["year", "years"], 31_556_900_000),
 ];
 
+/// Those that SQL has and SiddhiQL lacks.
+const SQL_TESTS: [(&str, &str); 3] = [
+    ("like", "write `str:like(a, 'x*')`"),
+    ("ilike", "write `str:likeIgnoreCase(a, 'x*')`"),
+    ("between", "write `a >= low and a <= high`"),
+];
+
 /// The milliseconds in the unit that `word` names.
 pub(super) fn unit_of_time(word: &str) -> Option<i64> {
     let is_named = |names: &[&str]| names.iter().any(|name| name.eq_ignore_ascii_case(word));
@@ -102,11 +109,19 @@ impl<'a> Parser<'a> {
         if self.token.is("not") && self.peek(1).is("in") {
             return Err(self.expected("an operator").help("write `not (a in …)`"));
         }
+        if let Some((_, help)) = SQL_TESTS.iter().find(|(word, _)| self.token.is(word)) {
+            return Err(self.expected("an operator").help(*help));
+        }
         if !self.eat("in") {
             return Ok(tested);
         }
         if !self.eat("(") {
             let table = self.name("the name of a table, or a list in brackets")?;
+            if self.token.is(".") {
+                let problem =
+                    Problem::at(table.span, "`in` takes the name of a table, or a list in brackets");
+                return Err(problem.help("for a list in the event, write `list:contains(list, value)`"));
+            }
             return self.node(start, ExprKind::In(Box::new(tested), table));
         }
         let members = self.list(",", Self::expression)?;
@@ -165,6 +180,9 @@ impl<'a> Parser<'a> {
             } else if self.token.is("last") {
                 let Pick::FromLast(back) = self.pick()? else { return Err(self.expected("`last`")) };
                 self.node(self.last, ExprKind::Constant(Datum::Long(-1 - i64::from(back))))?
+            } else if self.token.is("*") {
+                let help = "write `#list:tokenize(list)` after the stream for an event of each item, or use `json:getObject`";
+                return Err(self.expected("a position or a key").help(help));
             } else {
                 self.expression().and_then(|key| self.expect("]").map(|()| key))?
             };

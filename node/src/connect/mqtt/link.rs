@@ -123,18 +123,7 @@ impl Link {
         let has_session = matches!(events.poll().await?, rumqttc::Event::Incoming(Packet::ConnAck(ack)) if ack.session_present);
         let (own, (sender, news)) = (client.clone(), mpsc::channel(QUEUED_NEWS));
         let drive = async move {
-            loop {
-                let news = match events.poll().await {
-                    Ok(rumqttc::Event::Incoming(packet)) => news_in_three(packet, &own),
-                    Ok(_) => continue,
-                    Err(error) => {
-                        return drop(sender.send(Err(error).context("the connection was lost")).await);
-                    }
-                };
-                if let Some(news) = news {
-                    _ = sender.send(Ok(news)).await;
-                }
-            }
+            while pass_on(&sender, events.poll().await.map(|event| news_in_three(event, &own))).await {}
         };
         let greeting = Greeting { has_session, ..Greeting::default() };
         Ok(Self { client: Client::Three(client), greeting, news, _task: Task::spawn(drive) })
@@ -168,18 +157,7 @@ impl Link {
         }
         let (own, (sender, news)) = (client.clone(), mpsc::channel(QUEUED_NEWS));
         let drive = async move {
-            loop {
-                let news = match events.poll().await {
-                    Ok(v5::Event::Incoming(packet)) => news_in_five(packet, &own),
-                    Ok(_) => continue,
-                    Err(error) => {
-                        return drop(sender.send(Err(error).context("the connection was lost")).await);
-                    }
-                };
-                if let Some(news) = news {
-                    _ = sender.send(Ok(news)).await;
-                }
-            }
+            while pass_on(&sender, events.poll().await.map(|event| news_in_five(event, &own))).await {}
         };
         Ok(Self { client: Client::Five(client), greeting, news, _task: Task::spawn(drive) })
     }
@@ -226,6 +204,18 @@ impl Link {
     }
 }
 
+/// Returns whether the connection lasts.
+async fn pass_on(
+    sender: &mpsc::Sender<anyhow::Result<News>>,
+    polled: Result<Option<News>, impl std::error::Error + Send + Sync + 'static>,
+) -> bool {
+    let lasts = polled.is_ok();
+    if let Some(news) = polled.context("the connection was lost").transpose() {
+        _ = sender.send(news).await;
+    }
+    lasts
+}
+
 fn queued(is_queued: bool) -> anyhow::Result<()> {
     is_queued.then_some(()).context("the connection was lost")
 }
@@ -241,7 +231,8 @@ fn may_be_for_its_version(error: &v5::ConnectionError) -> bool {
     }
 }
 
-fn news_in_three(packet: Packet, client: &rumqttc::AsyncClient) -> Option<News> {
+fn news_in_three(event: rumqttc::Event, client: &rumqttc::AsyncClient) -> Option<News> {
+    let rumqttc::Event::Incoming(packet) = event else { return None };
     Some(match packet {
         Packet::PubAck(_) => News::Answered(packets::PubAckReason::Success),
         Packet::SubAck(ack) => News::Subscribed(match ack.return_codes.first() {
@@ -265,7 +256,8 @@ fn news_in_three(packet: Packet, client: &rumqttc::AsyncClient) -> Option<News> 
     })
 }
 
-fn news_in_five(packet: packets::Packet, client: &v5::AsyncClient) -> Option<News> {
+fn news_in_five(event: v5::Event, client: &v5::AsyncClient) -> Option<News> {
+    let v5::Event::Incoming(packet) = event else { return None };
     Some(match packet {
         packets::Packet::PubAck(ack) => News::Answered(ack.reason),
         packets::Packet::SubAck(ack) => News::Subscribed(match ack.return_codes.first()? {
