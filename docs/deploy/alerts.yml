@@ -27,6 +27,11 @@ groups:
         for: 10m
         annotations:
           summary: "{{ $labels.query }} gives over 1,000 results a second"
+      - alert: QueryBusy
+        expr: max by (query) (dunlin_query_cores) > 0.5
+        for: 10m
+        annotations:
+          summary: "{{ $labels.query }} takes over half a core"
       - alert: QueryLarge
         expr: max by (query) (dunlin_query_state_bytes) > 2e8
         annotations:

@@ -247,6 +247,12 @@ fn the_metrics_count_queries_by_state_and_name_only_the_first_few() {
         assert!(metrics.lines().any(|it| it == line), "{line} is missing from {metrics}");
     }
     assert_eq!(metrics.matches("\ndunlin_query_results_total").count(), 10);
+    let rows = format!("v\n{}", "0\n".repeat(100));
+    let under_load = || {
+        peer.pipe("send S=-", &rows).succeeds();
+        peer.get("/metrics").body
+    };
+    eventually(under_load, |it| it.matches("\ndunlin_query_cores{query=\"a/q").count() == 10);
     assert!(metrics.contains(r#"dunlin_query_lag_offsets{query="a/q\"1"}"#), "{metrics}");
     // None has given a result since.
     eventually(

@@ -7,6 +7,7 @@ mod brokers;
 mod commands;
 mod connectors;
 mod console;
+mod counts;
 mod diff;
 mod editing;
 mod files;

@@ -34,7 +34,7 @@ fn config(id: u64, key: &ClusterKey, seeds: &[SocketAddr]) -> NetConfig {
         advertise: None,
         known: Vec::new(),
         key: Some(key.clone()),
-        cuts: Default::default(),
+        link_faults: Default::default(),
         record: PeerRecord::new(PeerId(id), format!("peer-{id}"), ports.address),
     }
 }

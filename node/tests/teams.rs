@@ -41,7 +41,7 @@ fn ask(peer: &Peer, token: &str, line: &str, body: &str) -> Answer {
     peer.http(line, &[("authorization", &format!("Bearer {token}-token-0123456789"))], body)
 }
 
-fn started() -> Peer {
+pub fn started() -> Peer {
     let mut peer = Peer::new("node", "n1", &format!("--token {FULL}"));
     peer.desk.write("tokens.toml", TOKENS);
     peer.process
@@ -77,7 +77,8 @@ fn no_route_lets_a_token_reach_or_learn_what_is_outside_its_prefixes() {
             let body = if path == "/v1/events" { r#"{"stream":"Secrets","event":{"pin":1}}"# } else { "" };
             let answer = ask(&peer, "nobody", &line, body);
             let is_empty_list = method == "get" && answer.body == "[]\n";
-            assert!(answer.status == 403 || is_empty_list || path == "/v1/cluster", "{line}: {answer:?}");
+            let names_nothing = ["/v1/cluster", "/v1/token"].contains(&&*path);
+            assert!(answer.status == 403 || is_empty_list || names_nothing, "{line}: {answer:?}");
         }
     }
     for (line, body) in [
@@ -160,6 +161,15 @@ fn an_app_reads_and_writes_only_what_its_submitter_may() {
     peer.pipe("send ShopSales=- --token till-token-0123456789", "amount\n1").succeeds();
     let counts = peer.run("tail Counts --no-follow --token shop-token-0123456789").succeeds();
     assert_eq!(column(&counts, "/event/n"), "1 2 3");
+}
+
+#[test]
+fn a_token_is_told_its_name_and_rights() {
+    let peer = started();
+    let told = |token| ask(&peer, token, "GET /v1/token", "").body;
+    assert_eq!(told("till"), "{\"name\":\"till\",\"may\":[\"send\"]}\n");
+    assert!(told("full").contains(r#"["read","send","edit","connect","operate"]"#));
+    peer.get("/v1/token").is_problem(401, "needs a token");
 }
 
 #[test]

@@ -135,6 +135,12 @@ pub struct StreamInfo {
     /// The app that implies the stream, unless it is cluster-wide.
     pub app: Option<String>,
     pub attributes: Vec<AttributeInfo>,
+    /// The feeds that hold it.
+    #[serde(default)]
+    pub feeds: Vec<String>,
+    /// Its app has been removed. Its rows can be read for as long as the log retains them.
+    #[serde(default)]
+    pub removed: bool,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

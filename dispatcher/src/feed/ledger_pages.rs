@@ -11,8 +11,10 @@ use super::context::{CallError, Context};
 use super::replica::Replica;
 use crate::ledger::Ledger;
 
-fn encode(page: SnapshotPage<Ledger>) -> io::Result<SnapshotPage<ByteBuf>> {
-    page.try_map(|ledger| postcard::to_stdvec(&ledger).map(ByteBuf::from).map_err(io::Error::other))
+/// A cluster that cannot take pages yet may have peers that read only format 2.
+fn encode(page: SnapshotPage<Ledger>, replica: &Replica) -> io::Result<SnapshotPage<ByteBuf>> {
+    let to_bytes = if replica.snapshots.are_paged() { postcard::to_stdvec } else { Ledger::to_format_2 };
+    page.try_map(|ledger| to_bytes(&ledger).map(ByteBuf::from).map_err(io::Error::other))
 }
 
 /// The bytes of the ledger that these are the pages of.
@@ -30,7 +32,7 @@ pub fn join_ledger(mut pages: Vec<Vec<u8>>) -> io::Result<Vec<u8>> {
 /// The answer to a fetch of trimmed records, and about its size.
 pub(super) fn reset(replica: &mut Replica) -> io::Result<(Keeper, usize)> {
     let (start, ledger) = (replica.start(), replica.ledger().clone());
-    let page = encode(replica.snapshots.first(&ledger, start))?;
+    let page = encode(replica.snapshots.first(&ledger, start), replica)?;
     let bytes = page.content.len();
     let message = if page.is_only() {
         Keeper::Reset { start, ledger: page.content }
@@ -47,10 +49,11 @@ pub(super) fn for_backup(
     info: FeedInfo,
 ) -> Result<Answer, CallError> {
     let ledger = replica.ledger().clone();
-    let page = encode(match at {
+    let page = match at {
         None => replica.snapshots.first(&ledger, ledger.end()),
         Some(at) => replica.snapshots.page(at).ok_or(Denial::Retry)?,
-    })?;
+    };
+    let page = encode(page, replica)?;
     Ok(if page.is_only() {
         Answer::Ledger { info, ledger: page.content }
     } else {
@@ -66,7 +69,7 @@ pub(super) fn hear(cx: &mut Context, peer: PeerId, message: Keeper, is_follower:
         }
         Keeper::LedgerPage { start, page } => on_page(cx, peer, start, page, is_follower),
         Keeper::WantLedgerPage(at) if let Some(page) = cx.replica.snapshots.page(at) => {
-            cx.tell(peer, Keeper::LedgerPage { start: cx.replica.start(), page: encode(page)? });
+            cx.tell(peer, Keeper::LedgerPage { start: cx.replica.start(), page: encode(page, &cx.replica)? });
             Ok(false)
         }
         _ => Ok(false),
@@ -137,7 +140,10 @@ mod tests {
                 assert!(postcard::to_stdvec(&message).unwrap().len() < 300);
             }
             assert!(expected_pages.contains(&pages), "{pages}");
-            assert_eq!(keeper.replica.ledger(), source.replica.ledger());
+            let [got, sent] = [&keeper, &source].map(|cx| cx.replica.ledger());
+            assert_eq!(got.to_format_2(), sent.to_format_2());
+            // A peer of protocol 2 could not read the counts.
+            assert_eq!(got == sent, page_bytes.is_some());
         }
     }
 

@@ -146,6 +146,10 @@ impl Readers {
             Call::FiguresOf(units) => {
                 info(replica, authority, pinned_by).map(|_| states::figures(replica, &units))?
             }
+            Call::DetailsOf(unit) => {
+                let start = info(replica, authority, pinned_by)?.start;
+                Answer::Details(replica.ledger().details(unit, start).unwrap_or_default())
+            }
             Call::Ledger => ledger_pages::for_backup(replica, None, info(replica, authority, pinned_by)?)?,
             Call::LedgerPage(at) => {
                 ledger_pages::for_backup(replica, Some(at), info(replica, authority, pinned_by)?)?

@@ -19,7 +19,7 @@ pub(super) fn latest(replica: &mut Replica, units: &[UnitId]) -> Result<Answer, 
     let (mut saved, mut ended) = (Vec::new(), Vec::new());
     let mut by_record = BTreeMap::<_, BTreeMap<_, _>>::new();
     for &unit in units {
-        match replica.ledger().standing(unit).map(|standing| (*standing, standing.state)) {
+        match replica.ledger().standing(unit).map(|standing| (standing.clone(), standing.state)) {
             Some((standing, None)) => saved.push(standing.saved(unit, None)),
             Some((standing, Some(state))) => {
                 _ = by_record.entry(state.checkpoint).or_default().insert(unit, standing)

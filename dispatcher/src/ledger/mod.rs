@@ -3,6 +3,7 @@
 //! with the original.
 
 mod admit;
+mod counts;
 mod format;
 mod producers;
 mod relays;
@@ -11,12 +12,14 @@ mod standings;
 mod tests;
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
+use counts::EventCounts;
 use dunlin_cluster::log::{
     Body, Checkpoint, Control, LoadCause, Producer, Record, Registry, ResultMark, State,
 };
 use dunlin_cluster::release::Release;
-use dunlin_cluster::wire::Saved;
+use dunlin_cluster::wire::{Details, Saved};
 use dunlin_protocol::{Offset, RangeSet, Timestamp, UnitId};
 use producers::Producers;
 pub use producers::Seen;
@@ -34,10 +37,12 @@ pub struct Ledger {
     standings: Standings,
     producers: Producers,
     pub relays: Relays,
+    #[serde(skip)]
+    event_counts: EventCounts,
 }
 
 /// How far a unit has come.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Standing {
     /// After its last result in the log.
     pub mark: ResultMark,
@@ -53,6 +58,17 @@ pub struct Standing {
     pub switched_at: Offset,
     #[serde(skip)]
     activity: Activity,
+    #[serde(skip)]
+    traces: Traces,
+}
+
+/// What is kept only to show a unit to operators. Format 2 has none of it.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+struct Traces {
+    /// The [`EventCounts`] of its streams at its start, if they are known.
+    events_before: Option<Arc<[u64]>>,
+    /// The end of the last record with its results, or 0.
+    results_end: Offset,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -71,7 +87,7 @@ impl Standing {
 
     /// Where the unit resumes, given the mark and the state of its checkpoint if it has one.
     pub fn saved(&self, unit: UnitId, checkpoint: Option<(ResultMark, State)>) -> Saved {
-        let (Self { through, semantics, switched_at, .. }, (mark, state)) = (*self, checkpoint.unzip());
+        let (&Self { through, semantics, switched_at, .. }, (mark, state)) = (self, checkpoint.unzip());
         let memory_bytes = self.state.map_or(0, |state| state.memory_bytes);
         Saved { unit, through, mark: mark.unwrap_or_default(), state, memory_bytes, semantics, switched_at }
     }
@@ -97,6 +113,21 @@ impl Ledger {
 
     pub fn standing(&self, unit: UnitId) -> Option<&Standing> {
         self.standings.by_unit.of_unit(unit)
+    }
+
+    /// `start` is the oldest offset that the log retains.
+    pub fn details(&self, id: UnitId, start: Offset) -> Option<Details> {
+        let (standing, spec) = (self.standing(id)?, &self.registry.unit(id)?.spec);
+        let Traces { events_before, results_end } = &standing.traces;
+        let counts = self.event_counts.of(spec).zip(events_before.as_deref().unwrap_or_default());
+        let events = spec
+            .reads
+            .iter()
+            .zip(counts)
+            .map(|(read, (now, before))| (read.stream.clone(), now.saturating_sub(*before)));
+        // An earlier release did not note where its results lie.
+        let end = if *results_end == 0 && standing.mark.count > 0 { self.end } else { *results_end };
+        Some(Details { events: events.collect(), results: start.max(self.registry.beginning(id)?.from)..end })
     }
 
     pub fn unit_count(&self) -> usize {
@@ -132,6 +163,7 @@ impl Ledger {
     /// The record must be the next one. The writer has checked it, so nothing is refused here.
     pub fn apply(&mut self, record: &Record) {
         (self.end, self.stamp) = (record.end(), record.stamp);
+        record.events().into_iter().for_each(|events| self.event_counts.add(events));
         match &record.body {
             Body::Tick | Body::StatePart(_) | Body::Barrier => {}
             Body::Input(input) => self.producers.insert(&input.producer, record.offset),
@@ -141,7 +173,9 @@ impl Ledger {
                 self.relays.note_pending(record, results);
                 for run in &results.runs {
                     // No summary depends on a mark.
-                    self.standings.by_unit.of_unit_mut(run.unit).into_iter().for_each(|it| it.mark = run.to);
+                    if let Some(standing) = self.standings.by_unit.of_unit_mut(run.unit) {
+                        (standing.mark, standing.traces.results_end) = (run.to, self.end);
+                    }
                 }
             }
             Body::Control(control) => {
@@ -170,6 +204,7 @@ impl Ledger {
             Some((spec.queries.clone(), self.standing(*id)?.through))
         };
         let kept: BTreeMap<_, _> = stops.iter().filter_map(kept_by).collect();
+        let mut events_before = None;
         for id in self.registry.apply(record) {
             let unit = self.registry.live_unit(id);
             let Some((unit, start)) = unit.and_then(|unit| Some((unit, self.registry.beginning(id)?))) else {
@@ -180,6 +215,9 @@ impl Ledger {
             let through = inherited.map_or(start.from, |&through| through.min(start.from));
             let semantics = self.registry.terms().map_or(Release::FIRST.semantics, |terms| terms.semantics);
             let (mark, activity) = (ResultMark::default(), Activity::of(id, &self.registry));
+            // Neighbours mostly read the same streams, and then share one allocation.
+            let own = self.event_counts.at(&unit.spec, start.from, self.end);
+            events_before = if own == events_before { events_before } else { own };
             let new = Standing {
                 mark,
                 through,
@@ -188,14 +226,15 @@ impl Ledger {
                 semantics,
                 switched_at: 0,
                 activity,
+                traces: Traces { events_before: events_before.clone(), results_end: 0 },
             };
-            self.standings.set(id, Some(Standing { activity, ..self.standing(id).copied().unwrap_or(new) }));
+            self.standings.set(id, Some(Standing { activity, ..self.standing(id).cloned().unwrap_or(new) }));
         }
     }
 
     fn apply_checkpoint(&mut self, offset: Offset, checkpoint: &Checkpoint) {
         for changed in &checkpoint.changed {
-            let Some(mut standing) = self.standing(changed.unit).copied() else { continue };
+            let Some(mut standing) = self.standing(changed.unit).cloned() else { continue };
             let first = match &changed.state {
                 State::Whole(_) => offset,
                 State::Parts(parts) => parts.iter().copied().fold(offset, Offset::min),

@@ -115,8 +115,8 @@ impl Standings {
 
     /// Adds standings as they were stored, which is without their activity.
     pub fn absorb(&mut self, stored: &Self, registry: &Registry) {
-        for (&unit, &standing) in stored.by_unit.iter() {
-            self.set(unit, Some(Standing { activity: Activity::of(unit, registry), ..standing }));
+        for (&unit, standing) in stored.by_unit.iter() {
+            self.set(unit, Some(Standing { activity: Activity::of(unit, registry), ..standing.clone() }));
         }
         self.summarise();
     }

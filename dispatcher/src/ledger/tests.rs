@@ -17,6 +17,7 @@ impl Ledger {
         let units = vec![Arc::new(UnitSpec {
             queries: vec!["q".into()],
             body: "from S".into(),
+            reads: vec![StreamUse { stream: "Out".into(), ..StreamUse::default() }],
             ..UnitSpec::default()
         })];
         let definition = AppDefinition {
@@ -62,6 +63,19 @@ fn results(values: &[i32]) -> Report {
         vec![Run { unit: UNIT, from, to: row_hashes(&events).into_iter().fold(from, ResultMark::after) }];
     let sources = vec![Source { unit: UNIT, app: "app".into(), query: "q".into() }];
     Report::Results(Arc::new(Results { events, sources, event_sources: vec![0; values.len()], runs }))
+}
+
+#[test]
+fn a_units_events_are_counted_from_its_start_and_are_unknown_in_a_ledger_of_format_2() {
+    let mut ledger = Ledger::with_a_unit();
+    ledger.hear(2, results(&[1, 2, 3]));
+    ledger.apply(&Record { offset: ledger.end, stamp: 0, body: Body::Tick });
+    let details = Details { events: vec![("Out".into(), 3)], results: 2..5 };
+    assert_eq!(ledger.details(UNIT, 0), Some(details));
+    assert_eq!(postcard::from_bytes::<Ledger>(&postcard::to_stdvec(&ledger).unwrap()).unwrap(), ledger);
+
+    let earlier: Ledger = postcard::from_bytes(&ledger.to_format_2().unwrap()).unwrap();
+    assert_eq!(earlier.details(UNIT, 3), Some(Details { events: Vec::new(), results: 3..6 }));
 }
 
 #[test]

@@ -12,6 +12,7 @@ use crate::clock::ClockMove;
 use crate::config::{Config, Failure, Limits, OVERRAN};
 use crate::output::Output;
 use crate::part::{PartRunner, Parts};
+use crate::physical::Physical;
 use crate::runtime::{Beginning, Digests, Runtime};
 use crate::slice::{self, Arrival, Slice};
 use crate::snapshot::{self, RestoreError, Snapshot};
@@ -211,13 +212,26 @@ impl Engine {
     ///
     /// The mere passing of the time of arrival is no change, since the next stamp tells it again.
     pub fn take_changed(&mut self) -> Vec<UnitId> {
+        let mut changed = self.take_unsaved();
+        changed.retain(|&id| self.plans_of(id).is_some_and(|(plan, _)| !plan.is_stateless()));
+        changed
+    }
+
+    /// In place of [`Engine::take_changed`]. It also has the units without state whose counts have changed, apart from
+    /// those that count only their results.
+    #[doc(hidden)]
+    pub fn take_unsaved(&mut self) -> Vec<UnitId> {
         let mut changed = self.runtime.take_changed();
         let parts = self.parts.all.values_mut();
-        changed.extend(parts.filter_map(|part| {
-            (take(&mut part.has_changed) && !part.plan.is_stateless()).then_some(part.id)
-        }));
+        changed.extend(parts.filter_map(|part| take(&mut part.has_changed).then_some(part.id)));
         changed.sort_unstable();
         changed
+    }
+
+    pub(crate) fn plans_of(&self, id: UnitId) -> Option<(&UnitPlan, &Physical)> {
+        let whole =
+            || self.runtime.units.get(&id).map(|unit| (&*unit.plan, &*self.runtime.plans[unit.physical]));
+        self.parts.all.get(&id).map(|part| (&*part.plan, &part.physical)).or_else(whole)
     }
 
     /// The work that each unit has caused since the last call, apart from what all units share. Those that share a
@@ -246,10 +260,8 @@ impl Engine {
     pub fn snapshot_together(&self, ids: &[UnitId]) -> Vec<(Vec<UnitId>, Vec<u8>)> {
         let known: Vec<_> = ids.iter().copied().filter(|&id| self.contains(id)).collect();
         let encode = |group: Vec<UnitId>| {
-            let plan =
-                |id| self.parts.all.get(id).map_or_else(|| &*self.runtime.units[id].plan, |part| &*part.plan);
-            let units =
-                group.iter().zip(self.save(&group)).map(|(id, state)| (*id, plan(id), state)).collect();
+            let with_plan = |(&id, state)| Some((id, self.plans_of(id)?.0, state));
+            let units = group.iter().zip(self.save(&group)).filter_map(with_plan).collect();
             let snapshot = snapshot::encode(units);
             (group, snapshot)
         };

@@ -7,17 +7,14 @@ use dunlin_plan::{Lookup, Query, QueryInput, Source};
 use dunlin_protocol::UnitId;
 
 use crate::engine::Engine;
-use crate::graph::{Graph, Tally};
+use crate::funnel::Funnel;
+use crate::graph::Graph;
 use crate::operator::nested::exchange::Role;
 use crate::operator::nested::{NestedState, planner};
 use crate::operator::{QueryState, SourceState};
-use crate::physical::strategy::Strategy;
 use crate::physical::visits::visits_of;
-use crate::runtime::task::{Inlet, Job, Target};
+use crate::runtime::task::{Inlet, Job};
 use crate::runtime::{Body, Runtime, Share};
-
-const BY_KEY: &str = "filed by key";
-const SCANNED: &str = "scanned";
 
 /// For people to read. The wording may change from one version to the next.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -26,6 +23,7 @@ pub struct Explanation {
     /// How often the unit's nested patterns have been planned.
     pub replans: u64,
     lines: Vec<String>,
+    counts_events: bool,
 }
 
 impl fmt::Display for Explanation {
@@ -35,24 +33,29 @@ impl fmt::Display for Explanation {
 }
 
 impl Engine {
-    /// The unit's use of indexes, how far its events have got since it came to this engine, and the plans,
-    /// statistics and invariants of its nested patterns.
+    /// The unit's use of indexes, how many events this engine has offered it, how far its rows have got since it started,
+    /// and the plans, statistics and invariants of its nested patterns.
     pub fn explain(&self, id: UnitId) -> Option<Explanation> {
+        self.explain_with(id, true)
+    }
+
+    /// An engine does not know the events of a unit's earlier engines, so those who move units count events themselves.
+    #[doc(hidden)]
+    pub fn explain_with(&self, id: UnitId, counts_events: bool) -> Option<Explanation> {
         let (runtime, part) = (&self.runtime, self.parts.all.get(&id));
-        let (plan, physical) = match (part, runtime.units.get(&id)) {
-            (Some(part), _) => (&part.plan, &part.physical),
-            (None, unit) => (&unit?.plan, &*runtime.plans[unit?.physical]),
-        };
+        let (plan, physical) = self.plans_of(id)?;
         let names: Vec<_> = plan.query_names().map(|name| &**name).collect();
         let headline = format!("unit {}: {} bytes of state", names.join(", "), self.state_bytes(id)?);
-        let mut explanation = Explanation { replans: 0, lines: vec![headline] };
+        let mut explanation = Explanation { replans: 0, lines: vec![headline], counts_events };
         explanation.lines.extend(part.map(|part| format!("  {}", part.describe())));
-        let (mut own, tasks) = (part.map(|part| (&part.graph, &*part.tallies)), runtime.tasks_of(id));
+        let (mut own, tasks) = (part.map(|part| &part.graph), runtime.tasks_of(id));
         if let Some(task) = tasks.and_then(|tasks| tasks.graph).map(|task| &runtime.tasks[task as usize])
             && let Job::Graph(pipeline) = &task.job
         {
-            explanation.lines.extend(task.inlets.iter().map(|inlet| format!("  {}", reads(runtime, inlet))));
-            own = Some((&pipeline.graph, &pipeline.tallies));
+            for inlet in &task.inlets {
+                explanation.lines.push(format!("  {}", explanation.reads(runtime, inlet)));
+            }
+            own = Some(&pipeline.graph);
         }
         let visits = visits_of(physical, &plan.constants);
         for (index, query) in (0..).zip(&plan.queries).filter(|(index, _)| plan.runs(*index)) {
@@ -61,19 +64,16 @@ impl Engine {
                 plan.labels[index as usize].name,
                 query.target.name()
             ));
-            let shares = tasks.map_or(&[][..], |tasks| &tasks.shares);
-            match (
-                &physical.queries[index as usize].strategy,
-                shares.binary_search_by_key(&index, |share| share.query),
-            ) {
-                (Strategy::Folded, _) => explanation.say("is folded into its readers".to_owned()),
-                (_, Ok(at)) => explanation.share(runtime, shares[at], query),
-                _ if let Some((graph, tallies)) = own => {
+            match (self.funnel(id, index), tasks.and_then(|tasks| tasks.share_of(index)), own) {
+                (None, ..) => explanation.say("is folded into its readers".to_owned()),
+                (Some(funnel), Some(share), _) => explanation.share(runtime, share, query, &funnel),
+                (Some(funnel), None, Some(graph)) => {
                     explanation.say("runs row by row, in the unit's own graph".to_owned());
-                    let tally = &tallies[index as usize];
-                    explanation.query(query, (graph, index), (tally, tally.results));
+                    explanation.query(query, (graph, index), &funnel);
                 }
-                _ => explanation.projection(runtime, &runtime.units.get(&id)?.body),
+                (Some(funnel), None, None) => {
+                    explanation.projection(runtime, &runtime.units.get(&id)?.body, &funnel)
+                }
             }
             if !query.is_silent && query.channel.is_some_and(|channel| physical.routes.is_folded(channel)) {
                 explanation.say("is also folded into its readers".to_owned());
@@ -88,111 +88,97 @@ impl Engine {
     }
 }
 
-fn reads(runtime: &Runtime, &Inlet { stream, listener, watch, rows_before, .. }: &Inlet) -> String {
-    describe_listener(runtime, (stream, listener), rows_before, watch.is_some())
-}
-
-fn describe_listener(
-    runtime: &Runtime,
-    (stream, listener): (u32, u32),
-    rows_before: u64,
-    is_watch: bool,
-) -> String {
-    let (schema, index) = (runtime.streams.key(stream), &runtime.streams[stream]);
-    let how = if is_watch {
-        "woken by key, while its state waits".to_owned()
-    } else {
-        index.describe(listener, schema)
-    };
-    format!("reads {}: {} events, {how}", schema.stream, index.rows.wrapping_sub(rows_before))
-}
-
 impl Explanation {
     fn say(&mut self, line: String) {
         self.lines.push(format!("    {line}"));
     }
 
-    fn projection(&mut self, runtime: &Runtime, body: &Body) {
-        let &Body::Projection { stream, listener, rows_before, .. } = body else { return };
-        self.say("runs column by column, with no state".to_owned());
-        self.say(describe_listener(runtime, (stream, listener), rows_before, false));
-        if let Target::Projection(projection) = &runtime.streams[stream].listeners[listener as usize].target {
-            self.say(format!("{} passed its filter, and are its results", projection.results.get()));
-        }
+    fn reads(
+        &self,
+        runtime: &Runtime,
+        &Inlet { stream, listener, watch, rows_before, .. }: &Inlet,
+    ) -> String {
+        let (schema, index) = (runtime.streams.key(stream), &runtime.streams[stream]);
+        let how = match watch {
+            Some(_) => "woken by key, while its state waits".to_owned(),
+            None => index.describe(listener, schema),
+        };
+        let events = self.counts_events.then(|| format!("{} events, ", index.rows.wrapping_sub(rows_before)));
+        format!("reads {}: {}{how}", schema.stream, events.unwrap_or_default())
     }
 
-    fn share(&mut self, runtime: &Runtime, Share { task: id, reader, .. }: Share, query: &Query) {
+    fn projection(&mut self, runtime: &Runtime, body: &Body, funnel: &Funnel) {
+        let &Body::Projection { stream, listener, rows_before, .. } = body else { return };
+        self.say("runs column by column, with no state".to_owned());
+        self.say(self.reads(runtime, &Inlet::of_listener((stream, listener), false, rows_before)));
+        self.say(format!("{} passed its filter, and are its results", funnel.results));
+    }
+
+    fn share(
+        &mut self,
+        runtime: &Runtime,
+        Share { task: id, reader, .. }: Share,
+        query: &Query,
+        funnel: &Funnel,
+    ) {
         let task = &runtime.tasks[id as usize];
         let Some(readers) = task.job.readers() else { return };
-        let (manner, rows) = match &task.job {
-            Job::Sliding(_, sliding) => ("a sliding aggregate", sliding.rows),
-            Job::Tumbling(tumbling) => ("a tumbling aggregate, which keeps no rows", tumbling.rows),
-            Job::Pattern(_) => ("a keyed pattern, whose matches are woken by key", 0),
-            Job::Graph(_) | Job::Buffer(_) => ("a shared graph, row by row", 0),
+        let manner = match &task.job {
+            Job::Sliding(..) => "a sliding aggregate",
+            Job::Tumbling(_) => "a tumbling aggregate, which keeps no rows",
+            Job::Pattern(_) => "a keyed pattern, whose matches are woken by key",
+            Job::Graph(_) | Job::Buffer(_) => "a shared graph, row by row",
         };
         let sharers = Some(readers.all.len())
             .filter(|&count| count > 1)
             .map(|count| format!(", shared by {count} queries"));
         self.say(format!("runs as {manner}{}", sharers.unwrap_or_default()));
-        task.inlets.iter().for_each(|inlet| self.say(reads(runtime, inlet)));
+        task.inlets.iter().for_each(|inlet| self.say(self.reads(runtime, inlet)));
         if let Some(shared) = task.job.claim().map(|(buffer, _)| &runtime.buffers[buffer as usize]) {
             let windows = Some(shared.buffer.claims.len()).filter(|&count| count > 1);
             let sharers = windows.map(|count| format!(", with its rows shared by {count} windows"));
             let inlet = &runtime.tasks[shared.task as usize].inlets[0];
-            self.say(format!("{}, into a buffer{}", reads(runtime, inlet), sharers.unwrap_or_default()));
+            self.say(format!("{}, into a buffer{}", self.reads(runtime, inlet), sharers.unwrap_or_default()));
         }
-        let reader = &readers.all[reader as usize];
-        if reader.is_indexed() {
+        if readers.all[reader as usize].is_indexed() {
             self.say("`having` is indexed".to_owned());
         }
         match &task.job {
-            Job::Pattern(job) => {
-                let pattern = &runtime.matcher.patterns[job.pattern as usize];
-                let (received, selected) = (pattern.received, pattern.completed);
-                self.say(format!(
-                    "{received} rows received, {selected} reached `select`, {} results",
-                    reader.results
-                ));
-                let steps = pattern.steps(runtime.now_of(id));
-                self.steps(pattern.advanced.len(), steps, &pattern.advanced, |step| {
-                    if step > 0 { BY_KEY } else { SCANNED }
-                });
-            }
-            Job::Graph(pipeline) => {
-                self.query(query, (&pipeline.graph, 0), (&pipeline.tallies[0], reader.results))
-            }
-            _ => {
-                self.say(format!("{rows} rows received, {rows} reached `select`, {} results", reader.results))
-            }
+            Job::Graph(pipeline) => self.query(query, (&pipeline.graph, 0), funnel),
+            _ => self.funnel(funnel, |step| step > 0),
+        }
+    }
+
+    fn funnel(
+        &mut self,
+        Funnel { received, steps, selected, results }: &Funnel,
+        is_keyed: impl Fn(usize) -> bool,
+    ) {
+        let received = received.map(|rows| format!("{rows} rows received, ")).unwrap_or_default();
+        self.say(format!("{received}{selected} reached `select`, {results} results"));
+        for (step, (passed, waiting)) in steps.iter().enumerate() {
+            let how = if is_keyed(step) { "filed by key" } else { "scanned" };
+            self.say(format!("step {}: {passed} passed, {waiting} waiting, {how}", step + 1));
         }
     }
 
     /// `index` is the place of the query, or of its stateful work, in `graph`.
-    fn query(&mut self, query: &Query, (graph, index): (&Graph, u32), (tally, results): (&Tally, u64)) {
+    fn query(&mut self, query: &Query, (graph, index): (&Graph, u32), funnel: &Funnel) {
         let states: Vec<&QueryState> = graph.states(index).collect();
-        self.say(format!(
-            "{} rows received, {} reached `select`, {results} results",
-            tally.received, tally.selected
-        ));
+        self.funnel(
+            funnel,
+            |step| matches!(&query.source, Source::Pattern(it) if it.steps[step].key.is_some()),
+        );
         if query.partition.is_some() {
             self.say(format!("partition: {} keys", states.len()));
         }
         match &query.source {
-            Source::Plain | Source::Windowed(_) => {}
+            Source::Plain | Source::Windowed(_) | Source::Pattern(_) => {}
             Source::Join(sides) => {
                 sides
                     .iter()
                     .zip(&query.inputs)
                     .for_each(|(side, input)| self.say(side_of_join(&side.lookup, input)));
-            }
-            Source::Pattern(plan) => {
-                let patterns = states.iter().filter_map(|state| match &state.source {
-                    SourceState::Pattern(state) => Some(state),
-                    _ => None,
-                });
-                let steps = patterns.flat_map(|state| state.partials()).map(|partial| partial.step);
-                let how = |step: usize| if plan.steps[step].key.is_some() { BY_KEY } else { SCANNED };
-                self.steps(plan.steps.len(), steps, &tally.advanced, how);
             }
             Source::Nested(plan) => {
                 let states = states.iter().filter_map(|state| match &state.source {
@@ -206,26 +192,6 @@ impl Explanation {
                     states.max_by_key(|state| state.size_bytes()).unwrap_or(&NestedState::new(plan)),
                 );
             }
-        }
-    }
-
-    /// `matches` has the step that each waits at, and `passed` how many have got past each.
-    fn steps(
-        &mut self,
-        count: usize,
-        matches: impl Iterator<Item = u8>,
-        passed: &[u64],
-        how: impl Fn(usize) -> &'static str,
-    ) {
-        let mut waiting = vec![0; count];
-        matches.for_each(|step| waiting[usize::from(step)] += 1);
-        for (step, waiting) in waiting.into_iter().enumerate() {
-            self.say(format!(
-                "step {}: {} passed, {waiting} waiting, {}",
-                step + 1,
-                passed.get(step).unwrap_or(&0),
-                how(step)
-            ));
         }
     }
 

@@ -37,7 +37,8 @@
 //! 8. `runtime`: all whole units, and the tasks that do their work.
 //! 9. `part`: the parts of units that are cut.
 //! 10. `engine`: the public face.
-//! 11. `condition`, `explain`, `request`, `succession`, `tables`: questions about rows and a running engine, edits, and loads.
+//! 11. `funnel`: how far a query's rows have got.
+//! 12. `condition`, `explain`, `request`, `succession`, `tables`: questions about rows and a running engine, edits, and loads.
 #![warn(missing_docs)]
 
 mod clock;
@@ -47,6 +48,7 @@ mod engine;
 mod eval;
 mod exact;
 mod explain;
+mod funnel;
 mod graph;
 mod index;
 mod interner;
@@ -82,6 +84,8 @@ pub use eval::LOG_TARGET;
 #[doc(hidden)]
 pub use eval::time_calls_by;
 pub use explain::Explanation;
+#[doc(hidden)]
+pub use funnel::Funnel;
 pub use output::{Origin, Output};
 #[doc(hidden)]
 pub use physical::visits::{Planner, Visit, shared_work, visits};

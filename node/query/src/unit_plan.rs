@@ -61,6 +61,13 @@ impl UnitPlan {
         (0..own.clone().count()).map(move |_| &own.next().expect("it was counted").0.name)
     }
 
+    /// Where the query of this name is among its queries. A silent copy of it does not count.
+    #[doc(hidden)]
+    pub fn place_of(&self, name: &str) -> Option<u32> {
+        let mut all = (0..).zip(self.labels.iter().zip(&self.queries));
+        all.find(|(_, (label, query))| *label.name == *name && !query.is_silent).map(|(place, _)| place)
+    }
+
     /// Whether its results for an event depend on no earlier event, and on no clock.
     pub fn is_stateless(&self) -> bool {
         self.shape.is_stateless()

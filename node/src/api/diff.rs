@@ -17,7 +17,7 @@ use super::grant::Grant;
 use super::params::{Named, Params};
 use super::problem::Problem;
 use super::seek::{self, Position, Stretch};
-use super::{Answer, Api, MAX_APP_BYTES, Shared, apps, ask, inquiries, json, off_thread, tables};
+use super::{Answer, Api, MAX_APP_BYTES, Shared, apps, ask, json, lookups, off_thread, tables};
 use crate::diff::{Check, Diff, StreamDiff, Tally, plans_by_feed};
 use crate::format::time_text;
 use crate::peer::request::{RefusalKind, Request};
@@ -79,7 +79,7 @@ pub(super) async fn post(
     let mut report = DiffReport { app: name.clone(), is_new: present.is_none(), ..DiffReport::default() };
     let (streams, permits) = (ask!(api, Request::Streams { fresh: true }, Streams)?, api.permits.clone());
     let feeds = off_thread(move |_| {
-        let present = present.map(|app| inquiries::compile_again(&app.source)).transpose();
+        let present = present.map(|app| lookups::compile_again(&app.source)).transpose();
         let present = present.map_err(Problem::internal)?;
         let new = grant.compile(&streams, |streams| {
             apps::compile(name.clone(), &body.bytes, streams, (&permits, &grant), true)

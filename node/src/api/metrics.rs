@@ -15,12 +15,11 @@ use prometheus_client::metrics::{MetricType, TypedMetric};
 use prometheus_client::registry::{Metric, Registry};
 
 use super::problem::Problem;
-use super::{Answer, Shared, ask};
+use super::{Answer, Shared, ask, off_thread};
 use crate::connect::ConnectorStats;
 use crate::peer::request::Request;
-use crate::peer::status::{FeedStatus, PeerStatus, QueryStatus};
+use crate::peer::status::{FeedStatus, PeerStatus, QueryStatus, ranked};
 
-const STATES: [&str; 7] = ["running", "starting", "paused", "orphaned", "suspended", "failed", "retrying"];
 /// How many queries each ranking has.
 const RANKED: usize = 10;
 /// The list waits for the writers, and a scrape must not fail just when one is cut off.
@@ -69,9 +68,25 @@ pub(super) async fn get(State(api): Shared) -> Answer {
         scrape.feeds(&cluster.feeds);
         let queries = tokio::time::timeout(QUERIES_PATIENCE, super::cluster::all_queries(&api, None)).await;
         if let Ok(Ok(queries)) = queries {
-            scrape
-                .queries(&queries, &mut api.counters.results.lock().unwrap_or_else(PoisonError::into_inner));
+            let api = api.clone();
+            let rank = move |_: &_| {
+                scrape.queries(
+                    &queries,
+                    &mut api.counters.results.lock().unwrap_or_else(PoisonError::into_inner),
+                );
+                scrape
+            };
+            scrape = off_thread(rank).await?;
         }
+    }
+    if let Ok(busiest) = ask!(api, Request::Busiest(RANKED), Busiest) {
+        let shares = busiest.iter().map(|(name, cores)| (&**name, ConstGauge::new(f64::from(*cores))));
+        scrape.family(
+            "query_cores",
+            "Of this node's queries that cost most, as estimated from their work",
+            "query",
+            shares,
+        );
     }
     let mut text = String::new();
     prometheus_client::encoding::text::encode(&mut text, &scrape.0).map_err(Problem::internal)?;
@@ -87,11 +102,10 @@ fn gauge(value: u64) -> ConstGauge<i64> {
     ConstGauge::new(value.try_into().unwrap_or(i64::MAX))
 }
 
-/// The first few by a figure, with their names. Those for which it is 0 are left out.
-fn ranked(queries: &[QueryStatus], figure: impl Fn(&QueryStatus) -> u64) -> Vec<(String, &QueryStatus)> {
-    let mut all: Vec<_> = queries.iter().map(|query| (figure(query), query)).filter(|it| it.0 > 0).collect();
-    all.sort_by_key(|&(figure, _)| std::cmp::Reverse(figure));
-    all.into_iter().take(RANKED).map(|(_, query)| (format!("{}/{}", query.app, query.name), query)).collect()
+/// The first few by a figure, with their names.
+fn leading(queries: &[QueryStatus], figure: impl Fn(&QueryStatus) -> u64) -> Vec<(String, &QueryStatus)> {
+    let first = ranked(queries, RANKED, |query| figure(query));
+    first.into_iter().map(|query| (format!("{}/{}", query.app, query.name), query)).collect()
 }
 
 /// The figures at one moment. They are registered anew for each request, so that a peer or a feed that has gone
@@ -167,7 +181,12 @@ impl Scrape {
     fn queries(&mut self, queries: &[QueryStatus], last_results: &mut ResultCounts) {
         let count =
             |state| (state, gauge(queries.iter().filter(|query| query.state == state).count() as u64));
-        self.family("queries", "The cluster's queries and connectors", "state", STATES.map(count));
+        self.family(
+            "queries",
+            "The cluster's queries and connectors",
+            "state",
+            QueryStatus::STATES.map(count),
+        );
 
         let key = |query: &QueryStatus| (query.app.clone(), query.name.clone());
         let new_results = |query: &QueryStatus| {
@@ -175,7 +194,7 @@ impl Scrape {
             // An edit starts the count again.
             results.checked_sub(*last).unwrap_or(results)
         };
-        let noisiest = ranked(queries, new_results);
+        let noisiest = leading(queries, new_results);
         let totals = noisiest.iter().map(|(name, it)| (&**name, ConstCounter::new(it.results.unwrap_or(0))));
         self.family(
             "query_results",
@@ -186,7 +205,7 @@ impl Scrape {
         *last_results = queries.iter().filter_map(|query| Some((key(query), query.results?))).collect();
 
         let mut ranking = |name, help, figure: fn(&QueryStatus) -> u64| {
-            let first = ranked(queries, figure);
+            let first = leading(queries, figure);
             self.family(name, help, "query", first.iter().map(|(name, it)| (&**name, gauge(figure(it)))));
         };
         ranking("query_state_bytes", "Of the queries that keep most", |query| query.bytes.unwrap_or(0));

@@ -17,19 +17,22 @@ mod edits;
 mod grant;
 mod guard;
 mod ingest;
-mod inquiries;
+mod last_results;
+mod lookups;
 mod metrics;
 mod openapi;
 mod paging;
 mod params;
 mod problem;
 mod query_edits;
+mod query_report;
 mod seek;
 mod server;
 mod streams;
 mod tables;
 mod tail;
 mod teams;
+mod token;
 mod unsent;
 mod versions;
 
@@ -47,7 +50,7 @@ use serde::Serialize;
 pub use body::MAX_APP_BYTES;
 pub use diff::DiffReport;
 pub use guard::{Access, Token};
-pub use inquiries::QueryReport;
+pub use query_report::QueryReport;
 pub use seek::Position;
 pub use server::{Tls, serve};
 pub use tables::{LoadReceipt, TableInfo};
@@ -135,8 +138,8 @@ fn routes() -> Vec<Route> {
         route(Method::POST, "/v1/apps/{app}/pause", apps::pause).open_to(editor),
         route(Method::POST, "/v1/apps/{app}/resume", apps::resume).open_to(editor),
         route(Method::POST, "/v1/apps/{app}/diff", diff::post).open_to(Need::App(&[Read, Edit])),
-        route(Method::GET, "/v1/apps/{app}/rows", inquiries::look_up).open_to(reader),
-        route(Method::GET, "/v1/apps/{app}/queries/{query}", inquiries::explain).open_to(reader),
+        route(Method::GET, "/v1/apps/{app}/rows", lookups::look_up).open_to(reader),
+        route(Method::GET, "/v1/apps/{app}/queries/{query}", query_report::get).open_to(reader),
         route(Method::POST, "/v1/events", ingest::post).open_to(Need::Checked),
         route(Method::GET, "/v1/streams", streams::list).open_to(Need::Checked),
         route(Method::POST, "/v1/streams/{stream}/events", ingest::post_to_stream)
@@ -145,6 +148,7 @@ fn routes() -> Vec<Route> {
         route(Method::GET, "/v1/tables", tables::list).open_to(Need::Checked),
         route(Method::GET, "/v1/tables/{table}/rows", tables::get).open_to(Need::Stream(Read)),
         route(Method::PUT, "/v1/tables/{table}/rows", tables::put).open_to(Need::Stream(Write)),
+        route(Method::GET, "/v1/token", token::get).open_to(Need::Checked),
         route(Method::GET, "/v1/cluster", cluster::get).open_to(Need::Checked),
         route(Method::GET, "/v1/queries", cluster::queries).open_to(Need::Checked),
         route(Method::POST, "/v1/apps/{app}/queries/{query}/move", cluster::move_query),

@@ -7,8 +7,8 @@ use utoipa::{IntoParams, OpenApi, ToSchema};
 
 use super::shapes::ProblemDetails;
 use super::{
-    Answer, apps, archives, cluster, console, ingest, inquiries, json, metrics, query_edits, streams, tail,
-    versions,
+    Answer, apps, archives, cluster, console, ingest, json, lookups, metrics, query_edits, query_report,
+    streams, tail, token, versions,
 };
 
 #[derive(OpenApi)]
@@ -17,9 +17,9 @@ use super::{
     paths(
         apps::list, apps::get, apps::put, apps::delete, apps::pause, apps::resume,
         versions::list, query_edits::put, query_edits::delete,
-        super::diff::post, inquiries::look_up, inquiries::explain,
+        super::diff::post, lookups::look_up, query_report::get,
         ingest::post, ingest::post_to_stream, streams::list, tail::get,
-        cluster::get, cluster::queries, cluster::move_query, cluster::drain, cluster::forget, cluster::recover,
+        token::get, cluster::get, cluster::queries, cluster::move_query, cluster::drain, cluster::forget, cluster::recover,
         super::tables::list, super::tables::get, super::tables::put,
         archives::export, archives::backup,
         super::health, super::ready, metrics::get, get, console::page, console::file,

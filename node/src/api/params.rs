@@ -45,6 +45,11 @@ impl Params {
         }
     }
 
+    /// Takes a parameter only if it has this value, and tells whether it had.
+    pub fn take_if(&mut self, name: &str, value: &str) -> bool {
+        self.given.extract_if(.., |given| given.0 == name && given.1 == value).count() > 0
+    }
+
     pub fn flag(&mut self, name: &'static str) -> Result<Option<bool>, Problem> {
         let read = |text: String| match &*text.to_lowercase() {
             "true" | "1" => Ok(true),

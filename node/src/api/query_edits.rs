@@ -14,9 +14,10 @@ use super::openapi::{ConditionHeaders, EditParams};
 use super::params::{Named, Params};
 use super::problem::Problem;
 use super::shapes::EditAnswer;
-use super::{Answer, Api, MAX_APP_BYTES, Shared, apps};
+use super::{Answer, Api, MAX_APP_BYTES, Shared, apps, ask, off_thread};
 use crate::editing::{QueryEditor, QueryError};
 use crate::format::decode_text;
+use crate::peer::request::Request;
 
 const MAX_QUERY_BYTES: usize = 1 << 20;
 const MAX_EDITORS: usize = 64;
@@ -27,7 +28,7 @@ struct Editor {
     turn: tokio::sync::Mutex<()>,
 }
 
-/// The editors of the apps whose queries have lately been edited at this peer, each with the time of its last use.
+/// The editors of the apps whose queries have lately been edited or shown at this peer, each with the time of its last use.
 #[derive(Default)]
 pub(super) struct Editors(Mutex<BTreeMap<String, (Arc<Editor>, Instant)>>);
 
@@ -117,6 +118,16 @@ pub(super) async fn delete(
     headers: HeaderMap,
 ) -> Answer {
     edit(&api, &app, query, None, EditTerms::read(params, &headers, grant)?).await
+}
+
+/// None if the app's text has no such query, as it has no connector.
+pub(super) async fn text_of(api: &Api, app: &str, query: &str) -> Result<Option<(String, u64)>, Problem> {
+    let basis = *ask!(api, Request::Basis(app.into()), Basis)?;
+    if !basis.exists {
+        return Ok(None);
+    }
+    let (editor, query) = (api.editors.of(app), query.to_owned());
+    Ok(off_thread(move |_| editor.queries.text_of(basis, &query)).await??)
 }
 
 async fn edit(api: &Api, app: &str, query: String, text: Option<String>, terms: EditTerms) -> Answer {

@@ -30,10 +30,12 @@ use crate::peer::request::Request;
 pub(super) async fn list(State(api): Shared, grant: Grant, mut params: Params) -> Answer {
     let (app, paging): (Option<String>, _) = (params.take("app")?, Paging::read(&mut params)?);
     let attribute = |a: &Attribute| AttributeInfo { name: a.name.to_string(), ty: a.ty.to_string() };
-    let info = move |schema: &Arc<Schema>| StreamInfo {
+    let info = move |schema: &Arc<Schema>, removed| StreamInfo {
         name: schema.stream.name.to_string(),
         app: schema.stream.app.as_deref().map(String::from),
         attributes: schema.attributes.iter().map(attribute).collect(),
+        feeds: schema.feeds().iter().map(|feed| feed.to_string()).collect(),
+        removed,
     };
     let streams = ask!(api, Request::Streams { fresh: true }, Streams)?;
     off_thread(move |_| {
@@ -43,7 +45,7 @@ pub(super) async fn list(State(api): Shared, grant: Grant, mut params: Params) -
         });
         let line =
             |it: &StreamInfo| it.app.as_ref().map_or(it.name.clone(), |app| format!("{app}/{}", it.name));
-        paging.answer(all.iter().map(info), line)
+        paging.answer(all.iter().map(|it| info(it, streams.present.get(&it.stream).is_none())), line)
     })
     .await?
 }

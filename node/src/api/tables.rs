@@ -16,7 +16,7 @@ use super::params::{Named, Params, names_type};
 use super::problem::Problem;
 use super::shapes::{AttributeInfo, BINARY_MEDIA_TYPE};
 use super::teams::Right;
-use super::{Answer, Api, MAX_EVENTS_BYTES, Shared, ask, ingest, inquiries, json, off_thread, patiently};
+use super::{Answer, Api, MAX_EVENTS_BYTES, Shared, ask, ingest, json, lookups, off_thread, patiently};
 use crate::format::{ReadError, TableError, is_packed, near_miss, quote, read_table, table_rows, time_text};
 use crate::peer::request::Request;
 
@@ -82,7 +82,7 @@ pub(super) async fn get(
 ) -> Answer {
     params.finish()?;
     let (table, loaded) = find(&api, &name, &grant).await?;
-    Ok(inquiries::respond_with_rows(loaded.map(|it| it.rows.batch().by_name(&table.schema).at(NO_TIME))))
+    Ok(lookups::respond_with_rows(loaded.map(|it| it.rows.batch().by_name(&table.schema).at(NO_TIME))))
 }
 
 /// Replace the rows of a shared table

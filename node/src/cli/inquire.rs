@@ -35,7 +35,8 @@ fn path_of(QueryName { app, query }: &QueryName) -> String {
 }
 
 fn report(remote: &Remote, name @ QueryName { app, query }: &QueryName) -> anyhow::Result<()> {
-    let QueryReport { status, explanation, rejected } = remote.client()?.get(&path_of(name))?;
+    let QueryReport { status, text, events, last_results, explanation, rejected, .. } =
+        remote.client()?.get(&path_of(name))?;
     let owner = status.owner.as_deref().unwrap_or("no node");
     // Each kind of connector counts its lag in a unit of its own.
     let lag = match status.connector {
@@ -43,11 +44,12 @@ fn report(remote: &Remote, name @ QueryName { app, query }: &QueryName) -> anyho
         None => counted(status.lag, "offset") + " behind",
     };
     let mut details = status.reason.map(|reason| reason + "\n").unwrap_or_default();
-    if let Some(results) = status.results {
-        details += &format!("its unit has committed {} since its last edit\n", counted(results, "result"));
+    details.extend(text.map(|text| format!("\n{text}\n\n")));
+    for (stream, count) in events {
+        details += &format!("{stream} has had {} since it started\n", counted(count, "event"));
     }
-    if explanation.is_some() && status.connector.is_none() {
-        details += "the counts below start again when it moves, resumes, restarts or catches up\n";
+    if let Some(results) = status.results {
+        details += &format!("its unit has committed {} since it started\n", counted(results, "result"));
     }
     details += &explanation.unwrap_or_default();
     for it in rejected {
@@ -58,6 +60,8 @@ fn report(remote: &Remote, name @ QueryName { app, query }: &QueryName) -> anyho
             it.last_cause
         );
     }
+    details.extend((!last_results.is_empty()).then_some("its last results:\n"));
+    details.extend(last_results.iter().map(|result| format!("  {result}\n")));
     print_text(&format!("{app}/{query}: {} on {owner}, {lag}\n{details}", status.state))
 }
 

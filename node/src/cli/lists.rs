@@ -94,9 +94,10 @@ impl Streams {
         if self.json {
             return print(client.get_bytes(&path)?);
         }
-        let row = |StreamInfo { name, app, attributes }| {
+        let row = |StreamInfo { name, app, attributes, removed, .. }| {
             let attributes: Vec<_> = attributes.iter().map(|it| format!("{} {}", it.name, it.ty)).collect();
-            [app.map_or(name.clone(), |app| format!("{app}/{name}")), attributes.join(", ")]
+            let note = if removed { " (its app is removed)" } else { "" };
+            [app.map_or(name.clone(), |app| format!("{app}/{name}")), attributes.join(", ") + note]
         };
         print(table(["STREAM", "ATTRIBUTES"], client.get::<Vec<StreamInfo>>(&path)?.into_iter().map(row)))
     }

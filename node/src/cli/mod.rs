@@ -38,7 +38,7 @@ use clap::{CommandFactory, FromArgMatches, Parser};
 use dunlin_cluster::gossip::Role;
 
 use crate::format::printable;
-use crate::net::{ClusterKey, Cuts};
+use crate::net::{ClusterKey, LinkFaults};
 /// Batches are made on one thread and dropped on another, which the system's allocator does slowly.
 pub use mimalloc::MiMalloc as Allocator;
 
@@ -155,14 +155,14 @@ fn execute(command: Command) -> anyhow::Result<()> {
         Command::Demo => demo::run(),
         Command::DemoNode(args) => {
             crate::supervise::obey_parent(|_| {});
-            node::run(args, Role::Node, Cuts::default())
+            node::run(args, Role::Node, LinkFaults::default())
         }
         Command::Run(args) => args.run(),
         Command::Check(args) => args.run(),
         Command::Test(args) => args.run(),
         Command::Infer(args) => args.run(),
-        Command::Node(args) => node::run(args, Role::Node, Cuts::default()),
-        Command::Dispatcher(args) => node::run(args, Role::Dispatcher, Cuts::default()),
+        Command::Node(args) => node::run(args, Role::Node, LinkFaults::default()),
+        Command::Dispatcher(args) => node::run(args, Role::Dispatcher, LinkFaults::default()),
         Command::Submit(args) => args.run(),
         Command::Diff(args) => args.run(),
         Command::Remove(args) => args.run(),

@@ -111,6 +111,14 @@ impl QueryEditor {
         }
     }
 
+    /// A query's text, and the number of the app's version that has it.
+    pub fn text_of(&self, basis: Basis, name: &str) -> Result<Option<(String, u64)>, Refusal> {
+        let mut held = self.index.lock().unwrap_or_else(PoisonError::into_inner);
+        let index = AppIndex::at(held.take(), basis)?;
+        let index = held.insert(index);
+        Ok(index.outline.text_of(name).map(|text| (text, index.basis.source.number)))
+    }
+
     fn draft(
         &self,
         basis: &Basis,

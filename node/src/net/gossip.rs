@@ -20,13 +20,15 @@ use super::reachability::{Detector, LinkHealth, LinkReport};
 use super::rejoin::Rejoin;
 use super::roster::{CARD_KEY, LINKS_KEY, Roster, Routes};
 use super::socket::{BoundTransport, Heard};
-use super::{Cuts, NetConfig, NetEvent};
+use super::{LinkFaults, NetConfig, NetEvent};
 
 /// chitchat's own rounds are left only the job of forgetting the dead.
 const CHORE_INTERVAL: Duration = Duration::from_secs(5 * 60);
 const FORGET_DEAD_AFTER: Duration = Duration::from_secs(60 * 60);
 /// Of so many exchanges, one may go to a seed or to a peer that is thought dead.
 const EXCHANGES_PER_REJOIN: usize = 4;
+/// Every peer gossips its own list, and all lists change when one peer dies.
+const MAX_OUT_OF_REACH: usize = 8;
 
 pub fn chitchat_config(record: &PeerRecord, listen_addr: SocketAddr) -> ChitchatConfig {
     // Every digest lists every name. Beside the address and the generation, it only tells a wiped peer from its past.
@@ -58,20 +60,21 @@ pub(super) struct Gossip {
     link: LinkAddress,
     heard: Heard,
     health: LinkHealth,
-    cuts: Cuts,
+    link_faults: LinkFaults,
     seeds: Vec<String>,
     known: Vec<SocketAddr>,
 }
 
 impl Gossip {
     pub async fn start(config: NetConfig, link: LinkAddress, health: LinkHealth) -> anyhow::Result<Self> {
-        let NetConfig { socket, seeds, known, record, key, cuts, .. } = config;
+        let NetConfig { socket, seeds, known, record, key, link_faults, .. } = config;
         let chitchat_config = chitchat_config(&record, socket.local_addr()?);
         let values = vec![(CARD_KEY.into(), Card { record: record.clone(), link: link.clone() }.encode()?)];
         let heard = Heard::default();
-        let transport = BoundTransport { socket, key, heard: heard.clone(), cuts: cuts.clone() };
+        let transport =
+            BoundTransport { socket, key, heard: heard.clone(), link_faults: link_faults.clone() };
         let chitchat = chitchat::spawn_chitchat(chitchat_config, values, &transport).await?;
-        Ok(Self { chitchat, first_record: record, link, heard, health, cuts, seeds, known })
+        Ok(Self { chitchat, first_record: record, link, heard, health, link_faults, seeds, known })
     }
 
     pub async fn run(
@@ -107,8 +110,9 @@ impl Gossip {
         let (shared, own) = (self.chitchat.chitchat(), self.first_record.id);
         let (mut roster, mut pacer) = (Roster::new(own), Pacer::new(self.first_record.clone()));
         let (mut detector, mut links, mut cut_off) =
-            (Detector::default(), LinkReport::default(), self.cuts.snapshot());
+            (Detector::default(), LinkReport::default(), self.link_faults.snapshot());
         let (mut rng, mut since_rejoin, mut silent_links) = (fastrand::Rng::with_seed(own.0), 0, Vec::new());
+        let mut unheard = Vec::new();
         let mut ticks = tokio::time::interval(Duration::from_millis(TICK_MS));
         ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
         loop {
@@ -123,14 +127,19 @@ impl Gossip {
                 }
             }
             if has_changed || is_renewed {
+                unheard = roster.unheard().collect();
                 let fellows =
                     roster.cards().filter(|card| are_fellow_keepers(&records.borrow(), &card.record));
                 self.health.keepers().watch(fellows.map(|card| (card.record.id, card.link.identity.clone())));
             }
             has_changed |= std::mem::replace(&mut silent_links, self.health.keepers().tick()) != silent_links;
-            has_changed |= std::mem::replace(&mut cut_off, self.cuts.snapshot()) != cut_off;
+            has_changed |= std::mem::replace(&mut cut_off, self.link_faults.snapshot()) != cut_off;
+            let failed_dials = self.health.failed_dials(|peer| roster.is_heard(peer));
+            let out_of_reach =
+                silent_links.iter().chain(&failed_dials).copied().chain(unheard.iter().copied());
             let report = LinkReport {
-                failed_dials: self.health.failed_dials(|peer| roster.is_heard(peer)),
+                out_of_reach: out_of_reach.take(MAX_OUT_OF_REACH).collect(),
+                failed_dials,
                 is_unreachable: detector.update(&self.health, roster.is_undialable(), Instant::now()),
             };
             if report != links {

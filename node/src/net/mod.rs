@@ -7,11 +7,11 @@
 
 mod advertise;
 mod card;
-mod cuts;
 mod gossip;
 mod inbound;
 mod keepers;
 mod key;
+mod link_faults;
 mod outbound;
 mod pace;
 mod ports;
@@ -30,10 +30,10 @@ use tokio::sync::{mpsc, watch};
 use tokio::task::JoinSet;
 
 pub use card::sample_card;
-pub use cuts::{Cuts, LinkQuality};
 pub use gossip::chitchat_config;
 pub use keepers::{LINK_SILENCE_MS, are_fellow_keepers};
 pub use key::ClusterKey;
+pub use link_faults::{LinkFaults, LinkQuality};
 pub use pace::{Pace, Pacer, TICK_MS as GOSSIP_TICK_MS};
 pub use ports::Ports;
 pub use wire::MAX_FRAME_BYTES;
@@ -55,7 +55,7 @@ pub struct NetConfig {
     pub record: PeerRecord,
     /// With a key, only its holders are heard.
     pub key: Option<ClusterKey>,
-    pub cuts: Cuts,
+    pub link_faults: LinkFaults,
 }
 
 #[derive(Debug)]
@@ -95,7 +95,7 @@ impl Network {
         let link_address = SocketAddr::new(config.socket.local_addr()?.ip(), config.transport_port);
         let listener = inbound::Listener::bind(&endpoint, link_address).await?;
         let link = card::LinkAddress { port: listener.port(), identity: endpoint.identity() };
-        let (cuts, health) = (config.cuts.clone(), reachability::LinkHealth::default());
+        let (link_faults, health) = (config.link_faults.clone(), reachability::LinkHealth::default());
         let addresses = advertise::follow(config.advertise.clone(), config.record.address, events.clone());
         let links = listener.run(events.clone(), health.clone());
         let gossip = gossip::Gossip::start(config, link, health.clone()).await?;
@@ -109,7 +109,7 @@ impl Network {
                 () = gossip.run(records, routes, events) => {}
             }
         });
-        let queues = outbound::SendQueues::new(endpoint, routes_receiver, cuts, health.clone());
+        let queues = outbound::SendQueues::new(endpoint, routes_receiver, link_faults, health.clone());
         Ok((Self(Arc::new(Shared { record, queues, health, _tasks: tasks })), receiver))
     }
 

@@ -19,7 +19,7 @@ use tokio::runtime::Handle;
 use tokio::sync::{mpsc, watch};
 use tokio::time::timeout;
 
-use super::Cuts;
+use super::LinkFaults;
 use super::reachability::LinkHealth;
 use super::roster::{Route, Routes};
 use super::wire::{self, Endpoint, GREETING, HEARTBEAT, HEARTBEAT_INTERVAL, MAX_FRAME_BYTES};
@@ -40,7 +40,7 @@ pub(super) struct SendQueues {
     by_peer: Mutex<HashMap<PeerId, QueueHandle>>,
     endpoint: Arc<Endpoint>,
     routes: watch::Receiver<Routes>,
-    cuts: Cuts,
+    link_faults: LinkFaults,
     health: LinkHealth,
     runtime: Handle,
 }
@@ -55,10 +55,10 @@ impl SendQueues {
     pub fn new(
         endpoint: Arc<Endpoint>,
         routes: watch::Receiver<Routes>,
-        cuts: Cuts,
+        link_faults: LinkFaults,
         health: LinkHealth,
     ) -> Self {
-        Self { by_peer: Mutex::default(), endpoint, routes, cuts, health, runtime: Handle::current() }
+        Self { by_peer: Mutex::default(), endpoint, routes, link_faults, health, runtime: Handle::current() }
     }
 
     pub fn send(&self, to: PeerId, frame: Vec<u8>) {
@@ -66,8 +66,11 @@ impl SendQueues {
             return tracing::error!("dropping a frame of {} bytes, which is too large", frame.len());
         }
         // The routes follow a cut only with gossip's next round.
-        let delay =
-            self.routes.borrow().get(&to).map_or(Some(Duration::ZERO), |it| self.cuts.delay_to(it.peer));
+        let delay = self
+            .routes
+            .borrow()
+            .get(&to)
+            .map_or(Some(Duration::ZERO), |it| self.link_faults.delay_to(it.peer));
         let Some(delay) = delay else { return };
         let mut by_peer = self.by_peer.lock().unwrap_or_else(PoisonError::into_inner);
         if by_peer.get(&to).is_none_or(|queue| queue.frames.is_closed()) {

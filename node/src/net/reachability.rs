@@ -82,6 +82,9 @@ impl LinkHealth {
 pub(super) struct LinkReport {
     pub failed_dials: BTreeSet<PeerId>,
     pub is_unreachable: bool,
+    /// Some of the peers that it does not hear, or whose links to it are silent or cannot be opened.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub out_of_reach: BTreeSet<PeerId>,
 }
 
 /// Decides whether this peer is unreachable.

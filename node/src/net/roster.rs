@@ -122,6 +122,7 @@ impl Roster {
             record: card.record.clone(),
             alive: entry.alive == Some(true) && is_reachable && !entry.links.is_unreachable,
             is_link_silent: silent_links.contains(&card.record.id),
+            out_of_reach: entry.links.out_of_reach.iter().copied().collect(),
         };
         self.newest(|entry| entry.alive.is_some()).into_values().map(member).collect()
     }
@@ -135,6 +136,12 @@ impl Roster {
 
     fn living(&self) -> impl Iterator<Item = (&Card, &Entry)> {
         self.those(|entry| entry.alive == Some(true))
+    }
+
+    /// Those whose gossip has ceased.
+    pub fn unheard(&self) -> impl Iterator<Item = PeerId> {
+        let judged = self.newest(|entry| entry.alive.is_some());
+        judged.into_iter().filter(|(_, (_, entry))| entry.alive == Some(false)).map(|(peer, _)| peer)
     }
 
     /// Whether its gossip arrives, be it reachable or not.

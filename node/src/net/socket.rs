@@ -16,7 +16,7 @@ use chitchat::transport::{Socket, Transport};
 use chitchat::{ChitchatMessage, Deserializable, Serializable};
 use tokio::net::UdpSocket;
 
-use super::{ClusterKey, Cuts};
+use super::{ClusterKey, LinkFaults};
 
 const MAX_DATAGRAM_BYTES: usize = 65_507;
 const NONCE_BYTES: usize = 24;
@@ -49,7 +49,7 @@ pub(super) struct BoundTransport {
     pub socket: std::net::UdpSocket,
     pub key: Option<ClusterKey>,
     pub heard: Heard,
-    pub cuts: Cuts,
+    pub link_faults: LinkFaults,
 }
 
 #[async_trait]
@@ -59,7 +59,7 @@ impl Transport for BoundTransport {
             socket: UdpSocket::from_std(self.socket.try_clone()?)?,
             cipher: self.key.as_ref().map(Cipher::new),
             heard: self.heard.clone(),
-            cuts: self.cuts.clone(),
+            link_faults: self.link_faults.clone(),
             buffer: vec![0; MAX_DATAGRAM_BYTES],
             last_complaint: None,
         }))
@@ -70,7 +70,7 @@ struct GossipSocket {
     socket: UdpSocket,
     cipher: Option<Cipher>,
     heard: Heard,
-    cuts: Cuts,
+    link_faults: LinkFaults,
     buffer: Vec<u8>,
     last_complaint: Option<Instant>,
 }
@@ -78,7 +78,7 @@ struct GossipSocket {
 #[async_trait]
 impl Socket for GossipSocket {
     async fn send(&mut self, to: SocketAddr, message: ChitchatMessage) -> anyhow::Result<()> {
-        if self.cuts.delay_to(to).is_none() {
+        if self.link_faults.delay_to(to).is_none() {
             return Ok(());
         }
         let bytes = message.serialize_to_vec();

@@ -5,7 +5,9 @@ use std::sync::Arc;
 use dunlin_cluster::collections::specs;
 use dunlin_cluster::crdt::{AppEntry, EditOptions};
 use dunlin_cluster::log::{Loaded, Record, Text};
-use dunlin_cluster::wire::{Answer, Bookmark, Call, ConnectorReport, Denial, FeedInfo, Rejections, Topic};
+use dunlin_cluster::wire::{
+    Answer, Bookmark, Call, ConnectorReport, Denial, Description, Details, FeedInfo, Rejections, Topic,
+};
 use dunlin_protocol::{
     AppDefinition, Batch, ClusterId, Events, Offset, Page, ReadFrom, StreamName, TableDefinition, TableRows,
     Timestamp, UnitId,
@@ -90,7 +92,7 @@ pub enum Request {
     /// All that a backup needs besides the records in `info.start..info.commit`, with only the first page of the ledger.
     /// With a bookmark, only that page of the ledger counts.
     Backup(Option<Bookmark>),
-    /// Asks the node that runs the query. The reply is an explanation, or rows.
+    /// Asks the node that runs the query. The reply is a description, or rows.
     Inquire {
         app: String,
         query: String,
@@ -112,11 +114,15 @@ pub enum Request {
         unit: UnitId,
         call: Call,
     },
-    /// The rows that the peers could not read, of the streams that a query reads.
-    Rejections {
+    /// What this peer knows of the unit that runs a query.
+    Unit {
         app: String,
         query: String,
     },
+    /// With [`Request::On`], what the unit's feed says of it.
+    Details(UnitId),
+    /// At most so many of this node's own units, by name, each with the share of a core that it takes. Most first.
+    Busiest(usize),
     /// All shared tables, once this peer has caught up with the writer, if it can.
     Tables,
     /// Replaces the rows of a shared table, and waits until every feed has them. A producer makes a retry safe.
@@ -173,7 +179,7 @@ pub enum Reply {
     Cluster(ClusterStatus),
     Queries(Listing<QueryStatus>),
     Done,
-    Explanation(String),
+    Description(Description),
     Rows(Batch),
     Recovery(Recovery),
     Records(Vec<Arc<Record>>),
@@ -181,7 +187,9 @@ pub enum Reply {
     Backup((Box<Backup>, Option<Bookmark>)),
     Duties(Vec<Duty>),
     Answer(Result<Answer, Denial>),
-    Rejections(Vec<(Arc<str>, Rejections)>),
+    Unit(Box<UnitFacts>),
+    Details(Details),
+    Busiest(Vec<(String, f32)>),
     Tables(Vec<(TableDefinition, Option<Loaded>)>),
     /// The offset of the table's latest load in `main`.
     Loaded(Offset),
@@ -195,6 +203,16 @@ pub struct Listing<T> {
     pub items: Vec<T>,
     /// Where the next page is, unless this is the last.
     pub next: Option<u64>,
+}
+
+/// The unit that runs a query, as any peer knows it.
+#[derive(Debug)]
+pub struct UnitFacts {
+    pub assignment: Assignment,
+    /// The name of the feed that it reads.
+    pub feed: Arc<str>,
+    /// The rows that the peers could not read, of the streams that it reads.
+    pub rejections: Vec<(Arc<str>, Rejections)>,
 }
 
 /// A connector that this node owns.

@@ -9,6 +9,16 @@ use utoipa::ToSchema;
 
 use super::source::AppSource;
 
+/// The `count` items with the highest figures, highest first. Those for which it is 0 are left out.
+pub fn ranked<T>(items: impl IntoIterator<Item = T>, count: usize, figure: impl Fn(&T) -> u64) -> Vec<T> {
+    let mut best: Vec<(u64, T)> = Vec::new();
+    for (figure, item) in items.into_iter().map(|item| (figure(&item), item)).filter(|it| it.0 > 0) {
+        best.insert(best.partition_point(|it| it.0 >= figure), (figure, item));
+        best.truncate(count);
+    }
+    best.into_iter().map(|(_, item)| item).collect()
+}
+
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 #[schema(as = Cluster)]
 pub struct ClusterStatus {
@@ -38,6 +48,9 @@ pub struct PeerStatus {
     /// Offsets of the feed that its queries have yet to read.
     pub lag: u64,
     pub draining: bool,
+    /// The peers that it cannot reach, while it lives. Any but the answering peer names at most eight.
+    #[serde(default)]
+    pub out_of_reach: Vec<String>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
@@ -92,6 +105,11 @@ pub struct QueryStatus {
     pub reason: Option<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub connector: Option<Box<ConnectorStatus>>,
+}
+
+impl QueryStatus {
+    pub const STATES: [&str; 7] =
+        ["running", "starting", "paused", "orphaned", "suspended", "failed", "retrying"];
 }
 
 /// A source or a sink, since it came to its present node.

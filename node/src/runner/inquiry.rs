@@ -1,6 +1,6 @@
 //! Answers questions about a running unit.
 
-use dunlin_cluster::wire::{Finding, Topic};
+use dunlin_cluster::wire::{Description, Finding, Funnel, Topic};
 use dunlin_engine::RequestError;
 use dunlin_protocol::UnitId;
 
@@ -16,17 +16,25 @@ impl FeedRunner {
         let (queue, scan_group, member) =
             groups.find_map(|(queue, group)| Some((queue, group, group.members.get(&unit)?)))?;
         let engine = scan_group.engine_set.engine_of(unit);
+        let text = || {
+            let reads = member.assignment.spec.reads.iter().filter(|read| !read.clock_only);
+            let reads = reads.filter(|read| member.plan.shared_tables().all(|table| *table != read.stream));
+            let rate = |stream| format!("{:.1} events of {stream}, ", queue.rates.of(stream));
+            let rates: String = reads.map(|read| rate(&read.stream)).collect();
+            let (plan, results) = (engine.explain_with(unit, false)?, member.results.per_second);
+            let lane =
+                if self.context.is_slow_lane() { "it is costly, and runs in a slow lane\n" } else { "" };
+            Some(format!("{plan}{lane}each second: {rates}{results:.1} results\n"))
+        };
         match topic {
-            Topic::Explain => {
-                let reads = member.assignment.spec.reads.iter().filter(|read| !read.clock_only);
-                let reads =
-                    reads.filter(|read| member.plan.shared_tables().all(|table| *table != read.stream));
-                let rate = |stream| format!("{:.1} events of {stream}, ", queue.rates.of(stream));
-                let rates: String = reads.map(|read| rate(&read.stream)).collect();
-                let (plan, results) = (engine.explain(unit)?, member.results.per_second);
-                let lane =
-                    if self.context.is_slow_lane() { "it is costly, and runs in a slow lane\n" } else { "" };
-                Some(Finding::Text(format!("{plan}{lane}each second: {rates}{results:.1} results\n")))
+            Topic::Explain => text().map(Finding::Text),
+            Topic::Describe(query) => {
+                let funnel = member.plan.place_of(query).and_then(|place| engine.funnel(unit, place));
+                let funnel = funnel.map(|dunlin_engine::Funnel { received, steps, selected, results }| {
+                    Funnel { received, steps, selected, results }
+                });
+                let results_per_second = Some(member.results.per_second);
+                Some(Finding::Description(Description { text: text()?, results_per_second, funnel }))
             }
             Topic::Lookup(text) => match engine.request(unit, text) {
                 Ok(rows) if rows.size_bytes() <= MAX_ROWS_BYTES => Some(Finding::Rows(rows)),

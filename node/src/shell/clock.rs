@@ -19,6 +19,11 @@ pub(super) fn steady_ns() -> u64 {
     read(STEADY).as_nanos() as u64
 }
 
+/// Epoch milliseconds.
+pub fn wall_time() -> i64 {
+    SystemTime::now().duration_since(UNIX_EPOCH).map_or(0, |since| since.as_millis() as i64)
+}
+
 pub(super) fn thread_cpu() -> Duration {
     read(ClockId::ThreadCPUTime)
 }
@@ -36,7 +41,6 @@ impl Clock {
     }
 
     pub fn now(self) -> Now {
-        let wall = SystemTime::now().duration_since(UNIX_EPOCH).map_or(0, |since| since.as_millis() as i64);
-        Now { ms: self.ms(), wall }
+        Now { ms: self.ms(), wall: wall_time() }
     }
 }

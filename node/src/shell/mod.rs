@@ -24,6 +24,7 @@ use std::time::Duration;
 
 use anyhow::Context;
 use clock::Clock;
+pub use clock::wall_time;
 use data::DataDirectory;
 use disk_thread::DiskThread;
 use dunlin_cluster::gossip::PeerRecord;

@@ -202,12 +202,14 @@ pub struct Member {
     pub alive: bool,
     /// The two keep a feed together, and the link to it carries no heartbeats. That shows sooner than gossip can.
     pub is_link_silent: bool,
+    /// Some of the peers that it says it cannot reach. It is only for operators to see.
+    pub out_of_reach: Vec<PeerId>,
 }
 
 impl Member {
     /// As gossip alone has it.
     pub fn new(record: PeerRecord, alive: bool) -> Self {
-        Self { record, alive, is_link_silent: false }
+        Self { record, alive, is_link_silent: false, out_of_reach: Vec::new() }
     }
 }
 

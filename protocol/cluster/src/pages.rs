@@ -85,6 +85,10 @@ impl<T: Paged> Snapshots<T> {
         self.held.retain(|&(_, until_ms)| now_ms < until_ms);
     }
 
+    pub fn are_paged(&self) -> bool {
+        self.page_bytes.is_some()
+    }
+
     /// For when an era ends.
     pub fn clear(&mut self) {
         self.held.clear();

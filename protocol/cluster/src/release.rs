@@ -20,6 +20,9 @@ pub const PIPELINED: u8 = 3;
 /// From this version on, edits have options and keep state, streams evolve, and there are shared tables.
 pub const EDITING: u8 = 3;
 
+/// From this version on, the log and the nodes can be asked for a query's counts.
+pub const COUNTING: u8 = 3;
+
 impl Release {
     pub const FIRST: Self = Self { oldest: 1, newest: 1, semantics: 1 };
     pub const THIS: Self = Self { oldest: 2, newest: 3, semantics: 3 };

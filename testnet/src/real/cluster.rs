@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, ensure};
 use dunlin::client::{Client, Operate};
-use dunlin::net::{Cuts, LinkQuality, Ports};
+use dunlin::net::{LinkFaults, LinkQuality, Ports};
 use dunlin::peer::status::{FeedStatus, QueryStatus};
 use dunlin::supervise::{PeerProcess, obey_parent, wait_until};
 use dunlin_cluster::gossip::Role;
@@ -22,8 +22,8 @@ pub const PATIENCE: Duration = Duration::from_secs(30);
 
 /// The body of the hidden `peer` command.
 pub fn run_peer(args: dunlin::cli::node::Args) -> anyhow::Result<()> {
-    let cuts = Cuts::default();
-    let switch = cuts.clone();
+    let link_faults = LinkFaults::default();
+    let switch = link_faults.clone();
     obey_parent(move |line| {
         let mut words = line.split_whitespace();
         let mut number = || words.next().and_then(|word| word.parse().ok()).unwrap_or(0);
@@ -33,7 +33,7 @@ pub fn run_peer(args: dunlin::cli::node::Args) -> anyhow::Result<()> {
         });
         switch.replace(words.filter_map(|word| word.parse().ok()).collect())
     });
-    dunlin::cli::node::run(args, Role::Node, cuts)
+    dunlin::cli::node::run(args, Role::Node, link_faults)
 }
 
 pub struct Node {

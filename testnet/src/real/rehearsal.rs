@@ -1,17 +1,12 @@
 //! What real peers show to a [`Rehearsal`](crate::rehearsal::Rehearsal).
 
 use std::sync::Arc;
-use std::time::{SystemTime, UNIX_EPOCH};
 
 use dunlin::client::{Operate, Reading, Subscription};
-use dunlin_protocol::{Schema, Timestamp};
+use dunlin_protocol::Schema;
 
 use super::cluster::{Cluster, Node};
 use crate::rehearsal::{PeerState, PeerView, ResultRow};
-
-pub(super) fn wall_time() -> Timestamp {
-    SystemTime::now().duration_since(UNIX_EPOCH).map_or(0, |since| since.as_millis() as Timestamp)
-}
 
 /// The owners and the writer are as the larger side has them. While no peer answers, there are none.
 pub(super) fn view_peers(cluster: &Cluster) -> Vec<PeerView> {

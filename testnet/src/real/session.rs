@@ -8,12 +8,13 @@ use anyhow::{Context, ensure};
 use dunlin::cli::terminal::{counted, print};
 use dunlin::client::{Client, EditState, Operate, Reading, Subscription};
 use dunlin::format::printable;
+use dunlin::shell::wall_time;
 use dunlin::supervise::wait_until;
 use dunlin_protocol::Schema;
 use fastrand::Rng;
 
 use super::cluster::{Cluster, PATIENCE};
-use super::rehearsal::{tentative_results, view_peers, wall_time};
+use super::rehearsal::{tentative_results, view_peers};
 use super::traffic::Traffic;
 use crate::rehearsal::{Rehearsal, UserApp};
 use crate::scenario::{Action, Condition, Scenario, Step, Who};

@@ -8,11 +8,11 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, anyhow, bail};
 use dunlin::client::{Client, Operate, Producer, SendState};
+use dunlin::shell::wall_time;
 use dunlin_cluster::log;
 use dunlin_protocol::Events;
 use dunlin_protocol::FeedId;
 
-use super::rehearsal::wall_time;
 use crate::checker::{Checker, Fate};
 use crate::rehearsal::Rehearsal;
 use crate::workload::EventSource;

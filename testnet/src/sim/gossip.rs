@@ -97,6 +97,7 @@ impl Hearsay {
             record: (*known.rumour.record).clone(),
             alive: known.alive,
             is_link_silent: known.link_silent_ms > LINK_SILENCE_MS,
+            out_of_reach: Vec::new(),
         };
         std::mem::take(&mut self.has_news).then(|| self.others.values().map(member).collect())
     }

@@ -19,7 +19,6 @@ use dunlin_query::UnitPlan;
 
 pub(crate) use self::flow::{Export, Stack};
 use self::instances::Instances;
-pub(crate) use self::query::Tally;
 use self::routing::Router;
 use self::timers::{Due, Timers};
 use crate::eval::{Env, Lookups, Meter, Scope};
@@ -33,6 +32,7 @@ use crate::rows::{NEVER, OrderedMap, Row, size_of_cells, time_of};
 use crate::shared::buffer::{AsOf, Buffer};
 use crate::shared::mailbox::{Destinations, Firing};
 use crate::shared::readers::Readers;
+use crate::state::Tally;
 use crate::store::Store;
 use crate::timeline::Timeline;
 

@@ -1,7 +1,6 @@
 //! Runs one query on a chunk, a timer, or the results that its shared source has sent.
 
 use dunlin_plan::{Datum, Query};
-use smallvec::SmallVec;
 
 use super::timers::Due;
 use super::{Exit, Run, Sources};
@@ -13,25 +12,13 @@ use crate::output::Origin;
 use crate::rows::{Kind, Sink};
 use crate::shared::buffer::AsOf;
 use crate::shared::mailbox::{Content, Message};
-
-/// What a query has done in this engine, for explanations. It is in no snapshot.
-#[derive(Clone, Default)]
-pub(crate) struct Tally {
-    /// Rows that it was handed, after the index.
-    pub received: u64,
-    /// Current rows, pairs or matches that reached `select`.
-    pub selected: u64,
-    pub results: u64,
-    /// By step of a pattern, the matches that got past it.
-    pub advanced: SmallVec<[u64; 4]>,
-}
+use crate::state::Tally;
 
 impl Tally {
     #[inline]
     fn add(&mut self, received: usize, results: &mut Results) {
         self.received += received as u64;
         self.selected += std::mem::take(&mut results.offered);
-        self.results += results.chunks.len() as u64;
         while let Some(step) = results.advanced.pop().map(usize::from) {
             if self.advanced.len() <= step {
                 self.advanced.resize(step + 1, 0);
@@ -146,6 +133,7 @@ impl Run<'_> {
         if chunks.len() == 0 || self.moment.catches_faults && self.meter.has_fault() {
             return;
         }
+        self.tallies[index as usize].results += chunks.len() as u64;
         if let Some(channel) = query.channel.filter(|&channel| !self.plan.routes.is_folded(channel)) {
             chunks.kinds.fill(Kind::Current);
             let chunks = std::mem::replace(chunks, self.stack.blank(0));

@@ -22,14 +22,14 @@ use self::work::Worker;
 use crate::clock::{ClockMove, Clocks};
 use crate::config::{Failure, Limits, reason_of};
 use crate::eval::Meter;
-use crate::graph::{Graph, Stack, Tally};
+use crate::graph::{Graph, Stack};
 use crate::operator::Workspace;
 use crate::output::OutputBuffer;
 use crate::physical::Physical;
 use crate::rows::size_of_cells;
 use crate::runtime::{Beginning, Runtime, cost};
 use crate::slice::Slice;
-use crate::state::{Backlog, Chunk, OrderingKey, Reading, StateMismatch, UnitState, Watermark};
+use crate::state::{Backlog, Chunk, OrderingKey, Reading, StateMismatch, Tally, UnitState, Watermark};
 
 impl Backlog {
     fn new(cut: &Cut, start: Option<Timestamp>) -> Self {
@@ -105,7 +105,7 @@ impl PartRunner {
         Ok(Self {
             id,
             graph: from.graph(&physical, &plan)?,
-            tallies: vec![Tally::default(); plan.queries.len()].into(),
+            tallies: (0..plan.queries.len()).map(|query| from.tally(query)).collect(),
             plan,
             physical,
             backlog,
@@ -128,11 +128,12 @@ impl PartRunner {
     pub fn save(&self) -> UnitState {
         let mut state = self.graph.save(&self.physical, self.earliest_time());
         (state.head.clock, state.head.backlog) = (Some(self.reading()), Some(self.backlog.clone()));
+        state.tallies = self.tallies.to_vec();
         state
     }
 
     /// Its queries lag behind its clock, so what is too old by that may still matter to them.
-    fn earliest_time(&self) -> Timestamp {
+    pub fn earliest_time(&self) -> Timestamp {
         self.backlog.last.time
     }
 

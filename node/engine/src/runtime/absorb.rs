@@ -15,6 +15,7 @@ impl Runtime {
         self.failures.append(&mut other.failures);
         self.clocks.arrival = self.clocks.arrival.max(other.clocks.arrival);
         let changed: hashbrown::HashSet<_> = other.take_changed().into_iter().collect();
+        let tallies: Vec<_> = other.units.iter().map(|(&id, unit)| (id, other.tallies(unit))).collect();
 
         let buffers: HashMap<_, _> =
             other.buffers.into_iter().map(|(id, it)| (id as u32, self.buffers.insert(it) as u32)).collect();
@@ -37,7 +38,7 @@ impl Runtime {
                 merge_candidates.map(|merge_candidates| *other.merge_candidates.key(merge_candidates)),
             );
             for (inlet, former) in self.tasks[task as usize].inlets.iter_mut().zip(inlets) {
-                // Explanations go on counting its events, as they do its rows.
+                // Explanations go on counting its events.
                 inlet.rows_before = inlet
                     .rows_before
                     .wrapping_sub(other.streams[former.stream].rows.wrapping_sub(former.rows_before));
@@ -48,7 +49,7 @@ impl Runtime {
         // In the order of a hash table, the results of different units would interleave otherwise in each run.
         let mut units = Vec::from_iter(other.units);
         units.sort_unstable_by_key(|&(id, _)| id);
-        for (id, Unit { plan, body: former, physical: _ }) in units {
+        for (id, Unit { plan, body: former, .. }) in units {
             let physical = self.acquire_plan(&plan);
             let mut body = self.begin(id, &plan, physical);
             if let (Body::Tasks(tasks), Body::Tasks(former)) = (&mut body, former) {
@@ -66,7 +67,10 @@ impl Runtime {
                     }
                 }
             }
-            self.units.insert(id, Unit { plan, physical, body });
+            self.units.insert(id, Unit { plan, physical, body, carried: Box::default() });
+        }
+        for (id, tallies) in tallies {
+            (0..).zip(&tallies).for_each(|(query, tally)| self.count_on_from(id, query, tally));
         }
     }
 }

@@ -28,10 +28,11 @@ impl Runtime {
         tasks.has_changed || all.any(|task| task.has_changed || task.domain.is_some_and(has_moved))
     }
 
+    /// A unit without state counts as changed once it has counted a row.
     pub fn take_changed(&mut self) -> Vec<UnitId> {
         let has_changed =
             |unit: &super::Unit| matches!(&unit.body, Body::Tasks(tasks) if self.has_changed(tasks));
-        let changed = self.units.iter().filter(|(_, unit)| has_changed(unit) && !unit.plan.is_stateless());
+        let changed = self.units.iter().filter(|(_, unit)| has_changed(unit));
         let changed: Vec<_> = changed.map(|(&id, _)| id).collect();
         for id in &changed {
             if let Some(Body::Tasks(tasks)) = self.units.get_mut(id).map(|unit| &mut unit.body) {

@@ -101,6 +101,10 @@ impl Runtime {
     }
 
     fn move_readers(&mut self, from: u32, to: u32) {
+        let readers = self.tasks[from as usize].job.readers().into_iter().flat_map(|readers| &readers.all);
+        let queries = readers.map(|(_, reader)| (reader.origin.unit, reader.query));
+        let tallies: Vec<_> =
+            queries.map(|(id, query)| (id, query, self.tally(&self.units[&id], query))).collect();
         let Some((former, task)) = self.tasks.get2_mut(from as usize, to as usize) else { return };
         if let Job::Tumbling(tumbling) = &mut former.job {
             tumbling.hand_over();
@@ -117,6 +121,7 @@ impl Runtime {
             }
         }
         self.discard(from);
+        tallies.iter().for_each(|(id, query, tally)| self.count_on_from(*id, *query, tally));
     }
 
     /// Moves those whose rows the other buffer ends with.

@@ -7,11 +7,12 @@
 //! - [`step`] runs a slice of events through those that it concerns, and [`agenda`] takes one graph through it.
 //! - [`watches`] finds the graphs whose state waits for an event's key, and [`matching`] connects keyed patterns.
 //! - [`sharing`] finds or makes the task for a piece of work, and [`merging`] joins tasks whose states have come to agree.
-//! - [`saving`] and [`loading`] go between tasks and logical state.
+//! - [`saving`] and [`loading`] go between tasks and logical state, and [`counting`] keeps each query's counts true.
 
 mod absorb;
 mod accounts;
 mod agenda;
+mod counting;
 mod loading;
 mod matching;
 mod merging;
@@ -48,7 +49,7 @@ use crate::physical::strategy::{Selector, Strategy};
 use crate::shared::matcher::Matcher;
 use crate::shared::projection::Templates;
 use crate::shared::reader::{Address, Reader};
-use crate::state::{Reading, State, StateMismatch, UnitState};
+use crate::state::{Reading, State, StateMismatch, Tally, UnitState};
 use crate::views::Views;
 
 pub(crate) struct Runtime {
@@ -82,6 +83,8 @@ pub(crate) struct Unit {
     /// Its place among [`Runtime::plans`].
     pub physical: u32,
     pub body: Body,
+    /// By query, what it has counted beyond its present tasks. It is empty if that is nothing.
+    carried: Box<[Tally]>,
 }
 
 pub(crate) enum Body {
@@ -127,6 +130,13 @@ impl Beginning<'_> {
         .unwrap_or(Reading::at(NO_TIME))
     }
 
+    pub fn tally(self, query: usize) -> Tally {
+        match self {
+            Beginning::Fresh(_) => Tally::default(),
+            Beginning::Saved(state) => state.tallies.get(query).cloned().unwrap_or_default(),
+        }
+    }
+
     pub fn graph(self, physical: &Physical, plan: &UnitPlan) -> Result<Graph, StateMismatch> {
         let (meter, has_clock) = (Meter::unlimited(), physical.unit.clock != Clock::Unused);
         let now = if has_clock { self.reading().now } else { 0 };
@@ -141,6 +151,10 @@ impl Beginning<'_> {
 impl Tasks {
     pub fn all(&self) -> impl Iterator<Item = u32> {
         self.graph.into_iter().chain(self.shares.iter().map(|share| share.task))
+    }
+
+    pub fn share_of(&self, query: u32) -> Option<Share> {
+        self.shares.binary_search_by_key(&query, |share| share.query).ok().map(|at| self.shares[at])
     }
 
     fn address(&self, query: u32) -> Address {
@@ -204,15 +218,18 @@ impl Runtime {
         digests: &mut Digests,
     ) -> Result<(), StateMismatch> {
         let physical = self.acquire_plan(&plan);
-        let mut unit = Unit { body: self.begin(id, &plan, physical), plan, physical };
+        let mut unit =
+            Unit { body: self.begin(id, &plan, physical), plan, physical, carried: Box::default() };
         if let Body::Tasks(tasks) = &mut unit.body {
-            tasks.has_changed = matches!(from, Beginning::Fresh(_));
+            tasks.has_changed = matches!(from, Beginning::Fresh(_)) && !unit.plan.is_stateless();
             if let Err(misfit) = self.add_tasks((id, &unit.plan, physical), tasks, from, digests) {
                 self.dismantle(unit);
                 return Err(misfit);
             }
         }
+        let queries = 0..unit.plan.queries.len();
         self.units.insert(id, unit).into_iter().for_each(|former| self.dismantle(former));
+        queries.for_each(|query| self.count_on_from(id, query as u32, &from.tally(query)));
         Ok(())
     }
 

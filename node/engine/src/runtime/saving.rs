@@ -55,8 +55,9 @@ impl Runtime {
             self.save_windows(buffer, &Vec::from_iter(claims.into_keys()), &mut windows);
         }
         let save = |&id: &UnitId| {
-            let Some(tasks) = self.tasks_of(id) else { return UnitState::default() };
-            let mut state = self.save_own(tasks);
+            let tallies = self.tallies(&self.units[&id]);
+            let Some(tasks) = self.tasks_of(id) else { return UnitState { tallies, ..UnitState::default() } };
+            let mut state = UnitState { tallies, ..self.save_own(tasks) };
             for &share in &tasks.shares {
                 let saved =
                     of_tasks.entry(share.task).or_insert_with(|| self.save_task(share.task, &mut windows));

@@ -9,7 +9,7 @@ use smallvec::SmallVec;
 
 use super::Runtime;
 use crate::eval::{Env, Meter};
-use crate::graph::{Graph, Tally};
+use crate::graph::Graph;
 use crate::index::Index;
 use crate::physical::Physical;
 use crate::physical::keyed::KeyedInput;
@@ -23,7 +23,7 @@ use crate::shared::reader::Reader;
 use crate::shared::readers::Readers;
 use crate::shared::sliding::SlidingAggregate;
 use crate::shared::tumbling::TumblingAggregate;
-use crate::state::Reading;
+use crate::state::{Reading, Tally};
 
 pub(crate) struct Task {
     pub job: Job,
@@ -150,7 +150,7 @@ impl Task {
 }
 
 impl Inlet {
-    pub(super) fn of_listener((stream, listener): (u32, u32), takes_all: bool, rows_before: u64) -> Self {
+    pub fn of_listener((stream, listener): (u32, u32), takes_all: bool, rows_before: u64) -> Self {
         Self { stream, listener, subscription: 0, target: 0, watch: None, takes_all, rows_before }
     }
 }

@@ -209,6 +209,7 @@ impl Fanout<'_, '_> {
         let selected = results.chunks.len();
         results.end(reader.select());
         if results.chunks.len() > 0 && self.count(id, selected) {
+            self.readers.all[id as usize].left_out += (selected - results.chunks.len()) as u64;
             let (reader, chunks, mailbox) =
                 (&self.readers.all[id as usize], &mut results.chunks, &mut *self.destinations.mailbox);
             match reader.address {

@@ -39,8 +39,7 @@ pub(crate) struct KeyedPattern {
     /// The bytes that it may store before its state is measured again.
     pub credit_bytes: i64,
     pub(super) has_failed: bool,
-    /// For explanations: the events that it was offered, the matches that it has found, and by step, those that got past it.
-    pub received: u64,
+    /// The matches that it has found, and by step, those that got past it.
     pub completed: u64,
     pub advanced: SmallVec<[u64; 4]>,
 }
@@ -92,7 +91,6 @@ impl KeyedPattern {
             sweep_at: NEVER,
             credit_bytes: 0,
             has_failed: false,
-            received: 0,
             completed: 0,
         })
     }

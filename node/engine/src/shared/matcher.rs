@@ -150,7 +150,7 @@ impl KeyedPattern {
             if_first_of_step();
         }
         if self.counted_from.0 != event.number {
-            (self.counted_from, self.received) = ((event.number, self.offers), self.received + 1);
+            self.counted_from = (event.number, self.offers);
         }
         self.offers += 1;
         event.meter.check_work(self.offers - self.counted_from.1);

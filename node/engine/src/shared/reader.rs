@@ -38,7 +38,9 @@ pub(crate) struct Reader {
     pub(super) listener: Option<u32>,
     /// Its place among those with `having`, or those without.
     pub(super) place: u32,
-    pub results: u64,
+    pub(super) results: u64,
+    /// Those among them that `limit` or `offset` has left out.
+    pub(super) left_out: u64,
     reported: u64,
     /// The event or timer that it has last given a result for, and how many it had given before that.
     pub(super) counted_from: (u64, u64),
@@ -64,6 +66,7 @@ impl Reader {
             open,
             listener,
             results,
+            left_out: 0,
             reported,
             counted_from,
             has_failed,
@@ -92,6 +95,10 @@ impl Reader {
     /// Whether its `having` is found through an index.
     pub fn is_indexed(&self) -> bool {
         self.listener.is_some()
+    }
+
+    pub fn given(&self) -> u64 {
+        self.results - self.left_out
     }
 
     /// Its results since the last call.

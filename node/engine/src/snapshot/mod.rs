@@ -1,4 +1,4 @@
-//! Logical state as bytes: a format's number, the state in postcard, and a checksum.
+//! Logical state as bytes: a format's number, the state and the queries' tallies in postcard, and a checksum.
 //!
 //! A snapshot holds one unit, or several that share state. Each unit names the states of its operators by their
 //! fingerprints, and a state or a buffer's rows that several have is stored once.
@@ -15,10 +15,10 @@ use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64;
 
 use crate::rows::OrderedMap;
-use crate::state::{Columns, Head, OperatorState, StateMismatch, UnitState};
+use crate::state::{Columns, Head, OperatorState, StateMismatch, Tally, UnitState};
 
-/// Postcard does not describe itself, so any change to a type within [`Stored`] needs a new format.
-const FORMAT: u8 = 2;
+/// Postcard does not describe itself, so any change to a type within [`Stored`] needs a new format. Format 2 has no tallies.
+const FORMAT: u8 = 3;
 
 /// Why a snapshot was refused.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -77,7 +77,8 @@ pub(crate) fn encode(mut units: Vec<(UnitId, &UnitPlan, UnitState)>) -> Vec<u8> 
     units.sort_unstable_by_key(|&(id, ..)| id);
     let (mut states, mut columns, is_alone) =
         (OrderedMap::default(), OrderedMap::default(), units.len() == 1);
-    let store = |(id, plan, UnitState { head, operators }): (UnitId, &UnitPlan, UnitState)| {
+    let tallies: Vec<_> = units.iter_mut().map(|(.., state)| std::mem::take(&mut state.tallies)).collect();
+    let store = |(id, plan, UnitState { head, operators, .. }): (UnitId, &UnitPlan, UnitState)| {
         let named = (!operators.is_empty()).then(|| names(plan)).into_iter().flatten();
         let operators =
             named.filter_map(|(operator, name)| Some((name, place(&mut states, operators.get(&operator)?))));
@@ -95,7 +96,8 @@ pub(crate) fn encode(mut units: Vec<(UnitId, &UnitPlan, UnitState)>) -> Vec<u8> 
     };
     let states = states.into_values().map(with_columns).collect();
     let stored = Stored { states, columns: columns.into_values().collect(), units };
-    let mut bytes = postcard::to_extend(&stored, vec![FORMAT]).expect("every collection knows its length");
+    let mut bytes =
+        postcard::to_extend(&(stored, tallies), vec![FORMAT]).expect("every collection knows its length");
     bytes.extend(xxh3_64(&bytes).to_le_bytes());
     bytes
 }
@@ -105,41 +107,44 @@ pub(crate) struct Snapshot<'a>(Contents<'a>);
 
 enum Contents<'a> {
     Format1(&'a [u8]),
-    Present(Stored),
+    /// With each unit's tallies.
+    Present(Stored, Vec<Vec<Tally>>),
 }
 
 impl<'a> Snapshot<'a> {
     pub fn decode(bytes: &'a [u8]) -> Result<Self, RestoreError> {
         let is_intact = |(checked, sum): &(&[u8], &[u8; 8])| xxh3_64(checked).to_le_bytes() == **sum;
         let (checked, _) = bytes.split_last_chunk().filter(is_intact).ok_or(RestoreError::Damaged)?;
-        let mut stored: Stored = match checked.split_first().ok_or(RestoreError::Damaged)? {
+        let decoded = match checked.split_first().ok_or(RestoreError::Damaged)? {
             (1, body) => return Ok(Self(Contents::Format1(body))),
-            (&FORMAT, body) => postcard::from_bytes(body).map_err(|_| RestoreError::Damaged)?,
+            (2, body) => postcard::from_bytes(body).map(|stored| (stored, Vec::new())),
+            (&FORMAT, body) => postcard::from_bytes(body),
             (&other, _) => return Err(RestoreError::UnknownVersion(other)),
         };
+        let (mut stored, tallies): (Stored, _) = decoded.map_err(|_| RestoreError::Damaged)?;
         for (state, place) in &mut stored.states {
             Arc::make_mut(state).columns =
                 place.map(|place| stored.columns.get(place).cloned().ok_or(StateMismatch)).transpose()?;
         }
-        Ok(Self(Contents::Present(stored)))
+        Ok(Self(Contents::Present(stored, tallies)))
     }
 
     pub fn state_of(&self, id: UnitId, plan: &UnitPlan) -> Result<UnitState, RestoreError> {
-        let Stored { states, units, columns: _ } = match &self.0 {
-            Contents::Present(stored) => stored,
+        let (Stored { states, units, columns: _ }, tallies) = match &self.0 {
+            Contents::Present(stored, tallies) => (stored, tallies),
             Contents::Format1(bytes) => {
                 let body =
                     bytes.strip_prefix(&plan.fingerprint.to_le_bytes()).ok_or(RestoreError::OtherPlan)?;
                 return Ok(StateMismatch::on_panic(|| format1::read(plan, body))?);
             }
         };
-        let unit =
-            units.binary_search_by_key(&id.0, |unit| unit.id.unwrap_or(id.0)).ok().map(|at| &units[at]);
-        let unit = unit.filter(|unit| unit.plan == plan.fingerprint).ok_or(RestoreError::OtherPlan)?;
+        let at = units.binary_search_by_key(&id.0, |unit| unit.id.unwrap_or(id.0)).ok();
+        let at = at.filter(|&at| units[at].plan == plan.fingerprint).ok_or(RestoreError::OtherPlan)?;
+        let (unit, tallies) = (&units[at], tallies.get(at).cloned().unwrap_or_default());
         let named = (!unit.operators.is_empty()).then(|| names(plan)).into_iter().flatten();
         let named: HashMap<_, _> = named.map(|(operator, name)| (name, operator)).collect();
         let find = |(name, place): &(Name, usize)| Some((*named.get(name)?, states.get(*place)?.0.clone()));
         let operators = unit.operators.iter().map(find).collect::<Option<_>>().ok_or(StateMismatch)?;
-        Ok(UnitState { head: unit.head.clone(), operators })
+        Ok(UnitState { head: unit.head.clone(), operators, tallies })
     }
 }

@@ -5,6 +5,7 @@
 
 mod backlog;
 mod pattern;
+mod tally;
 mod window;
 
 use std::collections::BTreeMap;
@@ -19,6 +20,7 @@ pub(crate) use self::backlog::{Backlog, Chunk, OrderingKey, Watermark};
 pub(crate) use self::pattern::{
     Binding, Bound, Events, Invariant, LoggedEvent, Matches, PartialMatch, Planning, Round, Statistics,
 };
+pub(crate) use self::tally::Tally;
 pub(crate) use self::window::{Batch, Columns, Counter, Rows, Session, Suffix, Window};
 use crate::exact::{StoredMoments, StoredSum};
 use crate::rows::{Key, Row};
@@ -29,6 +31,8 @@ pub(crate) struct UnitState {
     pub head: Head,
     /// One that is missing is as good as new. Units that share an operator share its state here too.
     pub operators: BTreeMap<Operator, Arc<OperatorState>>,
+    /// By query. Those that are missing have counted nothing.
+    pub tallies: Vec<Tally>,
 }
 
 /// What belongs to no one operator.

@@ -139,6 +139,14 @@ impl Outline {
         self.queries.contains_key(name)
     }
 
+    /// The text of one query, as an edit of it would be sent.
+    pub fn text_of(&self, name: &str) -> Option<String> {
+        let statement = &self.statements[self.queries.get(name)?];
+        let query = statement.queries.iter().find(|query| *query.name == *name)?;
+        let comment = if statement.kind == Kind::Partition { "" } else { &statement.comment };
+        Some(format!("{comment}{};", query.span.of(&statement.text)))
+    }
+
     /// Whether any statement defines, reads or writes a stream, table or window of this name.
     pub fn names(&self, relation: &str) -> bool {
         self.users.contains_key(relation)

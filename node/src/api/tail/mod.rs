@@ -25,6 +25,7 @@ use super::{Answer, Shared, streams};
 use reader::{Framing, Origin, Reader, Target};
 
 const EVENT_STREAM: &str = "text/event-stream";
+const NEXT_HEADER: &str = "dunlin-next";
 
 /// Where a reader starts.
 #[derive(Clone, Copy, Debug)]
@@ -51,7 +52,7 @@ impl FromStr for Start {
         ("from" = Option<String>, Query, description = "start, end, an offset, a time in ISO 8601, or a duration back from now; by default end if following, else start"),
         ("where" = Option<String>, Query, description = "Only the rows for which this SiddhiQL condition holds"),
         ("follow" = Option<bool>, Query, description = "Go on for ever; the default only for server-sent events"),
-        ("tentative" = Option<bool>, Query, description = "Also the results that a cut-off peer works out"),
+        ("tentative" = Option<String>, Query, description = "With true, also the results that a cut-off peer works out. With only, those alone: then `from` counts among them, and the header Dunlin-Next says where to go on"),
         ("feed" = Option<String>, Query, description = "Which feed to read, of a stream that is spread over several"),
         ("Last-Event-ID" = Option<u64>, Header, description = "Resume after this offset"),
         ("Dunlin-Progress" = Option<bool>, Header, description = "Add lines that say how far a quiet stream is read"),
@@ -71,6 +72,7 @@ pub(super) async fn get(
     let as_events = names_type(&headers, "accept", EVENT_STREAM);
     let app: Option<String> = params.take("app")?;
     let follow = params.flag("follow")?.unwrap_or(as_events);
+    let is_only_tentative = params.take_if("tentative", "only");
     let wants_tentative = params.flag("tentative")?.unwrap_or(false);
     let asked = params.take("from")?;
     let condition: Option<String> = params.take("where")?;
@@ -89,11 +91,26 @@ pub(super) async fn get(
     let condition = condition::compile(condition, &schema).await?;
     let from = match resumed.map(Position::InLog).or(asked) {
         Some(Position::InLog(from)) => from,
+        Some(_) if is_only_tentative => {
+            return Err(Problem::invalid(
+                "tentative results cannot be read from a time",
+                "give `start`, `end` or a number",
+            ));
+        }
         Some(time) => ReadFrom::At(Stretch::from(&api, &feed, &time).await?.whole()?.start),
         None if follow => ReadFrom::End,
         None => ReadFrom::Start,
     };
     let target = Target { api, schema, feed, condition, framing, response: Arc::default() };
+    let media_type = if as_events { EVENT_STREAM } else { "application/x-ndjson" };
+    // nginx holds an answer back until its buffer is full, unless it is told not to.
+    let headers = [("content-type", media_type), ("cache-control", "no-store"), ("x-accel-buffering", "no")];
+    if is_only_tentative {
+        let mut reader = Reader::new(target, Origin::Tentative, from);
+        reader.open(follow).await?;
+        let next = reader.end().map(|end| [(NEXT_HEADER, end)]);
+        return Ok((headers, next, Body::from_stream(reader.pieces())).into_response());
+    }
     let mut tentative = None;
     if wants_tentative {
         // Tentative results have offsets of their own, so an offset in the log says nothing about them.
@@ -117,9 +134,6 @@ pub(super) async fn get(
         true => Body::from_stream(futures::stream::select(log, tentative)),
         false => Body::from_stream(log.chain(tentative)),
     };
-    let media_type = if as_events { EVENT_STREAM } else { "application/x-ndjson" };
-    // nginx holds an answer back until its buffer is full, unless it is told not to.
-    let headers = [("content-type", media_type), ("cache-control", "no-store"), ("x-accel-buffering", "no")];
     Ok((headers, first_offset.map(|offset| [(FROM_HEADER, offset)]), body).into_response())
 }
 

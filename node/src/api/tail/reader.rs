@@ -111,6 +111,10 @@ impl Reader {
         Ok(self.accept(page))
     }
 
+    pub fn end(&self) -> Option<Offset> {
+        self.end
+    }
+
     /// Starts at the last end of the log that this peer has heard of, and returns it.
     pub async fn start_at_known_end(&mut self) -> Result<Offset, Problem> {
         let known_end = ask!(self.target.api, self.on_feed(Request::KnownEnd), Page)?.next;

@@ -14,7 +14,7 @@ pub use flags::Args;
 
 use crate::api;
 use crate::connect::{self, ConnectorStats};
-use crate::net::{Cuts, NetConfig, Ports};
+use crate::net::{LinkFaults, NetConfig, Ports};
 use crate::peer::config::PeerConfig;
 use crate::shell::{Driver, Running};
 use crate::signals::Signals;
@@ -24,7 +24,7 @@ const LOOKUP_PAUSE: Duration = Duration::from_secs(2);
 const RESPONSE_GRACE: Duration = Duration::from_millis(50);
 
 /// Runs until a signal comes or the peer fails. `cuts` lets the testnet sever links.
-pub fn run(args: Args, role: Role, cuts: Cuts) -> anyhow::Result<()> {
+pub fn run(args: Args, role: Role, link_faults: LinkFaults) -> anyhow::Result<()> {
     start_logging(&args);
     let listen = look_up(&args.listen, None).context("cannot use --listen")?;
     let admission = args.security.admission(listen)?;
@@ -54,7 +54,7 @@ pub fn run(args: Args, role: Role, cuts: Cuts) -> anyhow::Result<()> {
         known: driver.known_addresses(),
         record,
         key: admission.key,
-        cuts,
+        link_faults,
     };
     let (peer, running) = driver.start(network)?;
     let outcome = runtime.block_on(async {

@@ -209,13 +209,11 @@ impl Membership {
         if needed > self.own.protocol() && releases.into_iter().all(|release| release.speaks(needed)) {
             self.learn_protocol(needed);
         }
-        for Member { record, alive, is_link_silent } in others {
+        for member @ Member { record, alive, .. } in others {
             match self.objection(record, standing(record.id)) {
                 Some(cause) if *alive => self.refuse(record.id, &record.name, &cause),
                 None if *alive => {
-                    self.members
-                        .entry(record.id)
-                        .and_modify(|it| (it.alive, it.is_link_silent) = (true, *is_link_silent));
+                    self.members.entry(record.id).and_modify(|it| it.clone_from(member));
                     self.refused.retain(|&id, _| id != record.id || were_alive.contains(&id));
                 }
                 _ => _ = self.refused.remove(&record.id),

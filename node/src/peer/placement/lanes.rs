@@ -129,8 +129,13 @@ impl Lanes {
         self.runners.iter().map(|runner| &runner.activity)
     }
 
+    /// Roughly the nanoseconds that each unit takes of a second.
+    pub fn work(&self) -> impl Iterator<Item = (UnitId, f32)> {
+        self.activities().flat_map(|activity| &activity.units).map(|(&unit, usage)| (unit, usage.work))
+    }
+
     pub fn total_work(&self) -> f32 {
-        self.activities().flat_map(|activity| activity.units.values()).map(|usage| usage.work).sum()
+        self.work().map(|(_, work)| work).sum()
     }
 
     /// That of the lane that falls behind fastest.

@@ -308,6 +308,11 @@ impl Placement {
         self.lanes.hear(lane, now_ms);
     }
 
+    /// Roughly the nanoseconds that each of this node's own units takes of a second.
+    pub fn work(&self) -> impl Iterator<Item = (UnitId, f32)> {
+        self.lanes.work().filter(|&(unit, _)| self.owns(unit))
+    }
+
     pub fn on_status(&mut self, lane: Lane, activity: Activity) {
         self.lanes.note_activity(lane, activity);
     }

@@ -92,6 +92,7 @@ impl FeedCalls {
             Some((_, Ok(Answer::Page(page)))) => Ok(Reply::Page(page)),
             Some((_, Ok(Answer::Records(records)))) => Ok(Reply::Records(records)),
             Some((_, Ok(Answer::Table(version)))) => Ok(Reply::Table(version.rows().cloned())),
+            Some((_, Ok(Answer::Details(details)))) => Ok(Reply::Details(details)),
             Some((_, Ok(Answer::Done))) => Ok(Reply::Done),
             Some((feed, Ok(Answer::Ledger { info, ledger }))) => {
                 backup(feed, info, ledger.into_vec(), true, None)
@@ -140,6 +141,7 @@ pub(super) fn begin(
             return Ok(Outcome::Done(Reply::Page(Page { slices: Vec::new(), next })));
         }
         Request::Table { name, through } => Call::Table { name, through },
+        Request::Details(unit) => Call::DetailsOf(unit),
         Request::Records(from) => Call::Records(from),
         Request::Backup(at) => at.map_or(Call::Ledger, Call::LedgerPage),
         Request::Settle => return Ok(Settling::begin(ticket, feed, None, context, effects)),

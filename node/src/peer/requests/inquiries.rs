@@ -1,12 +1,14 @@
 //! Takes a client's question to the node that runs the unit, and the finding back.
 
-use dunlin_cluster::wire::{Finding, Inquiry, Message, Topic};
+use dunlin_cluster::release::COUNTING;
+use dunlin_cluster::wire::{Description, Finding, Inquiry, Message, Topic};
 use dunlin_protocol::{PeerId, UnitId};
 
 use super::operations::not_running;
 use super::{Awaited, Outcome, Parts, Requests, Wait};
 use crate::peer::effects::Effects;
 use crate::peer::request::{Refusal, RefusalKind, Reply};
+use crate::peer::view::ClusterView;
 
 const PATIENCE_MS: u64 = 15_000;
 /// A query on demand may be costly, so it is not repeated lightly.
@@ -22,7 +24,9 @@ pub(in crate::peer) struct Question {
 }
 
 impl Question {
-    pub fn begin(id: u64, unit: UnitId, topic: Topic) -> Outcome {
+    pub fn begin(id: u64, unit: UnitId, topic: Topic, view: &ClusterView) -> Outcome {
+        let is_too_new = matches!(topic, Topic::Describe(_)) && view.record().protocol() < COUNTING;
+        let topic = if is_too_new { Topic::Explain } else { topic };
         Outcome::Waits(Awaited::Finding(Self { id, unit, topic, asked: None }), PATIENCE_MS)
     }
 
@@ -54,7 +58,8 @@ impl Requests {
         let is_asker = |wait: &Wait| matches!(&wait.awaited, Awaited::Finding(asked) if asked.id == id);
         let Some((ticket, _)) = self.waits.extract_if(.., |_, wait| is_asker(wait)).next() else { return };
         let reply = match finding {
-            Finding::Text(text) => Ok(Reply::Explanation(text)),
+            Finding::Text(text) => Ok(Reply::Description(Description { text, ..Description::default() })),
+            Finding::Description(description) => Ok(Reply::Description(description)),
             Finding::Rows(rows) => Ok(Reply::Rows(rows)),
             Finding::Refused(cause) => {
                 Err(RefusalKind::Invalid.because(cause, "correct the query, or narrow it"))

@@ -186,6 +186,7 @@ impl Requests {
                 self.rng.u64(..),
                 operations::unit_named(&app, &query, view)?,
                 topic,
+                view,
             ),
             Request::Forget { peer } => {
                 let forget = Call::Forget(operations::peer_named(&peer, false, view)?.id);
@@ -198,10 +199,10 @@ impl Requests {
             Request::Call { .. } => {
                 return Err(RefusalKind::Conflict.because("the connector has left this node", "stop it"));
             }
-            Request::Rejections { app, query } => {
-                let unit = operations::units_named(&app, Some(&query), view)?[0];
-                Outcome::Done(Reply::Rejections(context.connectors.rejections_for(unit, view)))
+            Request::Unit { app, query } => {
+                Outcome::Done(Reply::Unit(Box::new(queries::unit(&app, &query, context)?)))
             }
+            Request::Busiest(count) => Outcome::Done(Reply::Busiest(queries::busiest(count, context))),
             Request::Tables => Outcome::Done(loads::tables(context)),
             Request::Load { table, rows, producer } => {
                 let (name, sequence) =

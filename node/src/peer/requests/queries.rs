@@ -4,20 +4,21 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use dunlin_cluster::gossip::{PeerRecord, Role};
 use dunlin_cluster::log::{Registry, Unit};
+use dunlin_cluster::release::COUNTING;
 use dunlin_cluster::wire::{Call, Figures};
 use dunlin_protocol::{FeedId, UnitId};
 
 use super::Parts;
-use crate::peer::request::Listing;
-use crate::peer::status::QueryStatus;
+use super::operations::{not_running, units_named};
+use crate::peer::request::{Listing, Refusal, UnitFacts};
+use crate::peer::status::{QueryStatus, ranked};
 use crate::peer::view::ClusterView;
+use crate::runner::Assignment;
 
 /// Of each kind of trouble, so many queries are named.
 const NAMED: usize = 5;
 /// About what one unit takes in a list.
 const STATUS_BYTES: usize = 64;
-/// The first version of the protocol that has [`Call::FiguresOf`].
-const FIGURES_PROTOCOL: u8 = 3;
 
 /// The owner of a unit, if it can be trusted to run it.
 fn worker_of<'a>(id: UnitId, Parts { view, placement, .. }: Parts<'a>) -> Option<&'a PeerRecord> {
@@ -81,7 +82,7 @@ impl QueryPage {
         feeds: impl Iterator<Item = FeedId>,
         view: &ClusterView,
     ) -> Vec<(FeedId, Call)> {
-        let call = |feed| match view.record().protocol() >= FIGURES_PROTOCOL {
+        let call = |feed| match view.record().protocol() >= COUNTING {
             true => {
                 Call::FiguresOf(self.units.iter().filter(|id| id.feed() == feed).map(|id| id.0).collect())
             }
@@ -154,6 +155,22 @@ fn statuses(
         }));
     }
     statuses
+}
+
+pub(super) fn unit(
+    app: &str,
+    query: &str,
+    Parts { view, connectors, .. }: Parts<'_>,
+) -> Result<UnitFacts, Refusal> {
+    let id = units_named(app, Some(query), view)?[0];
+    let assignment = view.feeds.registry(id.feed()).and_then(|registry| Assignment::of(id, registry));
+    let (assignment, feed) = assignment.zip(view.feeds.names.get(&id.feed())).ok_or_else(not_running)?;
+    Ok(UnitFacts { assignment, feed: feed.clone(), rejections: connectors.rejections_for(id, view) })
+}
+
+pub(super) fn busiest(count: usize, Parts { view, placement, .. }: Parts<'_>) -> Vec<(String, f32)> {
+    let most = ranked(placement.work(), count, |&(_, work)| work as u64);
+    most.into_iter().filter_map(|(id, work)| Some((view.feeds.unit_name(id)?, work / 1e9))).collect()
 }
 
 /// The units that may need an operator: those that have failed, and the orphans that a willing node has declined.

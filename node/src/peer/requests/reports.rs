@@ -9,13 +9,19 @@ use dunlin_protocol::FeedId;
 
 use super::{Parts, queries};
 use crate::peer::status::{ClusterStatus, FeedStatus, MoveStatus, PeerStatus};
+use crate::peer::view::ClusterView;
 
 /// Shares are gossiped as `f32`, whose nearest `f64` would print a tail of noise.
 fn rounded(share: f32) -> f64 {
     (f64::from(share) * 1000.0).round() / 1000.0
 }
 
-fn peer_status(Member { record, alive, .. }: &Member) -> PeerStatus {
+fn peer_status(Member { record, alive, out_of_reach, .. }: &Member, view: &ClusterView) -> PeerStatus {
+    let members = &view.membership.members;
+    let unreached: Vec<_> = match record.id == view.me {
+        true => members.values().filter(|other| !other.alive || other.is_link_silent).collect(),
+        false => out_of_reach.iter().filter(|_| *alive).filter_map(|other| members.get(other)).collect(),
+    };
     PeerStatus {
         name: record.name.clone(),
         address: record.address.to_string(),
@@ -27,12 +33,14 @@ fn peer_status(Member { record, alive, .. }: &Member) -> PeerStatus {
         memory: if *alive { rounded(record.load.memory) } else { 0.0 },
         lag: if *alive { record.lag.max(record.slow_lag) } else { 0 },
         draining: *alive && record.is_leaving(),
+        out_of_reach: unreached.into_iter().map(|other| other.record.name.clone()).collect(),
     }
 }
 
 pub(super) fn cluster_status(infos: &BTreeMap<FeedId, FeedInfo>, context: Parts<'_>) -> ClusterStatus {
     let view = context.view;
-    let mut peers: Vec<_> = view.membership.members.values().map(peer_status).collect();
+    let mut peers: Vec<_> =
+        view.membership.members.values().map(|member| peer_status(member, view)).collect();
     peers.sort_by(|a, b| (&a.name, !a.alive).cmp(&(&b.name, !b.alive)));
     let move_status = |note: &MoveNote| MoveStatus {
         ts: note.ts,

@@ -379,7 +379,7 @@ impl ScanGroup {
     }
 
     pub fn note_changes(&mut self) {
-        let changed: Vec<_> = self.engine_set.engines().flat_map(Engine::take_changed).collect();
+        let changed: Vec<_> = self.engine_set.engines().flat_map(Engine::take_unsaved).collect();
         self.mark_changed(&changed);
     }
 }

@@ -1,6 +1,6 @@
 //! Requests to a feed, and their answers. Every call is safe to repeat.
 
-use std::ops::RangeInclusive;
+use std::ops::{Range, RangeInclusive};
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
@@ -95,6 +95,7 @@ pub enum Call {
     LastStates(Vec<UnitId>),
     /// As [`Call::States`], from a node that knows the units' donors. Only this is told that an heir has no state yet.
     HeirStates(Vec<UnitId>),
+    DetailsOf(UnitId),
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -158,6 +159,7 @@ pub enum Answer {
     Loaded(LoadId),
     Table(TableVersion),
     Figures(Vec<(UnitId, Figures)>),
+    Details(Details),
 }
 
 /// What the log says of a unit, wherever that runs and whether or not it does.
@@ -169,6 +171,15 @@ pub struct Figures {
     pub results: u64,
     /// The offsets after its last checkpoint, which it would read if it were loaded now.
     pub unsaved_offsets: u64,
+}
+
+/// What the log says of one unit besides its [`Figures`].
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Details {
+    /// How many events the feed has of each stream that it reads, from its start on. Empty if that is not known.
+    pub events: Vec<(Arc<str>, u64)>,
+    /// Its results lie within these offsets, as far as the log retains them.
+    pub results: Range<Offset>,
 }
 
 /// A shared table between two loads.

@@ -20,10 +20,12 @@ pub enum Inquiry {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Topic {
-    /// How the unit runs, and what has become of its events.
+    /// The text of a [`Description`], which is all that protocol 2 can ask for.
     Explain,
     /// A query on demand, on a table, window or aggregation of the unit.
     Lookup(String),
+    /// The [`Description`] of the query of this name.
+    Describe(String),
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -31,4 +33,24 @@ pub enum Finding {
     Text(String),
     Rows(Batch),
     Refused(String),
+    Description(Description),
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Description {
+    /// How the query's unit runs, for people to read.
+    pub text: String,
+    /// The unit's.
+    pub results_per_second: Option<f32>,
+    pub funnel: Option<Funnel>,
+}
+
+/// How far a query's rows have got since its unit started.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Funnel {
+    pub received: Option<u64>,
+    /// By step of a pattern: how many matches have got past it, and how many wait there now.
+    pub steps: Vec<(u64, u64)>,
+    pub selected: u64,
+    pub results: u64,
 }

@@ -18,11 +18,11 @@ mod tests;
 use std::sync::Arc;
 
 pub use call::{
-    Answer, Call, Denial, FeedInfo, Figures, Pin, Receipt, Report, Saved, TableVersion, VersionRows,
+    Answer, Call, Denial, Details, FeedInfo, Figures, Pin, Receipt, Report, Saved, TableVersion, VersionRows,
 };
 pub use connector_report::{ConnectorReport, Rejections, Traffic};
 pub use handover::{Handover, MoveNote, Offer, Reason};
-pub use inquiry::{Finding, Inquiry, Topic};
+pub use inquiry::{Description, Finding, Funnel, Inquiry, Topic};
 pub use keeper::{Acknowledgement, Ballot, Fetched, Keeper, Pushed, Seal};
 pub use route::{Entry, EntryKind, Frame, Interest, Wanted};
 use serde::{Deserialize, Serialize};

@@ -194,6 +194,11 @@ fn samples() -> Vec<Message> {
     samples.extend(calls.map(|call| Message::Call { feed, era: 1, id: 2, call }));
     let figures = super::Figures { memory_bytes: 3, results: 4, unsaved_offsets: 5 };
     samples.push(Message::Answer { id: 2, answer: Ok(Answer::Figures(vec![(UNIT, figures)])) });
+    let details = super::Details { events: vec![("S".into(), 3)], results: 4..5 };
+    samples.extend([Message::Call { feed, era: 1, id: 2, call: Call::DetailsOf(UNIT) }, Message::Answer { id: 2, answer: Ok(Answer::Details(details)) }]);
+    let funnel = Some(super::Funnel { received: Some(9), steps: vec![(8, 1)], selected: 7, results: 6 });
+    let finding = Finding::Description(super::Description { text: "t".into(), results_per_second: Some(0.5), funnel });
+    samples.extend([Inquiry::Question { id: 1, unit: UNIT, topic: Topic::Describe("q".into()) }, Inquiry::Answer { id: 1, finding }].map(Message::Inquiry));
     samples
 }
 

@@ -331,7 +331,11 @@ fn any_peer_answers_a_query_on_demand_from_the_node_that_keeps_the_table() {
     };
     assert_eq!((rows.len(), rows.row(0)), (1, vec![Value::Long(9)]));
     assert!(ask(Topic::Lookup("from Seen select m".into())).unwrap_err().cause.contains("`m`"));
-    assert!(matches!(ask(Topic::Explain), Ok(Reply::Explanation(text)) if text.contains("reads In")));
+    assert!(matches!(ask(Topic::Explain), Ok(Reply::Description(it)) if it.text.contains("reads In")));
+    let Ok(Reply::Description(description)) = ask(Topic::Describe("q".into())) else {
+        panic!("no description")
+    };
+    assert_eq!(description.funnel.unwrap().selected, 5);
 }
 
 #[test]

@@ -9,6 +9,7 @@ use std::sync::Arc;
 use dunlin_engine::{Arrival, Config, Engine};
 use dunlin_plan::Datum;
 use dunlin_protocol::{Cell, EventsBuilder, Timestamp, UnitId};
+use dunlin_query::UnitPlan;
 
 use super::input::Event;
 use super::scenario::{Scenario, Step};
@@ -30,9 +31,12 @@ struct Subject {
     reference: Reference,
     /// Its latest, which other units may have too.
     checkpoint: Option<Rc<[u8]>>,
-    /// An engine in which it runs alone and never moves. It is there if the keys of a partition have timers: the
-    /// reference does not know the order of those, but that too must not depend on other units or on snapshots.
-    undisturbed: Option<Engine>,
+    /// An engine in which it runs alone and never moves. The reference does not know the counts of a funnel, nor the order
+    /// of the timers of a partition's keys, but those too must not depend on other units or on snapshots.
+    undisturbed: Engine,
+    /// By the place of a query among those that are not silent, how many results it has given.
+    results: BTreeMap<u32, u64>,
+    has_unsaved_results: bool,
 }
 
 enum Place {
@@ -111,15 +115,17 @@ impl<'a> Trial<'a> {
     fn add(&mut self, unit: usize, engine: usize, start: Option<Timestamp>) {
         let plan = &self.scenario.units[unit];
         self.remove(unit);
-        let mut undisturbed =
-            (!plan.partitions.is_empty() && plan.has_timers()).then(|| self.scenario.engine());
-        for engine in undisturbed.iter_mut().chain([&mut self.engines[engine]]) {
+        let mut undisturbed = self.scenario.engine();
+        for engine in [&mut undisturbed, &mut self.engines[engine]] {
             engine.add_unit(id(unit), plan.clone(), start);
         }
         let mut reference = Reference::new(plan);
         start.into_iter().for_each(|start| reference.advance(start));
-        self.subjects
-            .insert(unit, Subject { place: Place::Engine(engine), reference, checkpoint: None, undisturbed });
+        let (place, (checkpoint, results, has_unsaved_results)) = (Place::Engine(engine), Default::default());
+        self.subjects.insert(
+            unit,
+            Subject { place, reference, checkpoint, undisturbed, results, has_unsaved_results },
+        );
     }
 
     fn remove(&mut self, unit: usize) {
@@ -149,8 +155,13 @@ impl<'a> Trial<'a> {
 
     fn checkpoint(&mut self) {
         for engine in 0..2 {
-            let (changed, mut units) = (self.engines[engine].take_changed(), self.units_in(engine));
-            units.retain(|&unit| self.subjects[&unit].checkpoint.is_none() || changed.contains(&id(unit)));
+            let (changed, mut units) = (self.engines[engine].take_unsaved(), self.units_in(engine));
+            units.retain(|&unit| {
+                let subject = self.subjects.get_mut(&unit).unwrap();
+                take(&mut subject.has_unsaved_results)
+                    || subject.checkpoint.is_none()
+                    || changed.contains(&id(unit))
+            });
             let ids: Vec<_> = units.iter().copied().map(id).collect();
             for (group, bytes) in self.engines[engine].snapshot_together(&ids) {
                 let bytes = Rc::<[u8]>::from(bytes);
@@ -207,18 +218,20 @@ impl<'a> Trial<'a> {
             to_engine(engine);
             all.append(&mut results_of(engine)?);
         }
-        for (&unit, subject) in
-            self.subjects.iter_mut().filter(|(_, it)| matches!(it.place, Place::Engine(_)))
-        {
-            let got = all.remove(&id(unit)).unwrap_or_default();
+        for (&unit, subject) in &mut self.subjects {
+            let Place::Engine(engine) = subject.place else { continue };
+            let (queries, got): (Vec<_>, Vec<_>) =
+                all.remove(&id(unit)).unwrap_or_default().into_iter().unzip();
             to_reference(&mut subject.reference);
             compare_with_reference(&got, &subject.reference.take_results())
                 .map_err(|it| format!("unit {unit} {it}"))?;
-            if let Some(engine) = &mut subject.undisturbed {
-                to_engine(engine);
-                let alone = results_of(engine)?.remove(&id(unit)).unwrap_or_default();
-                compare(&got, &alone).map_err(|it| format!("unit {unit}, against itself alone, {it}"))?;
-            }
+            to_engine(&mut subject.undisturbed);
+            let alone = results_of(&mut subject.undisturbed)?.remove(&id(unit)).unwrap_or_default();
+            let alone: Vec<_> = alone.into_iter().map(|(_, line)| line).collect();
+            compare(&got, &alone).map_err(|it| format!("unit {unit}, against itself alone, {it}"))?;
+            queries.into_iter().for_each(|query| *subject.results.entry(query).or_default() += 1);
+            subject.has_unsaved_results |= !got.is_empty();
+            subject.check_funnels(&self.engines[engine], id(unit), &self.scenario.units[unit])?;
             if !got.is_empty() {
                 *self.outcome.results.entry(unit).or_default() += got.len();
             }
@@ -227,7 +240,25 @@ impl<'a> Trial<'a> {
     }
 }
 
-fn results_of(engine: &mut Engine) -> Result<BTreeMap<UnitId, Vec<Line>>, String> {
+impl Subject {
+    fn check_funnels(&self, engine: &Engine, unit: UnitId, plan: &UnitPlan) -> Result<(), String> {
+        for (place, query) in (0..).zip(&plan.queries) {
+            let origin = plan.queries[..place as usize].iter().filter(|it| !it.is_silent).count() as u32;
+            let (got, alone) = (engine.funnel(unit, place), self.undisturbed.funnel(unit, place));
+            let results = self.results.get(&origin).copied().unwrap_or(0);
+            let is_published = query.output().is_some() && !query.is_silent;
+            if got != alone || is_published && got.as_ref().map(|funnel| funnel.results) != Some(results) {
+                return Err(format!(
+                    "{unit:?} counts {got:?} for the {results} results of query {place}, and alone {alone:?}"
+                ));
+            }
+        }
+        Ok(())
+    }
+}
+
+/// Each with the place of its query.
+fn results_of(engine: &mut Engine) -> Result<BTreeMap<UnitId, Vec<(u32, Line)>>, String> {
     if let Some(failure) = engine.take_failures().first() {
         return Err(format!("{failure:?}"));
     }
@@ -235,11 +266,8 @@ fn results_of(engine: &mut Engine) -> Result<BTreeMap<UnitId, Vec<Line>>, String
     for ((batch, row), origin) in output.events.rows().zip(&output.origins) {
         let batch = &output.events.batches()[batch];
         let values = batch.row(row).into_iter().map(Datum::from).collect();
-        results.entry(origin.unit).or_default().push((
-            batch.schema().stream.name.clone(),
-            batch.ts()[row],
-            values,
-        ));
+        let line = (batch.schema().stream.name.clone(), batch.ts()[row], values);
+        results.entry(origin.unit).or_default().push((origin.query, line));
     }
     Ok(results)
 }

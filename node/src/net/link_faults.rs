@@ -17,9 +17,9 @@ pub struct LinkQuality {
 /// The peers, by their addresses, that nothing from this peer reaches, and the quality of its other links. A cut is
 /// one-way.
 #[derive(Clone, Default)]
-pub struct Cuts(Arc<RwLock<(HashSet<SocketAddr>, LinkQuality)>>);
+pub struct LinkFaults(Arc<RwLock<(HashSet<SocketAddr>, LinkQuality)>>);
 
-impl Cuts {
+impl LinkFaults {
     pub fn replace(&self, unreachable: HashSet<SocketAddr>) {
         self.0.write().unwrap_or_else(PoisonError::into_inner).0 = unreachable;
     }
