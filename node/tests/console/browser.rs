@@ -1,5 +1,6 @@
 //! A headless Chromium, driven over WebDriver.
 
+use std::net::SocketAddr;
 use std::process::{Child, Command, Stdio};
 use std::time::Duration;
 
@@ -9,6 +10,10 @@ use serde_json::{Value, json};
 use crate::peer::Peer;
 
 pub const PATIENCE: Duration = Duration::from_secs(60);
+/// WebDriver's codes for keys.
+pub const ENTER: &str = "\u{e007}";
+pub const ESCAPE: &str = "\u{e00c}";
+const TAB: &str = "\u{e004}";
 
 pub struct Browser {
     driver: Child,
@@ -41,8 +46,12 @@ impl Browser {
 
     pub fn at(peer: &Peer, place: &str) -> Self {
         let browser = Self::open();
-        browser.post("/url", json!({"url": format!("http://{}/#{place}", peer.process.address)})).unwrap();
+        browser.visit(peer.process.address, place);
         browser
+    }
+
+    pub fn visit(&self, address: SocketAddr, place: &str) {
+        self.post("/url", json!({"url": format!("http://{address}/#{place}")})).unwrap();
     }
 
     pub fn post(&self, path: &str, body: Value) -> anyhow::Result<Value> {
@@ -81,6 +90,25 @@ impl Browser {
         let steps = json!([arrive, down, up, {"type": "pause", "duration": 100}, down, up]);
         self.post("/actions", json!({"actions": [{"type": "pointer", "id": "mouse", "actions": steps}]}))
             .unwrap();
+    }
+
+    /// Types into whatever has the focus.
+    pub fn press(&self, keys: &str) {
+        let strokes =
+            keys.chars().flat_map(|key| ["keyDown", "keyUp"].map(|kind| json!({"type": kind, "value": key})));
+        self.post(
+            "/actions",
+            json!({"actions": [{"type": "key", "id": "keys", "actions": Vec::from_iter(strokes)}]}),
+        )
+        .unwrap();
+    }
+
+    #[track_caller]
+    pub fn tab_to(&self, selector: &str) {
+        self.until("return document.querySelector(arguments[0])?.checkVisibility()", selector);
+        let has_focus = || self.run("return document.activeElement.matches(arguments[0])", selector) == true;
+        let is_reached = has_focus() || (0..100).map(|_| self.press(TAB)).any(|()| has_focus());
+        assert!(is_reached, "the Tab key does not lead to {selector}");
     }
 
     pub fn run(&self, script: &str, argument: &str) -> Value {

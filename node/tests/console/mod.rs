@@ -3,6 +3,7 @@
 mod browser;
 mod editing;
 mod operating;
+mod partition;
 mod streams;
 
 use serde_json::json;
@@ -44,7 +45,9 @@ fn a_user_submits_a_query_sends_an_event_sees_its_result_and_sees_a_peer_die() {
     browser.enter("#search", "dear");
     browser.sees("#query-list", "running");
     browser.click("#query-list a[href$='/dear']");
+    browser.click("#view-query summary");
     browser.sees("#why", "reads Trades");
+    browser.sees("#last-results", "None yet");
 
     browser.click("nav a[href='#streams']");
     browser.click("#stream-list a[href$='Trades']");
@@ -55,6 +58,16 @@ fn a_user_submits_a_query_sends_an_event_sees_its_result_and_sees_a_peer_die() {
     browser.click("#stream-list a[href$='Dear']");
     browser.sees("#tail", &format!("{MARKUP}\t101.5\tdear"));
     assert_eq!(browser.text_of("#injected"), None);
+
+    browser.post("/back", json!({})).unwrap();
+    browser.enter("#rows", r#"{"symbol":"cheap","price":1}"#);
+    browser.click("#send");
+    browser.sees("#tail", "cheap");
+    browser.run("location.hash = `queries/${encodeURIComponent(arguments[0])}/dear`", MARKUP);
+    for stage in ["Events of Trades\n2", "Let through by the index\n1", "Results\n1"] {
+        browser.sees("#funnel", stage);
+    }
+    browser.sees("#last-results", &format!("{MARKUP}\t101.5\tdear"));
 
     browser.click("nav a[href='#cluster']");
     drop(n2);

@@ -4,7 +4,7 @@ use dunlin::supervise::wait_until;
 use rustix::process::Signal;
 use serde_json::json;
 
-use super::browser::{Browser, PATIENCE};
+use super::browser::{Browser, ENTER, ESCAPE, PATIENCE};
 use super::{TOKEN, submit};
 use crate::peer::Peer;
 use crate::support::APP;
@@ -78,8 +78,7 @@ fn over_tls_a_user_signs_out_and_sees_that_a_token_only_reads() {
 
     let browser = Browser::open();
     browser.post("/url", json!({"url": format!("https://{}/#apps", peer.process.address)})).unwrap();
-    // WebDriver's code for the Enter key.
-    let sign_in = |token: &str| browser.enter("#token", &format!("{token}\u{e007}"));
+    let sign_in = |token: &str| browser.enter("#token", &format!("{token}{ENTER}"));
     sign_in("a-token-that-is-wrong");
     browser.sees("#login-outcome", "the token is wrong");
     sign_in(TOKEN);
@@ -95,4 +94,55 @@ fn over_tls_a_user_signs_out_and_sees_that_a_token_only_reads() {
     browser.edits(APP);
     assert!(browser.is_visible("#read-only") && browser.is_visible("#app-text"));
     assert!(!browser.is_visible("#submit") && !browser.is_visible("#remove"));
+}
+
+#[test]
+#[ignore = "needs Chromium and chromedriver"]
+fn a_team_sees_only_its_own_apps_and_the_commands_that_it_may_give() {
+    let peer = crate::teams::started();
+    let browser = Browser::at(&peer, "cluster");
+    browser.enter("#token", &format!("till-token-0123456789{ENTER}"));
+    browser.sees("#alarm", "may not read");
+    browser.click("#sign-out");
+    browser.enter("#token", &format!("shop-token-0123456789{ENTER}"));
+    browser.until(IS_LIVE, "");
+    assert!(!browser.is_visible("#peers button") && !browser.is_visible("#read-only"));
+    browser.go("apps/shop-a");
+    browser.sees("#app-title", "shop-a");
+    assert!(!browser.text_of("#app-list").unwrap().contains("bank"));
+    browser.go("queries/shop-a/q");
+    browser.click("#pause");
+    browser.sees("#query-title", "paused");
+}
+
+#[test]
+#[ignore = "needs Chromium and chromedriver"]
+fn the_keyboard_alone_submits_pauses_and_removes_an_app() {
+    let peer = Peer::node("n1", "");
+    let browser = Browser::at(&peer, "cluster");
+    let type_at = |selector: &str, keys: &str| {
+        browser.tab_to(selector);
+        browser.press(keys);
+    };
+    type_at("nav a[href='#apps']", ENTER);
+    type_at("#app-name", "shop");
+    type_at("#app-text", &APP.replace('\n', " "));
+    type_at("#submit", ENTER);
+    browser.sees("#findings", "started: 1");
+    type_at("#app-queries", ENTER);
+    type_at("#query-list a[href$='/dear']", ENTER);
+    type_at("#pause", ENTER);
+    browser.sees("#query-title", "paused");
+
+    type_at("#query-title a", ENTER);
+    type_at("#remove", ENTER);
+    browser.is_asked("Remove shop?");
+    browser.press(ESCAPE);
+    browser.until("return document.querySelector('#remove').ariaDisabled === null", "");
+    peer.get("/v1/apps/shop").json(200);
+    type_at("#remove", ENTER);
+    type_at("#agree", ENTER);
+    browser.sees("#app-notices", "There is no such app");
+    browser.go("streams/shop/Dear");
+    browser.sees("#tail-notices", "Its app has been removed");
 }

@@ -9,7 +9,7 @@ const busy = new WeakSet();
 addEventListener(
   "click",
   (event) => {
-    if (event.detail < 2 || !event.target.closest(".writes, dialog button")) return;
+    if (event.detail < 2 || !event.target.closest("[data-needs], dialog button")) return;
     event.preventDefault();
     event.stopPropagation();
   },

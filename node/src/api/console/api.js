@@ -31,9 +31,12 @@ export const json = async (path, options) => (await request(path, options)).json
 
 /**
  * Gives null for what does not exist.
- * @type {(path: string) => Promise<any>}
+ * @type {<T>(answer: Promise<T>) => Promise<?T>}
  */
-export const find = (path) => json(path).catch((error) => (error.status === 404 ? null : Promise.reject(error)));
+export const orNull = (answer) => answer.catch((error) => (error.status === 404 ? null : Promise.reject(error)));
+
+/** @type {(path: string) => Promise<any>} */
+export const find = (path) => orNull(json(path));
 
 /** A tag for template strings, which escapes each value as a piece of a URL. */
 export const url = (parts, ...values) => String.raw(parts, ...values.map(encodeURIComponent));

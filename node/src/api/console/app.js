@@ -11,7 +11,7 @@ import * as drafts from "./drafts.js";
 import { area, jumpTo, mark, setText } from "./editor.js";
 import { drawHistory, rollBack } from "./history.js";
 import { outcome, pathOf, propose } from "./review.js";
-import { isReadOnly } from "./session.js";
+import { may } from "./session.js";
 import { loadSource, versionsOf } from "./source.js";
 
 const CHECK_AFTER_MS = 400;
@@ -51,7 +51,7 @@ function draw() {
   byId("discard").hidden = !isDirty();
   for (const id of ["remove", "app-queries"]) byId(id).hidden = !present;
   for (const id of ["pause-app", "resume-app", "history-part"]) byId(id).hidden = !present || Boolean(query);
-  area.readOnly = isReadOnly();
+  area.readOnly = !may("edit");
   fill(
     "app-notices",
     isGone && notice("bad", `There is no such ${query ? "query" : "app"}. It has been removed, or never existed.`),

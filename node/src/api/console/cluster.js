@@ -3,7 +3,7 @@
 import { act, ask } from "./actions.js";
 import { request, url } from "./api.js";
 import { Series } from "./chart.js";
-import { badge, element, faint, fill, grouped, notice, onClick, table } from "./dom.js";
+import { badge, byId, element, faint, fill, grouped, notice, onClick, table } from "./dom.js";
 
 const HOT = 0.8;
 const SHOWN_MOVES = 12;
@@ -28,7 +28,7 @@ function card(peer, feeds) {
   if (feeds.some((feed) => feed.writer === peer.name)) roles.push("writer");
   else if (feeds.some((feed) => feed.keepers.includes(peer.name))) roles.push("keeper");
   const figure = (name, value) => element("div", {}, element("b", {}, peer.alive ? value : "–"), faint(name));
-  const drain = element("button", { class: "writes small", "data-peer": peer.name }, "Drain");
+  const drain = element("button", { class: "small", "data-needs": "operate", "data-peer": peer.name }, "Drain");
   return element(
     "div",
     { class: "panel card" },
@@ -64,17 +64,32 @@ const moveRow = (move) => [
 ];
 
 /**
- * A peer knows only whom it hears from. It cannot tell a dead peer from one beyond a partition.
+ * Gossip goes round a broken link, so a peer that this one does not hear is heard by none on its side. It may be dead,
+ * or beyond a partition.
  * @type {(peers: object[]) => Element | false}
  */
-function reach(peers) {
+function split(peers) {
   const names = (alive) => peers.filter((peer) => peer.alive === alive).map((peer) => peer.name).join(", ");
   const text = `${names(true)} cannot reach ${names(false)}. Either the network is split, or those out of reach have stopped.`;
   return names(false) !== "" && notice("bad", text);
 }
 
+/**
+ * A row for each living peer that cannot reach some others, and a column for each of those.
+ * @type {(peers: object[]) => void}
+ */
+function drawReach(peers) {
+  const troubled = peers.filter((peer) => peer.out_of_reach.length > 0);
+  const targets = peers.filter(({ name }) => troubled.some((peer) => peer.out_of_reach.includes(name)));
+  const cell = (from, to) => (from.out_of_reach.includes(to.name) ? badge("no link") : "");
+  const rows = troubled.map((from) => [from.name, ...targets.map((to) => cell(from, to))]);
+  byId("reach-part").hidden = rows.length === 0;
+  fill("reach", table(["From", ...targets.map(({ name }) => `To ${name}`)], rows, ""));
+}
+
 export function refresh({ peers, feeds, moves, warnings }) {
-  fill("warnings", reach(peers), ...warnings.map((text) => notice("warn", text)));
+  drawReach(peers);
+  fill("warnings", split(peers), ...warnings.map((text) => notice("warn", text)));
   fill("peers", ...peers.map((peer) => card(peer, feeds)));
   const headings = ["Feed", "State", "Writer", "Keepers", "Offsets", "Spooled here", "Pinned by"];
   fill("feeds", table(headings, feeds.map(feedRow), "This peer has not joined a cluster yet."));

@@ -58,7 +58,7 @@ export const link = (place, isCurrent, ...children) =>
   element("a", { href: address(place), "aria-current": isCurrent }, ...children);
 
 const GOOD = ["up", "running", "protected"];
-const BAD = ["down", "failed", "refused", "suspended", "degraded", "removed", "no writer in reach"];
+const BAD = ["down", "failed", "refused", "suspended", "degraded", "removed", "no link", "no writer in reach"];
 const toneOf = (state) => (GOOD.includes(state) ? "good" : BAD.includes(state) ? "bad" : "warn");
 
 export const badge = (state) => element("span", { class: `badge ${toneOf(state)}` }, state);

@@ -9,7 +9,7 @@ const CHANGES = { submit: "whole text", "put-query": "edited", "remove-query": "
 
 /** @type {(versions: object[]) => void} */
 export function drawHistory(versions) {
-  const back = (version) => element("button", { class: "writes small", "data-version": version }, "Roll back…");
+  const back = (version) => element("button", { class: "small", "data-needs": "edit", "data-version": version }, "Roll back…");
   const row = ({ version, ts, token, change, query, queries }, at) => [
     String(version),
     at === 0 ? faint("present") : back(String(version)),

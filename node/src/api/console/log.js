@@ -13,7 +13,6 @@ const MAX_SPAN_OFFSETS = 1 << 18;
 /** A search for the rows of a quiet stream stops after this long, and can be continued. */
 const SEARCH_MS = 2000;
 const PAUSE_MS = 100;
-const NO_FEED = "?";
 
 /** @typedef {import("./rows.js").Row} Row */
 /** @typedef {{app: string, name: string, signal: AbortSignal}} Stream */
@@ -24,17 +23,6 @@ const NO_FEED = "?";
 
 /** @type {(stream: Stream, feed: string) => string} */
 const pathOf = ({ app, name }, feed) => url`v1/streams/${name}/events?app=${app}&follow=true&feed=${feed}`;
-
-/**
- * The list of streams does not name their feeds, but the refusal to read a stream from a wrong feed does.
- * @type {(stream: Stream) => Promise<string[]>}
- */
-export async function feedsOf(stream) {
-  const refusal = await request(pathOf(stream, NO_FEED), { signal: stream.signal }).catch((error) => error);
-  const names = refusal.status === 400 && refusal.cause.match(/ is on these feeds: (.*)$/)?.[1];
-  if (!names) throw refusal;
-  return names.split(", ");
-}
 
 /**
  * Yields the lines of one answer. After the last row of a feed the peer waits a second before it says how far it has

@@ -25,8 +25,8 @@ async function refresh() {
   clearTimeout(timer);
   const own = ++latest;
   try {
+    await session.admit();
     const status = await json("v1/cluster");
-    await session.admitted();
     if (own !== latest) return;
     cluster.record(status);
     await view.refresh(status);

@@ -8,7 +8,7 @@ use super::params::Named;
 use super::problem::Problem;
 
 const SCRIPT: &str = "text/javascript; charset=utf-8";
-const FILES: [(&str, &str, &str); 26] = [
+const FILES: [(&str, &str, &str); 28] = [
     ("actions.js", SCRIPT, include_str!("actions.js")),
     ("api.js", SCRIPT, include_str!("api.js")),
     ("app.js", SCRIPT, include_str!("app.js")),
@@ -20,6 +20,7 @@ const FILES: [(&str, &str, &str); 26] = [
     ("dom.js", SCRIPT, include_str!("dom.js")),
     ("drafts.js", SCRIPT, include_str!("drafts.js")),
     ("editor.js", SCRIPT, include_str!("editor.js")),
+    ("funnel.js", SCRIPT, include_str!("funnel.js")),
     ("history.js", SCRIPT, include_str!("history.js")),
     ("log.js", SCRIPT, include_str!("log.js")),
     ("main.js", SCRIPT, include_str!("main.js")),
@@ -34,6 +35,7 @@ const FILES: [(&str, &str, &str); 26] = [
     ("streams.js", SCRIPT, include_str!("streams.js")),
     ("syntax.js", SCRIPT, include_str!("syntax.js")),
     ("tail.js", SCRIPT, include_str!("tail.js")),
+    ("tentative.js", SCRIPT, include_str!("tentative.js")),
     ("style.css", "text/css; charset=utf-8", include_str!("style.css")),
 ];
 /// Nothing inline runs, nothing from elsewhere loads, and no other page may frame this one.

@@ -1,18 +1,17 @@
 // One query: its state, charts and text, why it does or does not fire, and what an operator can do to it.
 
 import { act } from "./actions.js";
-import { find, request, url } from "./api.js";
+import { orNull, request, url } from "./api.js";
 import { Series } from "./chart.js";
 import { badge, byId, element, empty, faint, fill, grouped, link, notice, onClick, size } from "./dom.js";
-import { loadSource, unsharded, versionsOf } from "./source.js";
+import { drawFunnel } from "./funnel.js";
+import { parseRows, rowTable } from "./rows.js";
+import { unsharded } from "./source.js";
 import { highlight } from "./syntax.js";
 
-/** The peer gives a query's rate only in the prose of its explanation. */
-const rateOf = ({ connector, explanation }) =>
-  connector?.events_per_second ?? explanation?.match(/^each second:.*?([\d.]+) results/m)?.map(Number)[1];
-
+const LAST_RESULTS = 5;
 const CHARTS = [
-  { title: "Results a second", read: rateOf, format: grouped },
+  { title: "Results a second", read: (report) => report.results_per_second, format: (it) => grouped(+it.toFixed(1)) },
   { title: "Lag in offsets", read: (report) => report.lag, format: grouped },
   { title: "State", read: (report) => report.bytes, format: size },
 ];
@@ -22,7 +21,7 @@ let shown;
 export function open(app, name) {
   shown = { app, name, series: CHARTS.map(() => new Series()) };
   drawTitle(shown);
-  for (const id of ["query-outcome", "query-notices", "query-charts", "query-text", "query-edit", "why"]) fill(id);
+  for (const id of ["query-outcome", "query-notices", "last-results"]) fill(id);
   byId("query-body").hidden = true;
 }
 
@@ -39,21 +38,29 @@ function card({ title, read, format }, series, report) {
   return element("div", { class: "panel card" }, faint(title), figure, series.draw("accent"), scale);
 }
 
-/** The app's text may be many megabytes, so it is fetched only when its version changes. */
-async function drawText(own) {
-  const version = (await versionsOf(own.app)).at(-1)?.version;
+/** @type {(query: {app: string, name: string}, results: number) => Promise<?string>} */
+const fetchReport = async ({ app, name }, results) =>
+  (await orNull(request(url`v1/apps/${app}/queries/${name}?results=${results}`)))?.text() ?? null;
+
+function drawText({ app, name }, text) {
+  fill("query-text", text ? element("pre", {}, ...highlight(text)) : empty("See the text of its app."));
+  fill("query-edit", text ? link(["apps", app, unsharded(name)], false, "Open in the editor") : link(["apps", app], false, "Open its app"));
+}
+
+/** The peer has to search the log for them, so they are fetched only when there are others. */
+async function drawResults(own, { text, results, funnel }) {
+  const version = JSON.stringify([text, results]);
   if (own.version === version) return;
-  const source = await loadSource(own.app, unsharded(own.name));
-  if (own !== shown) return;
+  const answer = await fetchReport(own, LAST_RESULTS);
+  if (own !== shown || answer === null) return;
   own.version = version;
-  fill("query-text", source ? element("pre", {}, ...highlight(source.text)) : empty("See the text of its app."));
-  const place = source?.isNamed ? ["apps", own.app, unsharded(own.name)] : ["apps", own.app];
-  fill("query-edit", link(place, false, source?.isNamed ? "Open in the editor" : "Open its app"));
+  const whenEmpty = (funnel?.results ?? results) === 0 ? "None yet." : "A short search of the log has found none.";
+  fill("last-results", rowTable(parseRows(answer, "last_results").reverse(), [], false, whenEmpty));
 }
 
 export async function refresh({ peers }) {
   const own = shown;
-  const report = await find(url`v1/apps/${own.app}/queries/${own.name}`);
+  const report = JSON.parse(await fetchReport(own, 0));
   if (own !== shown) return;
   byId("query-body").hidden = !report;
   if (!report) {
@@ -73,7 +80,10 @@ export async function refresh({ peers }) {
   byId("move").hidden = byId("move-to").hidden = targets.length === 0;
   fill("query-charts", ...CHARTS.map((chart, at) => card(chart, own.series[at], report)));
   fill("why", report.explanation ? element("pre", {}, report.explanation) : empty("Only a running query has a plan."));
-  await drawText(own);
+  drawText(own, report.text);
+  byId("query-rows").hidden = Boolean(report.connector);
+  fill("funnel", ...drawFunnel(report));
+  await drawResults(own, report);
 }
 
 onClick("query-actions", (_, button) => {

@@ -5,8 +5,8 @@ import { element, faint, table } from "./dom.js";
 const LITERAL = /"[^"\\]*(?:\\.[^"\\]*)*"|-?\d[\d.eE+-]*/g;
 
 /**
- * `values` are as `tagged` leaves them.
- * @typedef {{feed: string, offset: number, ts: string, query?: string, values: Map<string, any>}} Row
+ * `values` are as `tagged` leaves them. A tentative row has no offset.
+ * @typedef {{feed?: string, offset?: number, ts: string, query?: string, values: Map<string, any>}} Row
  */
 
 /**
@@ -23,12 +23,20 @@ function toJson(value) {
   return `{${Object.entries(value).map((entry) => entry.map(toJson).join(":"))}}`;
 }
 
-/** @type {(feed: string, line: string) => Row} */
-export function parseRow(feed, line) {
-  const { soffset, sts, squery, sevent } = tagged(line);
+/** @type {(line: object, feed?: string) => Row} */
+function rowOf({ soffset, sts, squery, sevent }, feed) {
   const values = new Map(Object.entries(sevent).map(([name, value]) => [name.slice(1), value]));
-  return { feed, offset: Number(soffset.slice(1)), ts: sts.slice(1), query: squery?.slice(1), values };
+  return { feed, offset: soffset && Number(soffset.slice(1)), ts: sts.slice(1), query: squery?.slice(1), values };
 }
+
+/** @type {(feed: string, line: string) => Row} */
+export const parseRow = (feed, line) => rowOf(tagged(line), feed);
+
+/**
+ * The rows that a JSON object has under a key.
+ * @type {(text: string, key: string) => Row[]}
+ */
+export const parseRows = (text, key) => tagged(text)[`s${key}`].map((line) => rowOf(line));
 
 /** @type {(value: any) => Element | string} */
 function cell(value) {
@@ -48,7 +56,7 @@ export function rowTable(rows, attributes, namesFeeds, whenEmpty) {
     ...columns.map((name) => cell(values.get(name))),
     faint(query ?? "sent"),
     faint(new Date(Number(ts)).toJSON() ?? ts),
-    faint(namesFeeds ? `${feed}:${offset}` : String(offset)),
+    faint(offset === undefined ? "–" : namesFeeds ? `${feed}:${offset}` : String(offset)),
   ];
   return table([...columns, "Source", "Time", "Offset"], rows.map(cells), whenEmpty);
 }

@@ -1,24 +1,22 @@
-// Signs in and out, and finds out whether the token may only read.
+// Signs in and out, and hides the commands that the token does not allow.
 
 import { ask } from "./actions.js";
-import { request } from "./api.js";
+import { json } from "./api.js";
 import { byId, fill, notice } from "./dom.js";
 import * as drafts from "./drafts.js";
 
-let isKnown = false;
+const CHANGES = ["send", "edit", "operate"];
 
-export const isReadOnly = () => document.body.classList.contains("read-only");
+/** @type {(right: string) => boolean} */
+export const may = (right) => !document.body.classList.contains(`no-${right}`);
 
-/** No route describes a token. This one takes no POST, and only a read-only token is refused before that is noticed. */
-export async function admitted() {
-  const hasToken = sessionStorage.getItem("token") !== null;
-  if (hasToken && !isKnown) {
-    const refusal = await request("v1/cluster", { method: "POST" }).catch((error) => error);
-    if (!refusal.status) throw refusal;
-    document.body.classList.toggle("read-only", refusal.status === 403);
-    isKnown = true;
-  }
-  byId("sign-out").hidden = !hasToken;
+/** It asks each time, since a team's rights can change while the page is open. */
+export async function admit() {
+  const token = await json("v1/token");
+  for (const right of CHANGES) document.body.classList.toggle(`no-${right}`, !token.may.includes(right));
+  byId("read-only").hidden = CHANGES.some(may);
+  byId("sign-out").hidden = token.name === null;
+  byId("sign-out").title = `Signed in as ${token.name}`;
   byId("login").hidden = true;
   byId("views").hidden = false;
 }
@@ -38,7 +36,6 @@ export function onSignIn(then) {
     event.preventDefault();
     sessionStorage.setItem("token", byId("token").value.trim());
     byId("token").value = "";
-    isKnown = false;
     then();
   });
 }

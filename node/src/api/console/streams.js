@@ -12,7 +12,7 @@ const isChosen = (stream) => stream.name === chosen?.name && (stream.app ?? "") 
 
 const pager = new Pager("stream-search", "v1/streams", (streams) => {
   const item = (it) =>
-    link(["streams", it.app ?? "", it.name], isChosen(it), element("span", {}, it.name), faint(it.app ?? ""));
+    link(["streams", it.app ?? "", it.name], isChosen(it), element("span", {}, it.name), faint(it.removed ? `${it.app}, removed` : (it.app ?? "")));
   fill("stream-list", ...streams.map(item), streams.length === 0 && empty("No streams."));
 });
 
@@ -33,7 +33,7 @@ async function refreshChosen(cluster) {
   if (own !== chosen) return;
   const stream = namesakes.find(isChosen);
   offer(stream);
-  await tail.refresh(cluster, stream?.attributes);
+  await tail.refresh(cluster, stream);
 }
 
 export const refresh = (cluster) => Promise.all([pager.refresh(), chosen && refreshChosen(cluster)]);

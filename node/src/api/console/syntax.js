@@ -2,8 +2,8 @@
 
 import { element } from "./dom.js";
 
-export const COMMENT = String.raw`--[^\n]*|/\*[^]*?(?:\*/|$)`;
-export const STRING = String.raw`"""[^]*?"""|'[^'\n]*'|"[^"\n]*"`;
+const COMMENT = String.raw`--[^\n]*|/\*[^]*?(?:\*/|$)`;
+const STRING = String.raw`"""[^]*?"""|'[^'\n]*'|"[^"\n]*"`;
 const KEYWORDS = `aggregate aggregation all and as asc at begin bool by current define delete desc double end events every
   expired false first float for from full function group having in inner insert int into is join last left limit long
   not null object of offset on or order outer output partition pattern per return right select set snapshot stream

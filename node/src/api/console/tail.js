@@ -2,8 +2,9 @@
 
 import { act } from "./actions.js";
 import { badge, byId, element, empty, faint, fill, notice } from "./dom.js";
-import { advance, feedsOf, merge, readBack } from "./log.js";
+import { advance, merge, readBack } from "./log.js";
 import { rowTable } from "./rows.js";
+import { readTentative } from "./tentative.js";
 
 /** `held` has the pages from the one that was held to the one that is shown. It is empty while following. */
 let tail;
@@ -15,7 +16,7 @@ export function open(app, name) {
   fill("tail-title", name && element("h2", {}, app ? `${app} / ${name}` : name));
   fill("tail", empty(name ? "Reading the log…" : "Choose a stream."));
   for (const id of ["tail-notices", "tail-outcome"]) fill(id);
-  byId("tail-actions").hidden = true;
+  byId("tail-actions").hidden = byId("tentative-part").hidden = true;
 }
 
 export const close = () => tail?.stop?.abort();
@@ -24,7 +25,7 @@ const shownPage = () => tail.held.at(-1) ?? merge(tail.slices);
 const startOf = (name) => tail.feeds.find((feed) => feed.name === name)?.start ?? Infinity;
 
 function draw() {
-  const { app, name, feeds, held, attributes } = tail;
+  const { app, name, feeds, held, attributes, isRemoved, tentative } = tail;
   const { rows, rest } = shownPage();
   const silent = feeds.filter((feed) => feed.end === null).map((feed) => feed.name);
   const hasOlder = rest.some(({ feed, high }) => high > startOf(feed));
@@ -33,31 +34,36 @@ function draw() {
   fill(
     "tail-notices",
     !attributes && notice("bad", "There is no such stream. It has been removed, or never existed."),
+    isRemoved && notice("warn", "Its app has been removed, so it gets no further rows."),
     silent.length > 0 && notice("warn", `No writer in reach for ${silent.join(", ")}, so newer rows may be missing.`),
   );
   byId("tail-actions").hidden = !attributes;
+  byId("tentative-part").hidden = !tentative?.rows.length;
+  fill("tentative", tentative && rowTable(tentative.rows, attributes, false, ""));
   fill("hold", held.length ? "Follow" : "Hold");
   byId("newer").disabled = held.length < 2;
   byId("older").disabled = !hasOlder;
-  const isWaiting = attributes && held.length === 0 && silent.length === 0;
+  const isWaiting = attributes && !isRemoved && held.length === 0 && silent.length === 0;
   const whenExhausted = isWaiting ? "Waiting for events." : "No rows to show.";
   const whenEmpty = hasOlder ? "None in this part of the log. Press Older to search further back." : whenExhausted;
   fill("tail", rowTable(rows, attributes ?? [], feeds.length > 1, whenEmpty));
 }
 
-/** @type {(cluster: {feeds: object[]}, attributes?: {name: string}[]) => Promise<void>} */
-export async function refresh(cluster, attributes) {
+/** @type {(cluster: {feeds: object[]}, stream?: {attributes: object[], feeds: string[], removed: boolean}) => Promise<void>} */
+export async function refresh(cluster, stream) {
   const own = tail;
-  const names = attributes ? await feedsOf(own) : [];
-  const feeds = cluster.feeds.filter(({ name }) => names.includes(name));
-  if (attributes && own.held.length === 0) {
+  const feeds = cluster.feeds.filter(({ name }) => stream?.feeds.includes(name));
+  // Once the spool has joined the log, its results are committed ones.
+  if (!stream || !cluster.feeds.some(({ spooled }) => spooled > 0)) own.tentative = undefined;
+  else if (own.held.length === 0) own.tentative = await readTentative(own, stream.feeds[0], own.tentative);
+  if (stream && own.held.length === 0) {
     const update = (feed) => {
       const old = own.slices.find((slice) => slice.feed === feed.name);
       return feed.end === null ? old : advance(own, feed, old);
     };
     own.slices = (await Promise.all(feeds.map(update))).filter(Boolean);
   }
-  Object.assign(own, { attributes, feeds });
+  Object.assign(own, { attributes: stream?.attributes, isRemoved: stream?.removed, feeds });
   if (own === tail) draw();
 }
 
