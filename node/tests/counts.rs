@@ -121,5 +121,29 @@ fn a_report_has_the_querys_text_and_its_own_last_results_however_far_back() {
     assert_eq!(text("keyed").body, keyed);
     assert_eq!(text("query1").body, "from S[v >= 0] select v, 0L as id insert into Out;");
     assert_eq!(text("query1").headers["etag"], peer.get("/v1/apps/a").headers["etag"]);
+    peer.run("why a/keyed").exits(1, "did you mean \"keyed#0\"?");
     text("none").is_problem(404, "there is no query");
+}
+
+#[test]
+fn the_parts_of_a_chain_count_their_own_results_and_the_events_that_lead_to_them() {
+    let peer = Peer::node("n1", "");
+    let app = "define stream S (k int, v int); define stream Other (v int); define table Kept (total long);
+        @info(name='first') @dist(execGroup='one') from S#window.lengthBatch(10) select sum(v) as total insert into Totals;
+        @info(name='second') @dist(execGroup='two') from Totals insert into Kept;";
+    peer.pipe("submit - --name a", app).succeeds();
+    send(&peer, 500);
+    eventually(|| why(&peer, "a/queries/second")["funnel"]["results"].to_string(), |results| results == "50");
+    let [first, second] = ["first", "second"].map(|query| why(&peer, &format!("a/queries/{query}")));
+    assert_eq!([&first["results"], &first["funnel"]["results"]], [50, 50]);
+    assert_eq!((&second["events"], &second["last_results"]), (&json!({"S": 500}), &Value::Null));
+}
+
+#[test]
+fn a_paused_sink_shows_how_far_behind_it_is() {
+    let peer = Peer::node("n1", "");
+    peer.pipe("submit - --name a", "@sink(type='log') define stream S (k int, v int);").succeeds();
+    peer.run("pause a/S.sink").succeeds();
+    send(&peer, 300);
+    assert!(why(&peer, "a/queries/S.sink")["lag"].as_u64().unwrap() >= 300);
 }

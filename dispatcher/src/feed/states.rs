@@ -86,7 +86,7 @@ pub(super) fn figures(replica: &Replica, units: &RangeSet) -> Answer {
     let ledger = replica.ledger();
     let of = |standing: &Standing| Figures {
         memory_bytes: standing.state.map_or(0, |state| state.memory_bytes),
-        results: standing.mark.count,
+        results: standing.results(),
         unsaved_offsets: ledger.end().saturating_sub(standing.through),
     };
     Answer::Figures(ledger.among(units).map(|(&unit, standing)| (unit, of(standing))).collect())

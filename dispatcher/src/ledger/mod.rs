@@ -16,7 +16,7 @@ use std::sync::Arc;
 
 use counts::EventCounts;
 use dunlin_cluster::log::{
-    Body, Checkpoint, Control, LoadCause, Producer, Record, Registry, ResultMark, State,
+    Body, Checkpoint, Control, LoadCause, Producer, Record, Registry, ResultMark, Results, State,
 };
 use dunlin_cluster::release::Release;
 use dunlin_cluster::wire::{Details, Saved};
@@ -69,6 +69,8 @@ struct Traces {
     events_before: Option<Arc<[u64]>>,
     /// The end of the last record with its results, or 0.
     results_end: Offset,
+    /// How many of its rows were no results, but went to the other parts of a unit that is cut.
+    link_rows: u64,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -83,6 +85,11 @@ impl Standing {
     /// The oldest record that the unit would need in order to resume.
     pub fn pin(&self) -> Offset {
         self.state.map_or(self.through, |state| state.first.min(self.through))
+    }
+
+    /// How many are in the log.
+    pub fn results(&self) -> u64 {
+        self.mark.count.saturating_sub(self.traces.link_rows)
     }
 
     /// Where the unit resumes, given the mark and the state of its checkpoint if it has one.
@@ -118,7 +125,7 @@ impl Ledger {
     /// `start` is the oldest offset that the log retains.
     pub fn details(&self, id: UnitId, start: Offset) -> Option<Details> {
         let (standing, spec) = (self.standing(id)?, &self.registry.unit(id)?.spec);
-        let Traces { events_before, results_end } = &standing.traces;
+        let Traces { events_before, results_end, .. } = &standing.traces;
         let counts = self.event_counts.of(spec).zip(events_before.as_deref().unwrap_or_default());
         let events = spec
             .reads
@@ -171,6 +178,7 @@ impl Ledger {
             Body::Delivered { to, through } => self.relays.note_delivered(*to, *through),
             Body::Results(results) => {
                 self.relays.note_pending(record, results);
+                self.count_link_rows(results);
                 for run in &results.runs {
                     // No summary depends on a mark.
                     if let Some(standing) = self.standings.by_unit.of_unit_mut(run.unit) {
@@ -194,6 +202,21 @@ impl Ledger {
             }
         }
         self.standings.summarise();
+    }
+
+    /// Those are the rows that name no query.
+    fn count_link_rows(&mut self, results: &Results) {
+        if results.sources.iter().all(|source| !source.query.is_empty()) {
+            return;
+        }
+        let sources = results.event_sources.iter().filter_map(|&at| results.sources.get(at as usize));
+        for source in sources.filter(|source| source.query.is_empty()) {
+            self.standings
+                .by_unit
+                .of_unit_mut(source.unit)
+                .into_iter()
+                .for_each(|it| it.traces.link_rows += 1);
+        }
     }
 
     fn apply_control(&mut self, record: &Record, control: &Control) {
@@ -226,7 +249,7 @@ impl Ledger {
                 semantics,
                 switched_at: 0,
                 activity,
-                traces: Traces { events_before: events_before.clone(), results_end: 0 },
+                traces: Traces { events_before: events_before.clone(), ..Traces::default() },
             };
             self.standings.set(id, Some(Standing { activity, ..self.standing(id).cloned().unwrap_or(new) }));
         }

@@ -1,7 +1,7 @@
 use std::sync::Arc;
 
 use dunlin_cluster::crdt::{Edit, Version};
-use dunlin_cluster::log::{QueryLimits, Results, Run, Terms, row_hashes};
+use dunlin_cluster::log::{QueryLimits, Run, Terms, row_hashes};
 use dunlin_cluster::wire::Report;
 use dunlin_protocol::*;
 

@@ -1,12 +1,14 @@
 //! All that is known of one query. The log has its events and results, and the node that runs it has its funnel.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
+use std::time::Duration;
 
 use axum::extract::State;
 use axum::http::{HeaderMap, StatusCode};
 use axum::response::IntoResponse;
 use dunlin_cluster::wire::{self, Description, Details, Topic};
+use dunlin_plan::{Query, RelationKind};
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use utoipa::ToSchema;
@@ -18,12 +20,14 @@ use super::params::{Named, Params, names_type};
 use super::problem::Problem;
 use super::{Answer, Api, Shared, ask, json, last_results, off_thread, query_edits};
 use crate::format::{near_miss, quote};
-use crate::peer::request::{Request, UnitFacts};
+use crate::peer::request::{Reply, Request, UnitFacts};
 use crate::peer::status::{ConnectorStatus, QueryStatus};
 use crate::runner::Compiler;
 
 const USUAL_RESULTS: usize = 5;
 const MAX_RESULTS: usize = 100;
+/// After this, the report goes without what only the node knows.
+const NODE_PATIENCE: Duration = Duration::from_secs(10);
 
 #[derive(Serialize, Deserialize, ToSchema)]
 pub struct QueryReport {
@@ -31,22 +35,22 @@ pub struct QueryReport {
     pub status: QueryStatus,
     /// A connector has none.
     pub text: Option<String>,
-    /// By cluster-wide stream that it reads, the events since it started, with those that it has yet to read.
+    /// By cluster-wide stream that leads to it, the events since it started, with those that it has yet to read.
     #[serde(default)]
     pub events: BTreeMap<Arc<str>, u64>,
     /// Only a query that runs has one.
     pub funnel: Option<Funnel>,
-    /// Those of its unit, or a connector's events.
-    pub results_per_second: Option<f32>,
-    /// Oldest first, as far as a short search of the log finds them.
-    #[serde(default)]
-    #[schema(value_type = Vec<Event>)]
-    pub last_results: Vec<Box<RawValue>>,
+    /// Oldest first, as far as a short search of the log finds them. Null if it writes to no stream that can be read.
+    #[schema(value_type = Option<Vec<Event>>)]
+    pub last_results: Option<Vec<Box<RawValue>>>,
     /// How its unit runs, for people to read. Only a query that runs has one.
     pub explanation: Option<String>,
     /// Rows that never became events of the streams that it reads.
     #[serde(default)]
     pub rejected: Vec<Rejected>,
+    /// Why some of the rest is missing, or may be old.
+    #[serde(default)]
+    pub warnings: Vec<String>,
 }
 
 /// How far a query's rows have got since its unit was last edited. These counts are part of its state.
@@ -113,102 +117,104 @@ pub(super) async fn get(
     let queries = super::cluster::all_queries(&api, Some(app.clone())).await?;
     let status = queries.iter().find(|status| *status.name == label).cloned();
     let status = status.ok_or_else(|| no_such_query(&app, &label, &queries))?;
-    let unit = ask!(api, Request::Unit { app, query: label.clone() }, Unit)?;
-    // A shard goes by its query's name and a number.
-    let spec = &unit.assignment.spec;
-    let name = spec
-        .labels()
-        .zip(&spec.queries)
-        .find(|(own, _)| **own == label)
-        .map_or(&status.name, |it| it.1)
-        .clone();
-    let rejected = unit.rejections.iter().cloned().map(|(stream, it)| Rejected {
-        stream,
-        rows: it.rows,
-        last_cause: it.last_cause,
-    });
-    let (text, events, funnel, results_per_second, last_results, explanation) = Default::default();
-    let mut report = QueryReport {
-        status,
-        text,
-        events,
-        funnel,
-        results_per_second,
-        last_results,
-        explanation,
-        rejected: rejected.collect(),
-    };
-    if spec.is_connector() {
-        report.describe_connector();
-        return json(StatusCode::OK, &report);
-    }
-    // An app whose text is unknown still has the rest to show.
-    report.text =
-        query_edits::text_of(&api, &report.status.app, &name).await.ok().flatten().map(|(text, _)| text);
-    // The node is asked before the log, which is ahead of it, so that no step shows more than there were events.
-    if report.status.state == "running" {
-        let (app, topic) = (report.status.app.to_string(), Topic::Describe(name.to_string()));
-        let Description { text, results_per_second, funnel } =
-            ask!(api, Request::Inquire { app, query: label, topic }, Description)?;
-        (report.explanation, report.results_per_second, report.funnel) =
-            (Some(text), results_per_second, funnel.map(Funnel::from));
-    }
-    // Otherwise the writer is silent, or of a release that does not count.
-    if report.status.results.is_some() {
-        report.ask_log(&api, (&unit, &name), wanted_results, &grant).await?;
+    let unit = ask!(api, Request::Unit { app, query: label }, Unit)?;
+    let mut report = QueryReport::new(status, &unit);
+    if !unit.assignment.spec.is_connector() {
+        // A shard goes by its query's name and a number.
+        let (spec, label) = (&unit.assignment.spec, &report.status.name);
+        let name =
+            spec.labels().zip(&spec.queries).find(|it| it.0 == *label).map_or(label, |it| it.1).clone();
+        // An app whose text is unknown still has the rest to show.
+        report.text =
+            query_edits::text_of(&api, &report.status.app, &name).await.ok().flatten().map(|(text, _)| text);
+        // The log is ahead of the node, so if that is asked first, no step shows more rows than there were events.
+        report.ask_node(&api, &name).await;
+        report.ask_log(&api, (&unit, &name), wanted_results, &grant).await;
     }
     json(StatusCode::OK, &report)
 }
 
 impl QueryReport {
-    fn describe_connector(&mut self) {
-        let Some(ConnectorStatus { description, events, events_per_second, faults }) =
-            self.status.connector.as_deref()
-        else {
-            return;
-        };
-        let faults = if *faults > 0 {
-            format!("  {faults} messages went to the fault stream\n")
-        } else {
-            String::new()
-        };
-        self.explanation = Some(format!(
-            "{description}\n  {events} events on this node, now {events_per_second} a second\n{faults}"
-        ));
-        self.results_per_second = Some(*events_per_second as f32);
+    fn new(status: QueryStatus, unit: &UnitFacts) -> Self {
+        let rejected = unit.rejections.iter().cloned();
+        let rejected =
+            rejected.map(|(stream, it)| Rejected { stream, rows: it.rows, last_cause: it.last_cause });
+        let cut_off = "this peer is cut off from the log, so these figures may be old, and the query may run elsewhere by now";
+        Self {
+            explanation: status.connector.as_deref().map(describe),
+            status,
+            text: None,
+            events: BTreeMap::new(),
+            funnel: None,
+            last_results: None,
+            rejected: rejected.collect(),
+            warnings: Vec::from_iter(unit.is_cut_off.then(|| cut_off.into())),
+        }
     }
 
+    async fn ask_node(&mut self, api: &Api, name: &str) {
+        if self.status.state != "running" {
+            return;
+        }
+        let (app, query) = (self.status.app.to_string(), self.status.name.to_string());
+        let asked = api.peer.ask(Request::Inquire { app, query, topic: Topic::Describe(name.into()) });
+        match tokio::time::timeout(NODE_PATIENCE, asked).await {
+            Ok(Ok(Reply::Description(Description { text, funnel }))) => {
+                (self.explanation, self.funnel) = (Some(text), funnel.map(Funnel::from));
+            }
+            Ok(Err(refusal)) => self.warnings.push(refusal.to_string()),
+            _ => self.warnings.push("the node that runs the query did not answer".into()),
+        }
+    }
+
+    /// It does nothing if the writer is silent, or of a release that does not count.
     async fn ask_log(
         &mut self,
         api: &Api,
         (UnitFacts { assignment, feed, .. }, name): (&UnitFacts, &str),
         wanted_results: usize,
         grant: &Grant,
-    ) -> Result<(), Problem> {
+    ) -> Option<()> {
+        self.status.results?;
         let request = Request::On(feed.clone(), Box::new(Request::Details(assignment.id)));
-        let Ok(Details { events, results }) = ask!(api, request, Details) else { return Ok(()) };
+        let Details { events, results } = ask!(api, request, Details).ok()?;
         let own = assignment.clone();
-        let Ok(plan) = off_thread(move |_| Compiler::default().compile(&own)).await? else { return Ok(()) };
-        let Some(query) = plan.place_of(name).map(|place| &plan.queries[place as usize]) else {
-            return Ok(());
-        };
-        let inputs = query.inputs.iter().map(|input| &input.relation).filter(|it| it.is_public_stream());
-        let streams: Vec<_> =
-            inputs.map(|input| &input.schema.stream).filter(|it| it.app.is_none()).collect();
-        self.events =
-            events.into_iter().filter(|(stream, _)| streams.iter().any(|it| it.name == *stream)).collect();
-        if let Some(output) = query.output().filter(|output| grant.require_reading(&output.stream).is_ok()) {
-            let given = self.funnel.as_ref().map_or(u64::MAX, |funnel| funnel.results);
-            let search =
-                last_results::Search { feed, stream: &output.stream, unit: assignment.id, query: name };
-            self.last_results = search.run(api, results, given.min(wanted_results as u64) as usize).await;
-        }
-        Ok(())
+        let plan = off_thread(move |_| Compiler::default().compile(&own)).await.ok()?.ok()?;
+        let query = &plan.queries[plan.place_of(name)? as usize];
+        let streams = streams_before(query, &plan.queries);
+        self.events = events.into_iter().filter(|(stream, _)| streams.contains(&**stream)).collect();
+
+        let output = query.output().filter(|output| grant.require_reading(&output.stream).is_ok())?;
+        let given = self.funnel.as_ref().map_or(u64::MAX, |funnel| funnel.results);
+        let search = last_results::Search { feed, stream: &output.stream, unit: assignment.id, query: name };
+        self.last_results = Some(search.run(api, results, given.min(wanted_results as u64) as usize).await);
+        Some(())
     }
 }
 
+fn describe(ConnectorStatus { description, events, events_per_second, faults }: &ConnectorStatus) -> String {
+    let faults =
+        if *faults > 0 { format!("  {faults} messages went to the fault stream\n") } else { String::new() };
+    format!("{description}\n  {events} events on this node, now {events_per_second} a second\n{faults}")
+}
+
+/// The streams that a query reads, and those that earlier queries of its unit make them of.
+fn streams_before<'a>(query: &'a Query, all: &'a [Query]) -> BTreeSet<&'a str> {
+    let read_by =
+        |query: &'a Query| query.inputs.iter().filter(|it| it.relation.flows()).map(|it| it.relation.name());
+    let mut streams: BTreeSet<_> = read_by(query).collect();
+    for earlier in all.iter().rev().filter(|it| !matches!(it.target.kind, RelationKind::Defined)) {
+        if streams.contains(earlier.target.name()) {
+            streams.extend(read_by(earlier));
+        }
+    }
+    streams
+}
+
 fn no_such_query(app: &str, query: &str, others: &[QueryStatus]) -> Problem {
-    let near = near_miss(query, others.iter().map(|status| &*status.name));
+    let names = || others.iter().map(|status| &*status.name);
+    let near =
+        names().find(|name| name.strip_suffix("#0") == Some(query)).or_else(|| near_miss(query, names()));
     let remedy = near.map_or("see `dunlin queries`".into(), |near| format!("did you mean {}?", quote(near)));
     Problem::new(
         StatusCode::NOT_FOUND,

@@ -5,7 +5,7 @@ use dunlin_protocol::UnitId;
 use super::operate::QueryName;
 use super::remote::Remote;
 use super::run::Job;
-use super::terminal::{counted, print, print_text};
+use super::terminal::{counted, print, print_text, warn};
 use crate::api::QueryReport;
 use crate::client::{Operate, escape};
 use crate::format::{OutputFormat, Presenter};
@@ -35,8 +35,10 @@ fn path_of(QueryName { app, query }: &QueryName) -> String {
 }
 
 fn report(remote: &Remote, name @ QueryName { app, query }: &QueryName) -> anyhow::Result<()> {
-    let QueryReport { status, text, events, last_results, explanation, rejected, .. } =
+    let QueryReport { status, text, events, last_results, explanation, rejected, warnings, .. } =
         remote.client()?.get(&path_of(name))?;
+    warnings.iter().for_each(warn);
+    let last_results = last_results.unwrap_or_default();
     let owner = status.owner.as_deref().unwrap_or("no node");
     // Each kind of connector counts its lag in a unit of its own.
     let lag = match status.connector {

@@ -211,6 +211,8 @@ pub struct UnitFacts {
     pub assignment: Assignment,
     /// The name of the feed that it reads.
     pub feed: Arc<str>,
+    /// Whether this peer is cut off from that.
+    pub is_cut_off: bool,
     /// The rows that the peers could not read, of the streams that it reads.
     pub rejections: Vec<(Arc<str>, Rejections)>,
 }

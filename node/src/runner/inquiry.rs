@@ -24,7 +24,8 @@ impl FeedRunner {
             let (plan, results) = (engine.explain_with(unit, false)?, member.results.per_second);
             let lane =
                 if self.context.is_slow_lane() { "it is costly, and runs in a slow lane\n" } else { "" };
-            Some(format!("{plan}{lane}each second: {rates}{results:.1} results\n"))
+            let rows = if member.plan.cut.is_some() { "results and rows for other parts" } else { "results" };
+            Some(format!("{plan}{lane}its unit, each second: {rates}{results:.1} {rows}\n"))
         };
         match topic {
             Topic::Explain => text().map(Finding::Text),
@@ -33,8 +34,7 @@ impl FeedRunner {
                 let funnel = funnel.map(|dunlin_engine::Funnel { received, steps, selected, results }| {
                     Funnel { received, steps, selected, results }
                 });
-                let results_per_second = Some(member.results.per_second);
-                Some(Finding::Description(Description { text: text()?, results_per_second, funnel }))
+                Some(Finding::Description(Description { text: text()?, funnel }))
             }
             Topic::Lookup(text) => match engine.request(unit, text) {
                 Ok(rows) if rows.size_bytes() <= MAX_ROWS_BYTES => Some(Finding::Rows(rows)),

@@ -42,17 +42,23 @@ impl Drop for Testnet {
 fn each_side_says_whom_it_cannot_reach_and_tentative_results_give_way_to_committed_ones() {
     let mut testnet = Testnet::start();
     let [n1, _, n3] = [(); 3].map(|()| testnet.next_address());
-    Desk::with(&[]).pipe(&format!("submit - --name shop --peer {n3}"), APP).succeeds();
+    let desk = Desk::with(&[]);
+    desk.pipe(&format!("submit - --name shop --peer {n3}"), APP).succeeds();
     let browser = Browser::open();
     browser.visit(n1, "cluster");
     browser.until("return document.querySelector('#feeds .good')?.innerText === arguments[0]", "protected");
     let is_whole = "return !document.querySelector('#reach').checkVisibility() && document.querySelector('#contact .good') !== null";
 
     // Gossip goes round this cut, and n1 is no party to it.
+    desk.run(&format!("move shop/dear n2 --peer {n1}")).succeeds();
     testnet.take("cut n2 > n3");
     browser.sees("#reach", "no link");
     assert!(!browser.text_of("#peers").unwrap().contains("down"));
+    browser.visit(n3, "queries/shop/dear");
+    browser.sees("#query-notices", "no link to n2, which runs the query");
     testnet.take("heal");
+    browser.sees("#funnel", "Reached select");
+    browser.visit(n1, "cluster");
     browser.until(is_whole, "");
 
     testnet.take("partition n3");
@@ -72,6 +78,7 @@ fn each_side_says_whom_it_cannot_reach_and_tentative_results_give_way_to_committ
     assert!(!browser.text_of("#tail").unwrap().contains("APART"));
     browser.go("queries/shop/dear");
     browser.sees("#query-text", "insert into Dear");
+    browser.sees("#query-notices", "these figures may be old");
     browser.sees("#contact", "cut off");
 
     browser.go("streams/shop/Dear");

@@ -164,10 +164,15 @@ pub fn settle_all(client: &Client) -> anyhow::Result<()> {
 /// The same for at most so many apps.
 pub fn settle_apps(client: &Client, most: usize) -> anyhow::Result<()> {
     let mut apps = BTreeSet::new();
-    for StreamInfo { name, app, .. } in client.get::<Vec<StreamInfo>>("/v1/streams")? {
+    for StreamInfo { name, app, feeds, .. } in client.get::<Vec<StreamInfo>>("/v1/streams")? {
         if app.is_none() || (apps.len() < most && apps.insert(app.clone())) {
             let (name, app) = (escape(&name), escape(&app.unwrap_or_default()));
-            client.get_bytes(&format!("/v1/streams/{name}/events?app={app}&from=end&follow=false"))?;
+            // An older release does not list the feeds, and takes an empty name for none.
+            for feed in feeds.iter().map(|feed| escape(feed)).chain(feeds.is_empty().then(String::new)) {
+                client.get_bytes(&format!(
+                    "/v1/streams/{name}/events?app={app}&feed={feed}&from=end&follow=false"
+                ))?;
+            }
         }
     }
     Ok(())

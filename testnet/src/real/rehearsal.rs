@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use dunlin::client::shapes::StreamInfo;
 use dunlin::client::{Operate, Reading, Subscription};
 use dunlin_protocol::Schema;
 
@@ -27,9 +28,11 @@ pub(super) fn tentative_results(node: &Node, streams: &[Arc<Schema>]) -> anyhow:
     if !node.probe.cluster().is_ok_and(|cluster| cluster.feeds.iter().any(|feed| feed.spooled > 0)) {
         return Ok(rows);
     }
-    let known = node.probe.get::<Vec<dunlin::client::shapes::StreamInfo>>("/v1/streams")?;
+    let known = node.probe.get::<Vec<StreamInfo>>("/v1/streams")?;
     for stream in streams.iter().map(|schema| &schema.stream) {
-        if !known.iter().any(|it| *it.name == *stream.name && it.app.as_deref() == stream.app.as_deref()) {
+        let is_it = |it: &&StreamInfo| *it.name == *stream.name && it.app.as_deref() == stream.app.as_deref();
+        // No query writes to a stream that is spread over feeds.
+        if known.iter().find(is_it).is_none_or(|it| it.feeds.len() > 1) {
             continue;
         }
         let mut reading = Reading::whole(stream.app.as_deref(), &stream.name);

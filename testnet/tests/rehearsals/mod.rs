@@ -80,7 +80,9 @@ fn a_simulated_partition_is_told_in_the_users_terms_and_as_a_page() {
 fn a_real_partition_is_told_in_the_same_terms() {
     let steps =
         "'links 10ms 1%', 'wait 1s', 'partition n3', 'wait 1s', 'await tentative n3', 'wait 2s', 'heal'";
-    let folder = folder(APP, steps);
+    // A stream that is spread over feeds is read from each of them.
+    let folder =
+        folder(&format!("{APP} @feed('wide', key='k', shards='2') define stream Wide (k int);"), steps);
     // So slowly that events are left, however long the peer takes to give up on the others.
     let scenario = path(&folder, "s.toml");
     std::fs::write(&scenario, format!("rate = 6\n{}", std::fs::read_to_string(&scenario).unwrap())).unwrap();

@@ -14,7 +14,7 @@ function stages({ events, funnel }) {
   const steps = funnel.steps.map(({ passed, waiting }, at) => ({
     name: `Past step ${at + 1}`,
     count: passed,
-    note: waiting > 0 ? ` (${grouped(waiting)} wait at it)` : "",
+    note: waiting > 0 ? ` (${grouped(waiting)} waiting)` : "",
   }));
   return [
     ...arrivals,
@@ -36,5 +36,5 @@ export function drawFunnel(report) {
     const label = element("span", {}, name, faint(note ?? ""));
     return element("div", { class: "stage" }, label, bar, element("b", {}, grouped(count)));
   };
-  return [...all.map(draw), !report.funnel && empty("Its steps are shown while it runs. Their counts are kept.")];
+  return [...all.map(draw), !report.funnel && empty("Only the node that runs it can tell its steps. Their counts are kept.")];
 }

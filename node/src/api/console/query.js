@@ -11,7 +11,7 @@ import { highlight } from "./syntax.js";
 
 const LAST_RESULTS = 5;
 const CHARTS = [
-  { title: "Results a second", read: (report) => report.results_per_second, format: (it) => grouped(+it.toFixed(1)) },
+  { title: "Results a second", read: (report) => report.rate, format: (it) => grouped(Number(it.toFixed(1))) },
   { title: "Lag in offsets", read: (report) => report.lag, format: grouped },
   { title: "State", read: (report) => report.bytes, format: size },
 ];
@@ -19,7 +19,7 @@ let shown;
 
 /** @type {(app: string, name: string) => void} */
 export function open(app, name) {
-  shown = { app, name, series: CHARTS.map(() => new Series()) };
+  shown = { app, name, hasNews: true, series: CHARTS.map(() => new Series()) };
   drawTitle(shown);
   for (const id of ["query-outcome", "query-notices", "last-results"]) fill(id);
   byId("query-body").hidden = true;
@@ -38,29 +38,36 @@ function card({ title, read, format }, series, report) {
   return element("div", { class: "panel card" }, faint(title), figure, series.draw("accent"), scale);
 }
 
-/** @type {(query: {app: string, name: string}, results: number) => Promise<?string>} */
-const fetchReport = async ({ app, name }, results) =>
-  (await orNull(request(url`v1/apps/${app}/queries/${name}?results=${results}`)))?.text() ?? null;
+/**
+ * A connector tells its own. A query's follows from its count now and at the last refresh.
+ * @type {(own: object, report: object) => number | undefined}
+ */
+function rateOf(own, { connector, funnel }) {
+  const [last, now] = [own.counted, { at: performance.now(), results: funnel?.results }];
+  own.counted = now;
+  // An edit starts the count again.
+  const rate = now.results >= last?.results ? (1000 * (now.results - last.results)) / (now.at - last.at) : undefined;
+  return connector?.events_per_second ?? rate;
+}
 
 function drawText({ app, name }, text) {
   fill("query-text", text ? element("pre", {}, ...highlight(text)) : empty("See the text of its app."));
   fill("query-edit", text ? link(["apps", app, unsharded(name)], false, "Open in the editor") : link(["apps", app], false, "Open its app"));
 }
 
-/** The peer has to search the log for them, so they are fetched only when there are others. */
-async function drawResults(own, { text, results, funnel }) {
-  const version = JSON.stringify([text, results]);
-  if (own.version === version) return;
-  const answer = await fetchReport(own, LAST_RESULTS);
-  if (own !== shown || answer === null) return;
-  own.version = version;
+/** @type {(report: object, answer: string) => Element} */
+function resultTable({ last_results, results, funnel }, answer) {
+  if (last_results === null) return empty("It writes to no stream that can be read here and now.");
   const whenEmpty = (funnel?.results ?? results) === 0 ? "None yet." : "A short search of the log has found none.";
-  fill("last-results", rowTable(parseRows(answer, "last_results").reverse(), [], false, whenEmpty));
+  return rowTable(parseRows(answer, "last_results").reverse(), [], false, whenEmpty);
 }
 
 export async function refresh({ peers }) {
   const own = shown;
-  const report = JSON.parse(await fetchReport(own, 0));
+  // The peer has to search the log for the last results, so they are asked for only after there have been others.
+  const wanted = own.hasNews ? LAST_RESULTS : 0;
+  const answer = await (await orNull(request(url`v1/apps/${own.app}/queries/${own.name}?results=${wanted}`)))?.text();
+  const report = answer && JSON.parse(answer);
   if (own !== shown) return;
   byId("query-body").hidden = !report;
   if (!report) {
@@ -71,19 +78,23 @@ export async function refresh({ peers }) {
   const rejected = report.rejected.map(({ stream, rows, last_cause }) =>
     notice("warn", `Rows rejected for ${stream}: ${grouped(rows)}. The last because ${last_cause}`),
   );
-  fill("query-notices", report.reason && notice("bad", report.reason), ...rejected);
+  const warnings = report.warnings.map((text) => notice("warn", text));
+  fill("query-notices", report.reason && notice("bad", report.reason), ...warnings, ...rejected);
   const isHalted = ["paused", "failed"].includes(report.state);
   byId("pause").hidden = isHalted;
   byId("resume").hidden = !isHalted;
   const targets = peers.filter((it) => it.alive && !it.draining && it.role === "node" && it.name !== report.owner);
   fill("move-to", ...targets.map(({ name }) => element("option", { value: name }, name)));
   byId("move").hidden = byId("move-to").hidden = targets.length === 0;
+  report.rate = rateOf(own, report);
   fill("query-charts", ...CHARTS.map((chart, at) => card(chart, own.series[at], report)));
-  fill("why", report.explanation ? element("pre", {}, report.explanation) : empty("Only a running query has a plan."));
+  fill("why", report.explanation ? element("pre", {}, report.explanation) : empty("Only the node that runs it knows its plan."));
   drawText(own, report.text);
-  byId("query-rows").hidden = Boolean(report.connector);
+  byId("query-rows").hidden = report.text === null;
   fill("funnel", ...drawFunnel(report));
-  await drawResults(own, report);
+  if (wanted > 0) fill("last-results", resultTable(report, answer));
+  const version = JSON.stringify([report.text, report.results]);
+  [own.hasNews, own.version] = [version !== own.version, version];
 }
 
 onClick("query-actions", (_, button) => {

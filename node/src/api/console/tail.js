@@ -35,7 +35,7 @@ function draw() {
     "tail-notices",
     !attributes && notice("bad", "There is no such stream. It has been removed, or never existed."),
     isRemoved && notice("warn", "Its app has been removed, so it gets no further rows."),
-    silent.length > 0 && notice("warn", `No writer in reach for ${silent.join(", ")}, so newer rows may be missing.`),
+    silent.length > 0 && notice("warn", `No writer in reach for ${silent.join(", ")}, so rows may be missing.`),
   );
   byId("tail-actions").hidden = !attributes;
   byId("tentative-part").hidden = !tentative?.rows.length;

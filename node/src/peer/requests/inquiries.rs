@@ -1,5 +1,6 @@
 //! Takes a client's question to the node that runs the unit, and the finding back.
 
+use dunlin_cluster::gossip::Member;
 use dunlin_cluster::release::COUNTING;
 use dunlin_cluster::wire::{Description, Finding, Inquiry, Message, Topic};
 use dunlin_protocol::{PeerId, UnitId};
@@ -44,6 +45,16 @@ impl Question {
             asked.is_none_or(|(asked, at_ms)| asked != *owner || now_ms >= at_ms + ASK_AGAIN_MS)
         };
         if let Some(owner) = placement.owner_of(unit).filter(is_due) {
+            let is_apart = |it: &Member| it.is_link_silent || it.out_of_reach.contains(&view.me);
+            if asked.is_some_and(|(asked, _)| asked == owner)
+                && view.membership.members.get(&owner).is_some_and(is_apart)
+            {
+                let cause = format!(
+                    "this peer has no link to {}, which runs the query",
+                    view.membership.name_of(owner)
+                );
+                return Some(RefusalKind::Unavailable.because(cause, "ask another peer"));
+            }
             self.asked = Some((owner, now_ms));
             effects.send(owner, Message::Inquiry(Inquiry::Question { id, unit, topic: self.topic.clone() }));
         }
@@ -58,7 +69,7 @@ impl Requests {
         let is_asker = |wait: &Wait| matches!(&wait.awaited, Awaited::Finding(asked) if asked.id == id);
         let Some((ticket, _)) = self.waits.extract_if(.., |_, wait| is_asker(wait)).next() else { return };
         let reply = match finding {
-            Finding::Text(text) => Ok(Reply::Description(Description { text, ..Description::default() })),
+            Finding::Text(text) => Ok(Reply::Description(Description { text, funnel: None })),
             Finding::Description(description) => Ok(Reply::Description(description)),
             Finding::Rows(rows) => Ok(Reply::Rows(rows)),
             Finding::Refused(cause) => {

@@ -135,8 +135,8 @@ fn statuses(
             Some(FeedFigures::All(all)) => (Some(all.get(&id).map_or(0, |it| it.memory_bytes)), all.get(&id)),
             None => (None, None),
         };
-        // A connector counts in units of its own, and its progress is no result.
-        let logged = logged.filter(|_| !unit.spec.is_connector());
+        // A connector that is served counts its lag in units of its own.
+        let logged = logged.filter(|_| !unit.spec.is_connector() || serves.is_none());
         let lag = match (traffic, worker) {
             (Some(traffic), _) => traffic.lag,
             (None, Some(worker)) if state == "running" || logged.is_none() => lag_on(worker),
@@ -149,7 +149,7 @@ fn statuses(
             state: state.into(),
             lag,
             bytes,
-            results: logged.map(|it| it.results),
+            results: logged.filter(|_| !unit.spec.is_connector()).map(|it| it.results),
             reason: reason.clone(),
             connector: traffic.map(|traffic| Box::new(traffic.into())),
         }));
@@ -165,7 +165,13 @@ pub(super) fn unit(
     let id = units_named(app, Some(query), view)?[0];
     let assignment = view.feeds.registry(id.feed()).and_then(|registry| Assignment::of(id, registry));
     let (assignment, feed) = assignment.zip(view.feeds.names.get(&id.feed())).ok_or_else(not_running)?;
-    Ok(UnitFacts { assignment, feed: feed.clone(), rejections: connectors.rejections_for(id, view) })
+    let is_cut_off = view.calls.is_cut_off(id.feed());
+    Ok(UnitFacts {
+        assignment,
+        feed: feed.clone(),
+        is_cut_off,
+        rejections: connectors.rejections_for(id, view),
+    })
 }
 
 pub(super) fn busiest(count: usize, Parts { view, placement, .. }: Parts<'_>) -> Vec<(String, f32)> {

@@ -36,12 +36,10 @@ pub enum Finding {
     Description(Description),
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Description {
     /// How the query's unit runs, for people to read.
     pub text: String,
-    /// The unit's.
-    pub results_per_second: Option<f32>,
     pub funnel: Option<Funnel>,
 }
 

@@ -197,7 +197,7 @@ fn samples() -> Vec<Message> {
     let details = super::Details { events: vec![("S".into(), 3)], results: 4..5 };
     samples.extend([Message::Call { feed, era: 1, id: 2, call: Call::DetailsOf(UNIT) }, Message::Answer { id: 2, answer: Ok(Answer::Details(details)) }]);
     let funnel = Some(super::Funnel { received: Some(9), steps: vec![(8, 1)], selected: 7, results: 6 });
-    let finding = Finding::Description(super::Description { text: "t".into(), results_per_second: Some(0.5), funnel });
+    let finding = Finding::Description(super::Description { text: "t".into(), funnel });
     samples.extend([Inquiry::Question { id: 1, unit: UNIT, topic: Topic::Describe("q".into()) }, Inquiry::Answer { id: 1, finding }].map(Message::Inquiry));
     samples
 }
