@@ -54,7 +54,9 @@ impl Engine {
                 None => waiting(runtime, (id, query), pattern).unwrap_or_default(),
             };
             let count = |step: usize| waiting.iter().filter(|&&at| usize::from(at) == step).count() as u64;
-            steps.extend((0..pattern.steps.len()).map(|step| (tally.past(step), count(step))));
+            steps.extend(
+                (0..pattern.steps.len()).map(|step| (tally.past(decisive(pattern, step)), count(step))),
+            );
         }
         Some(Funnel {
             received: (!is_woken).then_some(tally.received),
@@ -63,6 +65,12 @@ impl Engine {
             results: tally.results,
         })
     }
+}
+
+/// No match stops at an optional step, so it is passed together with the nearest that is not.
+fn decisive(pattern: &Pattern, step: usize) -> usize {
+    let mut nearest = (0..=step).rev().chain(step..pattern.steps.len());
+    nearest.find(|&at| !pattern.steps[at].is_optional()).unwrap_or(step)
 }
 
 /// The step that each of a query's matches waits at.
@@ -86,7 +94,7 @@ fn waiting_in((graph, query): (&Graph, u32), pattern: &Pattern, now: Timestamp) 
     });
     patterns
         .flat_map(|state| state.partials())
-        .filter(|it| it.matters(pattern, now))
+        .filter(|it| now < it.expiry(pattern))
         .map(|partial| partial.step)
         .collect()
 }

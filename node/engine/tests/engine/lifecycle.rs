@@ -186,3 +186,18 @@ fn work_and_explanations_tell_where_the_events_went() {
         assert!(pattern.contains(line), "{pattern}");
     }
 }
+
+#[test]
+fn a_match_passes_an_optional_step_at_once_and_stops_waiting_when_it_is_too_old() {
+    let app = compile(&format!(
+        "{STREAM} from every a=S[k == 1] -> b=S[k == 2]<0:2> -> not S[k == 3] for 50 millisec within 10 millisec
+         select a.k insert into Out;"
+    ));
+    let mut engine = engine_with(app.units(), ordered());
+    let mut steps_after = |input: &str| {
+        engine.push(&events(&app, &script(&app, input)), Arrival::AtTs, &[]);
+        engine.funnel(UnitId(0), 0).unwrap().steps
+    };
+    assert_eq!(steps_after("1 S 1, 0"), [(1, 0), (1, 0), (0, 1)]);
+    assert_eq!(steps_after("20 S 0, 0"), [(1, 0), (1, 0), (0, 0)]);
+}

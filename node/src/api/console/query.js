@@ -50,9 +50,11 @@ function rateOf(own, { connector, funnel }) {
   return connector?.events_per_second ?? rate;
 }
 
+/** @type {(query: {app: string, name: string}, text: ?string) => void} */
 function drawText({ app, name }, text) {
   fill("query-text", text ? element("pre", {}, ...highlight(text)) : empty("See the text of its app."));
-  fill("query-edit", text ? link(["apps", app, unsharded(name)], false, "Open in the editor") : link(["apps", app], false, "Open its app"));
+  const place = text ? ["apps", app, unsharded(name)] : ["apps", app];
+  fill("query-edit", link(place, false, text ? "Open in the editor" : "Open its app"));
 }
 
 /** @type {(report: object, answer: string) => Element} */
@@ -88,7 +90,8 @@ export async function refresh({ peers }) {
   byId("move").hidden = byId("move-to").hidden = targets.length === 0;
   report.rate = rateOf(own, report);
   fill("query-charts", ...CHARTS.map((chart, at) => card(chart, own.series[at], report)));
-  fill("why", report.explanation ? element("pre", {}, report.explanation) : empty("Only the node that runs it knows its plan."));
+  const plan = report.explanation && element("pre", {}, report.explanation);
+  fill("why", plan ?? empty("Only the node that runs it knows its plan."));
   drawText(own, report.text);
   byId("query-rows").hidden = report.text === null;
   fill("funnel", ...drawFunnel(report));
