@@ -12,7 +12,7 @@ use super::edits::{self, EditTerms, check_name, entity_tag};
 use super::grant::Grant;
 use super::openapi::{ConditionHeaders, EditParams, PageParams};
 use super::paging::Paging;
-use super::params::{Named, Params, names_type};
+use super::params::{Named, Params, wants_plain_text};
 use super::problem::Problem;
 use super::shapes::{EditAnswer, Finding};
 use super::teams::Right;
@@ -77,8 +77,7 @@ pub(super) async fn get(
 ) -> Answer {
     let asked: Option<u64> = params.take("version")?;
     let mut status = find(&api, &name, &grant).await?;
-    let is_plain =
-        names_type(&headers, "accept", "text/plain") && !names_type(&headers, "accept", "application/json");
+    let is_plain = wants_plain_text(&headers);
     off_thread(move |_| {
         let text = match asked {
             Some(number) => versions::go_back(&mut status, number)?,

@@ -80,6 +80,11 @@ pub(super) fn names_type(headers: &HeaderMap, name: &str, media_type: &str) -> b
     headers.get(name).and_then(|value| value.to_str().ok()).is_some_and(|value| value.contains(media_type))
 }
 
+/// A client that accepts both gets JSON.
+pub(super) fn wants_plain_text(headers: &HeaderMap) -> bool {
+    names_type(headers, "accept", "text/plain") && !names_type(headers, "accept", "application/json")
+}
+
 fn parse<T: FromStr<Err: Display>>(name: &str, text: &str) -> Result<T, Problem> {
     text.parse()
         .map_err(|why: T::Err| Problem::invalid(format!("{name} cannot be {}", quote(text)), why.to_string()))

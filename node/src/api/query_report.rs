@@ -16,7 +16,7 @@ use utoipa::ToSchema;
 use super::edits::entity_tag;
 use super::grant::Grant;
 use super::openapi::Event;
-use super::params::{Named, Params, names_type};
+use super::params::{Named, Params, wants_plain_text};
 use super::problem::Problem;
 use super::{Answer, Api, Shared, ask, json, last_results, off_thread, query_edits};
 use crate::format::{near_miss, quote};
@@ -109,7 +109,7 @@ pub(super) async fn get(
     headers: HeaderMap,
 ) -> Answer {
     let wanted_results = params.take("results")?.unwrap_or(USUAL_RESULTS).min(MAX_RESULTS);
-    if names_type(&headers, "accept", "text/plain") && !names_type(&headers, "accept", "application/json") {
+    if wants_plain_text(&headers) {
         let found = query_edits::text_of(&api, &app, &label).await?;
         let (text, version) = found.ok_or_else(|| no_such_query(&app, &label, &[]))?;
         return Ok((entity_tag(version), text).into_response());

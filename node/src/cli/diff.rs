@@ -53,9 +53,9 @@ impl Args {
 }
 
 fn show(DiffReport { app, is_new, events, since, streams, warnings }: DiffReport) -> anyhow::Result<()> {
-    warnings.iter().for_each(|warning| warn(printable(warning)));
+    warnings.iter().for_each(warn);
     if is_new {
-        warn(format_args!("there is no app {} yet, so all results are new", printable(&app)));
+        warn(format_args!("there is no app {app} yet, so all results are new"));
     }
     let row = |it: &StreamDiff| {
         let [before, after, added, removed] = [it.before, it.after, it.added, it.removed].map(grouped);

@@ -9,7 +9,7 @@ use super::remote::Remote;
 use super::terminal::{Progress, counted, say, warn};
 use super::units::FOR_EVER;
 use crate::client::{Producer, SendState};
-use crate::format::{ReadOptions, Streams, printable};
+use crate::format::{ReadOptions, Streams};
 
 #[derive(clap::Args)]
 pub(super) struct Args {
@@ -62,7 +62,7 @@ fn send_all(inputs: &mut Inputs, mut producer: Producer, tally: &mut Tally) -> a
         if !chunk.events.is_empty() {
             let receipt = producer.send(&chunk.events)?;
             let news = receipt.warnings.iter().filter(|&warning| warned.insert(warning.clone()));
-            news.for_each(|warning| warn(format_args!("{}", printable(warning))));
+            news.for_each(warn);
             match receipt.state {
                 SendState::Committed => tally.committed += chunk.events.len(),
                 SendState::Spooled => tally.spooled += chunk.events.len(),
